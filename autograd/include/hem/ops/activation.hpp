@@ -1,0 +1,29 @@
+#pragma once
+
+#include <hem/tensor.hpp>
+
+namespace hem {
+
+enum class GeluApproximation : std::uint8_t { None, Tanh };
+
+// Each is PyTorch's function of the same name.
+
+Tensor relu(const Tensor& x);
+Tensor relu6(const Tensor& x);
+Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
+Tensor elu(const Tensor& x, double alpha = 1);
+Tensor gelu(const Tensor& x, GeluApproximation approximate = GeluApproximation::None);
+Tensor silu(const Tensor& x);
+Tensor hardswish(const Tensor& x);
+Tensor tanh(const Tensor& x);
+Tensor sigmoid(const Tensor& x);
+Tensor logsigmoid(const Tensor& x);
+Tensor softmax(const Tensor& x, int64_t axis);
+Tensor log_softmax(const Tensor& x, int64_t axis);
+
+/// In training, zeroes each element with probability `p` and scales the others by `1 / (1 - p)`.
+Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
+/// The same for whole channels of (N, C, H, W) or, as in PyTorch, of (N, C, L).
+Tensor dropout2d(const Tensor& x, double p = 0.5, bool training = true);
+
+}  // namespace hem

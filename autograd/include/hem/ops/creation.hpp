@@ -1,0 +1,59 @@
+#pragma once
+
+#include <hem/tensor.hpp>
+#include <initializer_list>
+#include <vector>
+
+namespace hem {
+
+namespace detail {
+Tensor from_host(const void* values, int64_t count, DType dtype, const TensorOptions& options);
+}
+
+/// A 1d tensor that holds a copy of the values, by default with their own type.
+template <class T>
+Tensor tensor(std::initializer_list<T> values, const TensorOptions& options = {}) {
+  return detail::from_host(values.begin(), std::ssize(values), dtype_of<T>(), options);
+}
+
+template <class T>
+Tensor tensor(const std::vector<T>& values, const TensorOptions& options = {}) {
+  if constexpr (std::is_same_v<T, bool>) {
+    const std::vector<std::uint8_t> flags(values.begin(), values.end());
+    return detail::from_host(flags.data(), std::ssize(flags), DType::Bool, options);
+  } else {
+    return detail::from_host(values.data(), std::ssize(values), dtype_of<T>(), options);
+  }
+}
+
+/// Uninitialised elements. Like `zeros`, `ones`, `rand` and `randn`, Float32 by default.
+Tensor empty(const Shape& shape, const TensorOptions& options = {});
+Tensor zeros(const Shape& shape, const TensorOptions& options = {});
+Tensor ones(const Shape& shape, const TensorOptions& options = {});
+/// By default Bool, Int64 or Float32, after the value.
+Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {});
+
+/// These take the shape, dtype and device of `other`, and are contiguous.
+Tensor empty_like(const Tensor& other);
+Tensor zeros_like(const Tensor& other);
+Tensor ones_like(const Tensor& other);
+Tensor full_like(const Tensor& other, Scalar value);
+Tensor rand_like(const Tensor& other, Generator& generator = default_generator());
+Tensor randn_like(const Tensor& other, Generator& generator = default_generator());
+
+/// From `start` up to but not including `end`. By default Int64 if all three are integers, or else Float32.
+Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options = {});
+Tensor arange(Scalar start, Scalar end, const TensorOptions& options = {});
+Tensor arange(Scalar end, const TensorOptions& options = {});
+
+/// Uniform in [0, 1).
+Tensor rand(const Shape& shape, const TensorOptions& options = {}, Generator& generator = default_generator());
+/// Standard normal.
+Tensor randn(const Shape& shape, const TensorOptions& options = {}, Generator& generator = default_generator());
+/// Uniform integers in [low, high). Int64 by default.
+Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options = {},
+               Generator& generator = default_generator());
+/// The integers from 0 to `count - 1` in a random order. Int64 by default.
+Tensor randperm(int64_t count, const TensorOptions& options = {}, Generator& generator = default_generator());
+
+}  // namespace hem

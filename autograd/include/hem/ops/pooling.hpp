@@ -1,0 +1,50 @@
+#pragma once
+
+#include <hem/tensor.hpp>
+
+namespace hem {
+
+struct MaxPoolOptions {
+  Ints stride = {};  ///< the kernel's size, if empty
+  Ints padding = 0;
+  Ints dilation = 1;
+  bool ceil_mode = false;
+};
+
+struct AvgPoolOptions {
+  Ints stride = {};  ///< the kernel's size, if empty
+  Ints padding = 0;
+  bool ceil_mode = false;
+  bool count_include_pad = true;
+};
+
+/// Linear serves any number of axes; the other two also insist on theirs.
+enum class InterpolateMode : std::uint8_t { Nearest, Linear, Bilinear, Trilinear };
+
+/// Give either a size or a scale factor.
+struct InterpolateOptions {
+  Ints size = {};
+  OneOrList<double> scale_factor = {};
+  InterpolateMode mode = InterpolateMode::Nearest;
+  bool align_corners = false;
+};
+
+// Pooling takes (N, C, ...) or (C, ...).
+
+/// A NaN wins, and the gradient goes to the first maximum.
+Tensor max_pool1d(const Tensor& x, const Ints& kernel_size, const MaxPoolOptions& options = {});
+Tensor max_pool2d(const Tensor& x, const Ints& kernel_size, const MaxPoolOptions& options = {});
+Tensor max_pool3d(const Tensor& x, const Ints& kernel_size, const MaxPoolOptions& options = {});
+
+Tensor avg_pool1d(const Tensor& x, const Ints& kernel_size, const AvgPoolOptions& options = {});
+Tensor avg_pool2d(const Tensor& x, const Ints& kernel_size, const AvgPoolOptions& options = {});
+Tensor avg_pool3d(const Tensor& x, const Ints& kernel_size, const AvgPoolOptions& options = {});
+
+Tensor adaptive_avg_pool1d(const Tensor& x, const Ints& output_size);
+Tensor adaptive_avg_pool2d(const Tensor& x, const Ints& output_size);
+Tensor adaptive_avg_pool3d(const Tensor& x, const Ints& output_size);
+
+/// Resizes the one to three axes after (N, C).
+Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
+
+}  // namespace hem

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <hem/tensor.hpp>
+#include <list>
+#include <map>
+#include <string>
+#include <utility>
+
+namespace hem {
+
+/// Named tensors in the order of insertion, and text that travels with them.
+class StateDict {
+ public:
+  using Entry = std::pair<const std::string, Tensor>;
+
+  StateDict() = default;
+  StateDict(std::initializer_list<Entry> entries);
+  StateDict(const StateDict& other);
+  StateDict(StateDict&&) = default;
+  StateDict& operator=(StateDict other);
+  ~StateDict() = default;
+
+  /// Appends an undefined tensor if the name is new. References stay valid until their entry is erased.
+  Tensor& operator[](const std::string& name);
+  const Tensor& at(const std::string& name) const;
+  bool contains(const std::string& name) const { return index_.contains(name); }
+  /// Whether there was such an entry.
+  bool erase(const std::string& name);
+
+  std::size_t size() const { return entries_.size(); }
+  bool empty() const { return entries_.empty(); }
+  auto begin() const { return entries_.begin(); }
+  auto end() const { return entries_.end(); }
+
+  /// A snapshot: copies of the elements, which further training leaves alone.
+  StateDict clone() const;
+
+  std::map<std::string, std::string> metadata;
+
+ private:
+  std::list<Entry> entries_;
+  std::map<std::string, std::list<Entry>::iterator> index_;
+};
+
+/// Writes a safetensors file. If that fails, what was at the path stays whole.
+void save(const StateDict& state, const std::filesystem::path& path);
+/// Reads a safetensors file onto the CPU.
+StateDict load(const std::filesystem::path& path);
+/// Reads an IDX file, gzipped or not.
+Tensor load_tensor(const std::filesystem::path& path);
+
+}  // namespace hem

@@ -1,0 +1,217 @@
+#pragma once
+
+#include <hem/device.hpp>
+#include <hem/dtype.hpp>
+#include <hem/error.hpp>
+#include <hem/generator.hpp>
+#include <hem/scalar.hpp>
+#include <hem/shape.hpp>
+#include <iosfwd>
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace hem {
+
+class TensorOrScalar;
+
+namespace detail {
+struct TensorImpl;
+struct TensorAccess;
+}  // namespace detail
+
+/// What a new tensor is made of, and where. Without a dtype, each function has its own default.
+struct TensorOptions {
+  std::optional<DType> dtype = std::nullopt;
+  Device device = {};
+  bool requires_grad = false;
+};
+
+struct VarOptions {
+  double correction = 1;  ///< taken from the number of elements before dividing
+  bool keepdim = false;
+};
+
+struct BackwardOptions {
+  bool retain_graph = false;  ///< keeps the saved tensors for another pass
+};
+
+/// A shared handle to a strided array and its place on the tape. Copies of the handle are the same tensor, so even
+/// a const one can be written through; `clone` makes another. Negative axes count from the end.
+class Tensor {
+ public:
+  /// An undefined tensor: only `defined`, `requires_grad`, `is_same`, assignment and printing accept it.
+  Tensor() = default;
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  /// Rebinds the handle. To write elements, use `copy_`.
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+  ~Tensor() = default;
+
+  bool defined() const { return impl_ != nullptr; }
+  /// Whether both handles are one tensor.
+  bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
+
+  Shape shape() const;
+  /// In elements. They may differ from PyTorch's and between releases.
+  Shape strides() const;
+  int64_t size(int64_t axis) const;
+  int64_t dim() const;
+  int64_t numel() const;
+  DType dtype() const;
+  Device device() const;
+  /// This tensor's dtype and device, for making another.
+  TensorOptions options() const;
+  /// Whether the elements are dense and row-major.
+  bool is_contiguous() const;
+
+  // Reading elements.
+
+  /// The value of a tensor with one element.
+  template <class T>
+  T item() const {
+    return scalar().to<T>();
+  }
+
+  /// The elements in row-major order, converted to `T`, from any device.
+  template <class T>
+  std::vector<T> to_vector() const {
+    if constexpr (std::is_same_v<T, bool>) {
+      const std::vector<std::uint8_t> flags = detach().to(DType::Bool).to_vector<std::uint8_t>();
+      return {flags.begin(), flags.end()};
+    } else {
+      std::vector<T> values(static_cast<std::size_t>(numel()));
+      read(values.data(), dtype_of<T>());
+      return values;
+    }
+  }
+
+  /// The elements in place, on the tensor's device. Refuses another dtype, and a tensor that is not contiguous.
+  template <class T>
+  const T* data() const {
+    return static_cast<const T*>(raw_data(dtype_of<T>(), false));
+  }
+
+  /// As `data`, for writing. The call counts as an in-place op, so make it again for each later write.
+  template <class T>
+  T* mutable_data() const {
+    return static_cast<T*>(raw_data(dtype_of<T>(), true));
+  }
+
+  // Conversions. The first three return the tensor itself if there is nothing to do.
+
+  Tensor to(DType dtype) const;
+  Tensor to(Device device) const;
+  Tensor contiguous() const;
+  Tensor clone() const;
+
+  // Views, which share the elements. `reshape` and `flatten` copy where the strides allow no view.
+
+  /// One size may be -1.
+  Tensor reshape(const Shape& shape) const;
+  Tensor flatten(int64_t start_dim = 0, int64_t end_dim = -1) const;
+  Tensor permute(const Shape& axes) const;
+  Tensor transpose(int64_t first, int64_t second) const;
+  /// Drops every axis of size 1.
+  Tensor squeeze() const;
+  /// Drops those of the given axes that have size 1.
+  Tensor squeeze(const Ints& axes) const;
+  Tensor unsqueeze(int64_t axis) const;
+  /// Repeats axes of size 1, and adds axes in front. -1 keeps a size.
+  Tensor expand(const Shape& shape) const;
+  /// `x[index]` along an axis.
+  Tensor select(int64_t axis, int64_t index) const;
+  /// `x[start:end:step]` along an axis, with Python's rules for the bounds. The step is positive.
+  Tensor slice(int64_t axis, std::optional<int64_t> start, std::optional<int64_t> end = std::nullopt,
+               int64_t step = 1) const;
+
+  // Copies.
+
+  /// The entries of an axis that a 1d integer tensor names.
+  Tensor index_select(int64_t axis, const Tensor& indices) const;
+  Tensor flip(const Ints& axes) const;
+
+  // Reductions, over one axis or several; over all of them if the list is empty.
+
+  /// Integers and bools add up in Int64.
+  Tensor sum(const Ints& axes = {}, bool keepdim = false) const;
+  Tensor mean(const Ints& axes = {}, bool keepdim = false) const;
+  Tensor var(const Ints& axes = {}, const VarOptions& options = {}) const;
+  /// The values alone, like `torch.amax`. Equal maxima share the gradient.
+  Tensor max(const Ints& axes = {}, bool keepdim = false) const;
+  Tensor min(const Ints& axes = {}, bool keepdim = false) const;
+  /// The row-major position of the first maximum among the reduced axes.
+  Tensor argmax(const Ints& axes = {}, bool keepdim = false) const;
+  Tensor argmin(const Ints& axes = {}, bool keepdim = false) const;
+
+  // Shorthand for the functions of the same names.
+
+  Tensor abs() const;
+  Tensor sqrt() const;
+  Tensor exp() const;
+  Tensor log() const;
+  Tensor pow(const TensorOrScalar& exponent) const;
+  Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = std::nullopt) const;
+
+  // In-place ops. They are never recorded: with gradients on, they refuse tensors that require one.
+
+  /// Broadcasts and converts, also from another device.
+  Tensor copy_(const Tensor& source) const;
+  Tensor fill_(Scalar value) const;
+  Tensor zero_() const;
+  Tensor add_(const TensorOrScalar& other) const;
+  Tensor sub_(const TensorOrScalar& other) const;
+  Tensor mul_(const TensorOrScalar& other) const;
+  Tensor div_(const TensorOrScalar& other) const;
+  Tensor uniform_(double low = 0, double high = 1, Generator& generator = default_generator()) const;
+  Tensor normal_(double mean = 0, double std = 1, Generator& generator = default_generator()) const;
+
+  // The tape.
+
+  bool requires_grad() const;
+  /// For floating-point leaves.
+  Tensor requires_grad_(bool requires_grad = true) const;
+  /// Whether no recorded op made this tensor.
+  bool is_leaf() const;
+  /// A leaf's accumulated gradient; undefined until `backward` reaches it.
+  Tensor grad() const;
+  /// Replaces the gradient with a copy; an undefined tensor clears it.
+  void set_grad(const Tensor& grad) const;
+  /// The same elements, off the tape.
+  Tensor detach() const;
+  /// Adds this tensor's gradient to every leaf that it depends on. `grad` may be left out for a single element.
+  void backward(const Tensor& grad = {}, const BackwardOptions& options = {}) const;
+
+ private:
+  friend struct detail::TensorAccess;
+
+  Scalar scalar() const;
+  void read(void* target, DType dtype) const;
+  void* raw_data(DType dtype, bool writes) const;
+
+  std::shared_ptr<detail::TensorImpl> impl_;
+};
+
+/// An operand of an elementwise op. Tensors and numbers both convert to it.
+class TensorOrScalar {
+ public:
+  TensorOrScalar(Tensor tensor);
+  TensorOrScalar(Scalar scalar) : scalar_(scalar) {}
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  TensorOrScalar(T number) : scalar_(number) {}
+
+  /// Undefined for a number.
+  const Tensor& tensor() const { return tensor_; }
+  const Scalar& scalar() const { return scalar_; }
+
+ private:
+  Tensor tensor_;
+  Scalar scalar_ = 0;
+};
+
+/// Prints the values, abridged if they are many, and the shape.
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+
+}  // namespace hem

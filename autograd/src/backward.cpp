@@ -1,0 +1,208 @@
+#include <algorithm>
+#include <hem/ops/creation.hpp>
+#include <hem/ops/math.hpp>
+#include <unordered_map>
+#include <utility>
+
+#include "autograd/src/node.hpp"
+#include "framework/src/backend.hpp"
+
+namespace hem {
+namespace detail {
+namespace {
+
+// One run over the graph below an output. All that can be checked is checked before any rule runs.
+class Pass {
+ public:
+  // With no `wanted` tensors, every leaf is.
+  Pass(std::string_view op, const Tensor& output, const std::vector<Tensor>& wanted) : root_(output) {
+    require(
+        output.requires_grad(), op,
+        ": the tensor does not require a gradient; was it computed under NoGrad, or from tensors that require none?");
+    // No op recorded before all of the wanted tensors can lead to one.
+    std::uint64_t earliest = wanted.empty() ? 0 : UINT64_MAX;
+    for (const Tensor& tensor : wanted) {
+      const Edge edge(tensor);
+      slots_[edge.key()].wanted = true;
+      earliest = std::min(earliest, edge.node ? edge.node->sequence : 0);
+    }
+    collect(earliest, wanted.empty());
+    for (const std::shared_ptr<Node>& node : nodes_) {
+      if (std::ranges::none_of(node->edges, [&](const Edge& edge) { return needs_grad(edge); })) continue;
+      slots_[node.get()].runs = true;
+      require(node->rule || node->released, op, ": ", node->name,
+              " has no second derivative; if its backward rule is made of recorded ops, record it with .differentiable "
+              "= true");
+      require(!node->released, op, ": an earlier pass has freed the tensors that ", node->name,
+              " saved; give that pass .retain_graph = true");
+      for (const Saved& saved : node->saved) saved.require_unchanged(node->name);
+    }
+  }
+
+  void run(const Tensor& seed, bool retain_graph, bool create_graph) {
+    const GradMode mode(create_graph);
+    slots_[root_.key()].grad = seed;
+    for (; !nodes_.empty(); nodes_.pop_back()) {
+      const std::shared_ptr<Node>& node = nodes_.back();
+      Slot& slot = slots_[node.get()];
+      if (!slot.runs || !slot.grad.defined()) continue;
+      const Tensor grad = slot.wanted ? slot.grad : std::move(slot.grad);
+      propagate(node, grad, create_graph);
+      if (!retain_graph) release(*node);
+    }
+  }
+
+  const std::vector<Tensor>& leaves() const { return leaves_; }
+  Tensor& grad_of(const Tensor& tensor) { return slots_[Edge(tensor).key()].grad; }
+  bool reaches(const Tensor& tensor) { return slots_[Edge(tensor).key()].seen; }
+
+ private:
+  struct Slot {
+    Tensor grad;
+    bool seen = false;
+    bool wanted = false;
+    bool runs = false;
+  };
+
+  void collect(std::uint64_t earliest, bool wants_leaves) {
+    const auto visit = [&](const Edge& edge) {
+      if (edge.key() == nullptr || std::exchange(slots_[edge.key()].seen, true)) return;
+      if (edge.node && edge.node->sequence > earliest) nodes_.push_back(edge.node);
+      if (edge.node || !wants_leaves || !edge.leaf.requires_grad()) return;
+      slots_[edge.key()].wanted = true;
+      leaves_.push_back(edge.leaf);
+    };
+    visit(root_);
+    for (std::size_t next = 0; next < nodes_.size();) {
+      for (const Edge& edge : nodes_[next++]->edges) visit(edge);
+    }
+    std::ranges::sort(nodes_, {}, &Node::sequence);
+  }
+
+  bool needs_grad(const Edge& edge) const {
+    const auto slot = slots_.find(edge.key());
+    return slot != slots_.end() && (slot->second.wanted || slot->second.runs);
+  }
+
+  void propagate(const std::shared_ptr<Node>& node, const Tensor& grad, bool create_graph) {
+    needs_.clear();
+    for (const Edge& edge : node->edges) needs_.push_back(needs_grad(edge));
+    Gradients results;
+    {
+      const GradMode mode(create_graph && node->differentiable);
+      const DetectAnomaly paused(false);
+      results = node->rule(grad, Context(node, needs_));
+    }
+    require(results.size() == node->edges.size(), node->name, ": the backward rule gave ", results.size(),
+            " gradients for ", node->edges.size(), " inputs");
+    for (std::size_t input = 0; input < results.size(); ++input) {
+      Tensor& result = results[input];
+      if (!needs_[input] || !result.defined()) continue;
+      const Edge& edge = node->edges[input];
+      const Array& array = array_of(result);
+      require(array.shape == edge.shape && array.dtype == edge.dtype && array.device() == edge.device, node->name,
+              ": the gradient of input ", input, " must be ", edge.dtype, " ", edge.shape, " on ", edge.device,
+              ", but the backward rule gave ", array.dtype, " ", array.shape, " on ", array.device());
+      if (is_detecting_anomalies()) {
+        require(!made_nan({result}, {grad}), "anomaly: the backward rule of ", node->name,
+                " made a NaN in the gradient of input ", input);
+      }
+      if (create_graph && !node->differentiable) result = dead_end(*node, grad, result);
+      Tensor& sum = slots_[edge.key()].grad;
+      sum = sum.defined() ? sum + result : std::move(result);
+    }
+  }
+
+  // A first-order rule's result depends on the op's inputs in a way that the tape has not seen. A node with no rule
+  // makes a pass through it an error, where it would otherwise be a silent zero.
+  static Tensor dead_end(const Node& node, const Tensor& grad, const Tensor& result) {
+    std::shared_ptr<Node> blocker = Node::make(node.name, nullptr);
+    blocker->edges = node.edges;
+    blocker->edges.emplace_back(grad);
+    return attach(array_of(result), std::move(blocker));
+  }
+
+  static void release(Node& node) {
+    const auto holds_tensor = [](const Saved& saved) { return saved.tensor().defined(); };
+    if (!holds_tensor(node.output) && std::ranges::none_of(node.saved, holds_tensor)) return;
+    node.released = true;
+    node.saved.clear();
+    node.output = {};
+    node.rule = nullptr;
+  }
+
+  Edge root_;
+  std::vector<std::shared_ptr<Node>> nodes_;  // in the order of recording
+  std::vector<Tensor> leaves_;
+  std::unordered_map<const void*, Slot> slots_;
+  std::vector<bool> needs_;
+};
+
+Tensor seed_for(std::string_view op, const Tensor& output, const Tensor& given) {
+  if (!given.defined()) {
+    require(output.numel() == 1, op, ": a tensor of shape ", output.shape(),
+            " needs a gradient to start from; pass one, or reduce the tensor with sum() or mean()");
+    return ones_like(output);
+  }
+  require(given.shape() == output.shape() && given.device() == output.device(), op,
+          ": the gradient to start from must be ", output.shape(), " on ", output.device(), ", got ", given.shape(),
+          " on ", given.device());
+  return given.to(output.dtype());
+}
+
+// A leaf's gradient is its own storage, in its own layout.
+Tensor owned_by(const Tensor& leaf, const Tensor& grad) {
+  const Array& array = array_of(grad);
+  const Shape layout = array_of(leaf).layout();
+  const bool unshared = TensorAccess::handle(grad).use_count() == 1 && array.storage.use_count() == 1;
+  return wrap(unshared && array.is_dense(layout) && array.bytes() == array.storage->bytes ? array
+                                                                                          : copy_of(array, layout));
+}
+
+}  // namespace
+}  // namespace detail
+
+void Tensor::backward(const Tensor& grad, const BackwardOptions& options) const {
+  const Tensor seed = detail::seed_for("backward", *this, grad);
+  detail::Pass pass("backward", *this, {});
+  pass.run(seed, options.retain_graph, false);
+
+  // The leaves change only once nothing more can fail.
+  for (const Tensor& leaf : pass.leaves()) {
+    Tensor& result = pass.grad_of(leaf);
+    if (!result.defined()) continue;
+    detail::require(result.dtype() == leaf.dtype() && result.device() == leaf.device(),
+                    "backward: a parameter has changed its dtype or device since the forward pass");
+    result = detail::owned_by(leaf, result);
+  }
+  const NoGrad no_grad;
+  for (const Tensor& leaf : pass.leaves()) {
+    const Tensor& result = pass.grad_of(leaf);
+    Tensor& sum = detail::impl_of(leaf).grad;
+    if (result.defined()) sum = sum.defined() ? sum.add_(result) : result;
+  }
+}
+
+Gradients grad(const Tensor& output, const std::vector<Tensor>& inputs, const GradOptions& options) {
+  detail::require(!inputs.empty(), "grad: there are no inputs");
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    detail::require(inputs[i].requires_grad(), "grad: input ", i,
+                    " does not require a gradient; call requires_grad_() on it before the forward pass");
+  }
+  const Tensor seed = detail::seed_for("grad", output, options.grad_output);
+  detail::Pass pass("grad", output, inputs);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    detail::require(options.allow_unused || pass.reaches(inputs[i]), "grad: the output does not depend on input ", i,
+                    "; pass .allow_unused = true if that is expected");
+  }
+  pass.run(options.create_graph ? seed : seed.detach(), options.retain_graph.value_or(options.create_graph),
+           options.create_graph);
+  Gradients results;
+  for (const Tensor& input : inputs) {
+    const Tensor& result = pass.grad_of(input);
+    results.push_back(result.defined() || !pass.reaches(input) ? result : zeros_like(input));
+  }
+  return results;
+}
+
+}  // namespace hem

@@ -1,0 +1,115 @@
+#include "autograd/src/op.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace hem::detail {
+namespace {
+
+int category(DType dtype) { return is_floating_point(dtype) ? 2 : dtype == DType::Bool ? 0 : 1; }
+
+Operand as_operand(const TensorOrScalar& operand) {
+  return operand.tensor().defined() ? Operand(array_of(operand.tensor())) : Operand(operand.scalar());
+}
+
+}  // namespace
+
+void require_same_device(std::string_view op, const Tensor& a, const Tensor& b) {
+  require(a.device() == b.device(), op, ": the tensors are on ", a.device(), " and ", b.device(),
+          "; move one with to(device)");
+}
+
+void require_real(std::string_view op, const Tensor& first, std::initializer_list<Tensor> others) {
+  require(first.dtype() == DType::Float32 || first.dtype() == DType::Float64, op, ": needs float32 or float64, got ",
+          first.dtype(), "; convert it with to(DType::Float32)");
+  for (const Tensor& other : others) {
+    if (!other.defined()) continue;
+    require_same_device(op, first, other);
+    require(other.dtype() == first.dtype(), op, ": the tensors are ", first.dtype(), " and ", other.dtype(),
+            "; convert one with to(dtype)");
+  }
+}
+
+Array index_array(std::string_view op, const Tensor& indices) {
+  require(category(indices.dtype()) == 1, op, ": labels and indices must be integers, got ", indices.dtype(),
+          "; convert them with to(DType::Int64)");
+  return contiguous(converted(array_of(indices), DType::Int64));
+}
+
+Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {
+  Shape result = a.rank() >= b.rank() ? a : b;
+  const Shape& shorter = a.rank() >= b.rank() ? b : a;
+  for (int64_t axis = 0; axis < shorter.rank(); ++axis) {
+    int64_t& size = result[result.rank() - shorter.rank() + axis];
+    require(size == shorter[axis] || size == 1 || shorter[axis] == 1, op, ": shapes ", a, " and ", b,
+            " do not broadcast; from the right, sizes must be equal or 1");
+    if (size == 1) size = shorter[axis];
+  }
+  return result;
+}
+
+// Tensors with axes outrank those without, which outrank numbers. A lower rank counts only for a higher category.
+DType result_type(std::initializer_list<TensorOrScalar> operands) {
+  std::array<DType, 3> by_rank{DType::Bool, DType::Bool, DType::Bool};
+  for (const TensorOrScalar& operand : operands) {
+    const Tensor& tensor = operand.tensor();
+    DType& slot = by_rank[!tensor.defined() ? 2 : tensor.dim() == 0 ? 1 : 0];
+    slot = promote_types(slot, tensor.defined() ? tensor.dtype() : std::min(operand.scalar().dtype(), DType::Float32));
+  }
+  return *std::ranges::max_element(by_rank, {}, category);
+}
+
+Tensor apply(std::string_view name, MapOp op, DType dtype, std::initializer_list<TensorOrScalar> operands,
+             std::optional<DType> out) {
+  const Tensor* first = nullptr;
+  Shape shape;
+  for (const TensorOrScalar& operand : operands) {
+    if (!operand.tensor().defined()) continue;
+    if (first == nullptr) first = &operand.tensor();
+    require_same_device(name, *first, operand.tensor());
+    shape = broadcast_shapes(name, shape, array_of(operand.tensor()).shape);
+  }
+  if (first == nullptr) fail(name, ": one operand must be a tensor");
+
+  const auto* const model = std::ranges::find_if(operands, [&](const TensorOrScalar& operand) {
+    return operand.tensor().defined() && array_of(operand.tensor()).shape == shape &&
+           !array_of(operand.tensor()).repeats_elements();
+  });
+  const Shape layout = model != operands.end() ? array_of(model->tensor()).layout() : row_major(shape.rank());
+  Array result = Array::empty(shape, out.value_or(dtype), first->device(), layout);
+  const auto operand = [&](std::size_t i) {
+    return i < operands.size() ? as_operand(operands.begin()[i]) : Operand(Scalar(0));
+  };
+  backend(result).map(op, compute_type(dtype), result, {operand(0), operand(1), operand(2)});
+  return wrap(std::move(result));
+}
+
+Shape axis_flags(std::string_view op, const Ints& axes, int64_t rank) {
+  Shape flags = Shape::filled(rank, axes.values().empty() ? 1 : 0);
+  for (const int64_t axis : axes.values()) {
+    // As in PyTorch, a tensor of rank 0 lets its one element be named as an axis.
+    if (rank == 0 && (axis == 0 || axis == -1)) continue;
+    require(flags[checked_axis(op, axis, rank)]++ == 0, op, ": axis ", axis, " is named twice");
+  }
+  return flags;
+}
+
+Gradients differentiate(const std::function<Tensor(const std::vector<Tensor>&)>& formula, std::size_t inputs,
+                        const Tensor& grad, const Context& context) {
+  // Fresh views keep the derivatives partial where one input was computed from another.
+  std::vector<Tensor> arguments;
+  std::vector<Tensor> wanted;
+  for (std::size_t i = 0; i < inputs; ++i) {
+    const Tensor& input = context.saved(i);
+    arguments.push_back(input.defined() ? input.reshape(input.shape()) : input);
+    if (context.needs_grad(i)) wanted.push_back(arguments.back());
+  }
+  const Gradients found = hem::grad(formula(arguments), wanted, {.grad_output = grad, .create_graph = true});
+  Gradients results(inputs);
+  for (std::size_t i = 0, next = 0; i < inputs; ++i) {
+    if (context.needs_grad(i)) results[i] = found[next++];
+  }
+  return results;
+}
+
+}  // namespace hem::detail

@@ -1,0 +1,213 @@
+#include <cmath>
+#include <numbers>
+
+#include "autograd/src/op.hpp"
+
+namespace hem {
+
+using namespace detail;
+
+namespace {
+
+TensorOrScalar cast(const TensorOrScalar& operand, DType dtype) {
+  return operand.tensor().defined() ? TensorOrScalar(operand.tensor().to(dtype)) : operand;
+}
+
+// The gradient of the left (0) or the right (1) operand, before broadcasting is undone.
+using SideRule = Tensor (*)(int side, const Tensor& grad, const TensorOrScalar& a, const TensorOrScalar& b);
+
+// Which operands a side's gradient reads, and so which must be saved.
+enum class Reads : std::uint8_t { Nothing, Other, OtherAndRight, Both };
+
+Tensor binary(std::string_view name, MapOp op, DType dtype, const TensorOrScalar& left, const TensorOrScalar& right,
+              Reads reads, SideRule rule) {
+  const TensorOrScalar a = cast(left, dtype);
+  const TensorOrScalar b = cast(right, dtype);
+  std::vector<Tensor> saved(2);
+  if (reads != Reads::Nothing) {
+    saved[0] = reads == Reads::Both ? a.tensor() : saved_for(b.tensor(), a.tensor());
+    saved[1] = reads == Reads::Other ? saved_for(a.tensor(), b.tensor()) : b.tensor();
+  }
+  return record(name, apply(name, op, dtype, {a, b}), builtin({a.tensor(), b.tensor()}, std::move(saved)),
+                [rule, first = a.scalar(), second = b.scalar()](const Tensor& grad, const Context& context) {
+                  const auto operand = [&](int side, Scalar number) {
+                    return context.saved(side).defined() ? TensorOrScalar(context.saved(side)) : number;
+                  };
+                  Gradients grads(2);
+                  for (int side = 0; side < 2; ++side) {
+                    if (context.needs_grad(side))
+                      grads[side] =
+                          sum_to(rule(side, grad, operand(0, first), operand(1, second)), context.input_shape(side));
+                  }
+                  return grads;
+                });
+}
+
+Tensor compare(std::string_view name, MapOp op, const TensorOrScalar& a, const TensorOrScalar& b) {
+  const NoGrad no_grad;
+  const DType dtype = result_type({a, b});
+  return apply(name, op, dtype, {cast(a, dtype), cast(b, dtype)}, DType::Bool);
+}
+
+Tensor extreme_grad(const Tensor& grad, const Tensor& tied, const Tensor& loses) {
+  return where(loses, 0, where(tied, grad / 2, grad));
+}
+
+Tensor power_grad(int side, const Tensor& grad, const TensorOrScalar& base, const TensorOrScalar& exponent) {
+  const Tensor x = base.tensor().defined() ? base.tensor() : full({}, base.scalar(), grad.options());
+  if (!exponent.tensor().defined()) {
+    const auto n = exponent.scalar().to<double>();
+    return n == 0 ? zeros_like(grad) : grad * (n == 2 ? x : pow(x, n - 1)) * n;
+  }
+  // At zero the formulas give NaN where the limit is 0.
+  const Tensor& y = exponent.tensor();
+  if (side == 0) return grad * where(y == 0, 0, y * pow(x, y - 1));
+  return grad * where((x == 0) * (y >= 0), 0, pow(x, y) * log(x));
+}
+
+Tensor power(const TensorOrScalar& base, const TensorOrScalar& exponent) {
+  const DType dtype = result_type({base, exponent});
+  require(is_floating_point(dtype) || exponent.scalar().to<double>() >= 0,
+          "pow: an integer tensor cannot be raised to the negative power ", exponent.scalar());
+  return binary("pow", MapOp::Power, dtype, base, exponent, Reads::Both, power_grad);
+}
+
+// An op on reals whose rule reads the input, or else the output.
+Tensor unary(std::string_view name, MapOp op, const Tensor& input, bool reads_output,
+             Tensor (*rule)(const Tensor& grad, const Tensor& value)) {
+  const Tensor x = input.to(floating(input.dtype()));
+  const RecordOptions options{
+      .inputs = {x}, .saved = {reads_output ? Tensor() : x}, .differentiable = true, .keep_output = reads_output};
+  return record(name, apply(name, op, x.dtype(), {x}), options, [=](const Tensor& grad, const Context& context) {
+    return Gradients{rule(grad, reads_output ? context.output() : context.saved(0))};
+  });
+}
+
+}  // namespace
+
+Tensor operator+(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return binary("add", MapOp::Add, result_type({a, b}), a, b, Reads::Nothing,
+                [](int, const Tensor& grad, const auto&, const auto&) { return grad; });
+}
+
+Tensor operator-(const TensorOrScalar& a, const TensorOrScalar& b) {
+  const DType dtype = result_type({a, b});
+  require(dtype != DType::Bool, "sub: bools cannot be subtracted; use !=");
+  return binary("sub", MapOp::Subtract, dtype, a, b, Reads::Nothing,
+                [](int side, const Tensor& grad, const auto&, const auto&) { return side == 0 ? grad : -grad; });
+}
+
+Tensor operator*(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return binary("mul", MapOp::Multiply, result_type({a, b}), a, b, Reads::Other,
+                [](int side, const Tensor& grad, const auto& x, const auto& y) { return grad * (side == 0 ? y : x); });
+}
+
+Tensor operator/(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return binary("div", MapOp::Divide, floating(result_type({a, b})), a, b, Reads::OtherAndRight,
+                [](int side, const Tensor& grad, const auto& x, const auto& y) {
+                  return side == 0 ? grad / y : -grad * (x / y / y);
+                });
+}
+
+Tensor operator-(const Tensor& x) {
+  require(x.dtype() != DType::Bool, "neg: bools cannot be negated; use x == false");
+  return record("neg", apply("neg", MapOp::Negate, x.dtype(), {x}), builtin({x}),
+                [](const Tensor& grad, const Context&) { return Gradients{-grad}; });
+}
+
+Tensor operator==(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("==", MapOp::Equal, a, b); }
+Tensor operator!=(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("!=", MapOp::NotEqual, a, b); }
+Tensor operator<(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("<", MapOp::Less, a, b); }
+Tensor operator<=(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("<=", MapOp::LessEqual, a, b); }
+Tensor operator>(const TensorOrScalar& a, const TensorOrScalar& b) { return compare(">", MapOp::Less, b, a); }
+Tensor operator>=(const TensorOrScalar& a, const TensorOrScalar& b) { return compare(">=", MapOp::LessEqual, b, a); }
+
+Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrScalar& b) {
+  require(condition.dtype() == DType::Bool, "where: the condition must be bool, got ", condition.dtype(),
+          "; compare it with 0");
+  const DType dtype = result_type({a, b});
+  require(a.scalar().fits(dtype) && b.scalar().fits(dtype), "where: the number ",
+          a.scalar().fits(dtype) ? b.scalar() : a.scalar(), " does not fit ", dtype);
+  const TensorOrScalar x = cast(a, dtype);
+  const TensorOrScalar y = cast(b, dtype);
+  return record("where", apply("where", MapOp::Where, dtype, {condition, x, y}),
+                builtin({x.tensor(), y.tensor()}, {condition}), [](const Tensor& grad, const Context& context) {
+                  const Tensor& mask = context.saved(0);
+                  return Gradients{
+                      context.needs_grad(0) ? sum_to(where(mask, grad, 0), context.input_shape(0)) : Tensor(),
+                      context.needs_grad(1) ? sum_to(where(mask, 0, grad), context.input_shape(1)) : Tensor()};
+                });
+}
+
+Tensor maximum(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return binary("maximum", MapOp::Maximum, result_type({a, b}), a, b, Reads::Both,
+                [](int side, const Tensor& grad, const auto& x, const auto& y) {
+                  return extreme_grad(grad, x == y, side == 0 ? x < y : x > y);
+                });
+}
+
+Tensor minimum(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return binary("minimum", MapOp::Minimum, result_type({a, b}), a, b, Reads::Both,
+                [](int side, const Tensor& grad, const auto& x, const auto& y) {
+                  return extreme_grad(grad, x == y, side == 0 ? x > y : x < y);
+                });
+}
+
+Tensor clamp(const Tensor& input, std::optional<Scalar> min, std::optional<Scalar> max) {
+  require(min || max, "clamp: needs a lower bound, an upper bound or both");
+  const Tensor x = input.to(result_type({input, min.value_or(false), max.value_or(false)}));
+  const bool real = is_floating_point(x.dtype());
+  const Scalar low = min.value_or(real ? Scalar(-INFINITY) : Scalar(INT64_MIN));
+  const Scalar high = max.value_or(real ? Scalar(INFINITY) : Scalar(INT64_MAX));
+  require(
+      real || ((low.to<int64_t>() <= 0 || low.fits(x.dtype())) && (high.to<int64_t>() >= 0 || high.fits(x.dtype()))),
+      "clamp: no value of ", x.dtype(), " lies between ", low, " and ", high);
+  return record("clamp", apply("clamp", MapOp::Clamp, x.dtype(), {x, low, high}), builtin({x}, {x}),
+                [=](const Tensor& grad, const Context& context) {
+                  return Gradients{where((context.saved(0) >= low) * (context.saved(0) <= high), grad, 0)};
+                });
+}
+
+Tensor abs(const Tensor& x) {
+  return record("abs", apply("abs", MapOp::Abs, x.dtype(), {x}), builtin({x}, {x}),
+                [](const Tensor& grad, const Context& context) {
+                  return Gradients{where(context.saved(0) > 0, grad, where(context.saved(0) < 0, -grad, 0))};
+                });
+}
+
+Tensor pow(const Tensor& base, const TensorOrScalar& exponent) {
+  // Squares and cubes are common, and far faster as products.
+  const auto n = exponent.scalar().to<double>();
+  if (n != 2 && n != 3) return power(base, exponent);
+  const Tensor x = base.to(result_type({base, exponent}));
+  return n == 2 ? x * x : x * x * x;
+}
+
+Tensor pow(Scalar base, const Tensor& exponent) { return power(base, exponent); }
+
+Tensor sqrt(const Tensor& x) {
+  return unary("sqrt", MapOp::Sqrt, x, true, [](const Tensor& grad, const Tensor& root) { return grad / (2 * root); });
+}
+
+Tensor exp(const Tensor& x) {
+  return unary("exp", MapOp::Exp, x, true, [](const Tensor& grad, const Tensor& result) { return grad * result; });
+}
+
+Tensor log(const Tensor& x) {
+  return unary("log", MapOp::Log, x, false, [](const Tensor& grad, const Tensor& input) { return grad / input; });
+}
+
+Tensor erf(const Tensor& x) {
+  return unary("erf", MapOp::Erf, x, false, [](const Tensor& grad, const Tensor& input) {
+    return grad * exp(-input * input) * (2 * std::numbers::inv_sqrtpi);
+  });
+}
+
+Tensor Tensor::abs() const { return hem::abs(*this); }
+Tensor Tensor::sqrt() const { return hem::sqrt(*this); }
+Tensor Tensor::exp() const { return hem::exp(*this); }
+Tensor Tensor::log() const { return hem::log(*this); }
+Tensor Tensor::pow(const TensorOrScalar& exponent) const { return hem::pow(*this, exponent); }
+Tensor Tensor::clamp(std::optional<Scalar> min, std::optional<Scalar> max) const { return hem::clamp(*this, min, max); }
+
+}  // namespace hem

@@ -1,0 +1,151 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "autograd/src/op.hpp"
+
+namespace hem {
+
+using namespace detail;
+
+namespace {
+
+Tensor generated(const Tensor& tensor, const Sequence& sequence) {
+  backend(tensor.device()).generate(array_of(tensor), sequence);
+  return tensor;
+}
+
+Tensor drawn(const Tensor& tensor, Sequence sequence, Generator& generator) {
+  sequence.seed = generator.seed();
+  sequence.offset = generator.advance(tensor.numel());
+  return generated(tensor, sequence);
+}
+
+TensorOptions with_default(TensorOptions options, DType dtype) {
+  options.dtype = options.dtype.value_or(dtype);
+  return options;
+}
+
+Tensor real_draw(std::string_view op, const Shape& shape, const TensorOptions& options, const Sequence& sequence,
+                 Generator& generator) {
+  const DType dtype = options.dtype.value_or(DType::Float32);
+  require(is_floating_point(dtype), op, ": needs a floating-point dtype, got ", dtype, "; randint draws integers");
+  return drawn(empty(shape, options), sequence, generator);
+}
+
+Tensor redrawn(std::string_view op, const Tensor& target, const Sequence& sequence, Generator& generator) {
+  require_writable(op, target);
+  return target.copy_(real_draw(op, target.shape(), target.options(), sequence, generator));
+}
+
+// Unsigned arithmetic, since the distance between two int64 may not fit one.
+std::uint64_t distance(int64_t from, int64_t to) {
+  return static_cast<std::uint64_t>(to) - static_cast<std::uint64_t>(from);
+}
+
+}  // namespace
+
+Tensor detail::from_host(const void* values, int64_t count, DType dtype, const TensorOptions& options) {
+  const Array host = Array::empty({count}, dtype);
+  backend(host).upload(host.data(), values, host.bytes());
+  return wrap(moved(converted(host, options.dtype.value_or(dtype)), options.device))
+      .requires_grad_(options.requires_grad);
+}
+
+Tensor empty(const Shape& shape, const TensorOptions& options) {
+  return wrap(Array::empty(shape, options.dtype.value_or(DType::Float32), options.device))
+      .requires_grad_(options.requires_grad);
+}
+
+Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
+  const DType dtype = options.dtype.value_or(result_type({value}));
+  require(value.fits(dtype), "full: the value ", value, " does not fit ", dtype);
+  Tensor result = empty(shape, with_default(options, dtype));
+  fill(array_of(result), value);
+  return result;
+}
+
+Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(shape, 0.0, options); }
+Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shape, 1.0, options); }
+Tensor empty_like(const Tensor& other) { return empty(other.shape(), other.options()); }
+Tensor zeros_like(const Tensor& other) { return full_like(other, 0); }
+Tensor ones_like(const Tensor& other) { return full_like(other, 1); }
+Tensor full_like(const Tensor& other, Scalar value) { return full(other.shape(), value, other.options()); }
+Tensor rand_like(const Tensor& other, Generator& generator) { return rand(other.shape(), other.options(), generator); }
+Tensor randn_like(const Tensor& other, Generator& generator) {
+  return randn(other.shape(), other.options(), generator);
+}
+
+Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options) {
+  const bool real = is_floating_point(result_type({start, end, step}));
+  const DType dtype = options.dtype.value_or(real ? DType::Float32 : DType::Int64);
+  const double steps = std::ceil((end.to<double>() - start.to<double>()) / step.to<double>());
+  const bool rises = step.to<double>() > 0;
+  const bool leads =
+      real ? steps >= 0 && (rises ? end.to<double>() >= start.to<double>() : end.to<double>() <= start.to<double>())
+           : (rises ? end.to<int64_t>() >= start.to<int64_t>() : end.to<int64_t>() <= start.to<int64_t>());
+  require(step.to<bool>() && leads && steps < static_cast<double>(max_extent), "arange: a step of ", step,
+          " does not lead from ", start, " to ", end);
+  if (real) {
+    return generated(
+        empty({static_cast<int64_t>(steps)}, with_default(options, dtype)),
+        {.kind = Sequence::Kind::RealRange, .real_start = start.to<double>(), .real_scale = step.to<double>()});
+  }
+  const std::uint64_t length =
+      rises ? distance(start.to<int64_t>(), end.to<int64_t>()) : distance(end.to<int64_t>(), start.to<int64_t>());
+  const std::uint64_t stride = rises ? distance(0, step.to<int64_t>()) : distance(step.to<int64_t>(), 0);
+  const std::uint64_t count = length == 0 ? 0 : (length - 1) / stride + 1;
+  const Scalar last = static_cast<int64_t>(start.to<std::uint64_t>() + (count - 1) * step.to<std::uint64_t>());
+  require(count == 0 || (start.fits(dtype) && last.fits(dtype)), "arange: the values from ", start, " to ", last,
+          " do not fit ", dtype);
+  return generated(empty({static_cast<int64_t>(count)}, with_default(options, dtype)),
+                   {.integer_start = start.to<std::uint64_t>(), .integer_scale = step.to<std::uint64_t>()});
+}
+
+Tensor arange(Scalar start, Scalar end, const TensorOptions& options) { return arange(start, end, 1, options); }
+Tensor arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
+
+Tensor rand(const Shape& shape, const TensorOptions& options, Generator& generator) {
+  return real_draw("rand", shape, options, {.kind = Sequence::Kind::Uniform}, generator);
+}
+
+Tensor randn(const Shape& shape, const TensorOptions& options, Generator& generator) {
+  return real_draw("randn", shape, options, {.kind = Sequence::Kind::Normal}, generator);
+}
+
+Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options, Generator& generator) {
+  const DType dtype = options.dtype.value_or(DType::Int64);
+  require(low < high, "randint: low must be less than high, got ", low, " and ", high);
+  require(Scalar(low).fits(dtype) && Scalar(high - 1).fits(dtype), "randint: the values from ", low, " to ", high - 1,
+          " do not fit ", dtype);
+  return drawn(empty(shape, with_default(options, dtype)),
+               {.kind = Sequence::Kind::RandomInteger,
+                .integer_start = static_cast<std::uint64_t>(low),
+                .integer_scale = distance(low, high)},
+               generator);
+}
+
+Tensor randperm(int64_t count, const TensorOptions& options, Generator& generator) {
+  const DType dtype = options.dtype.value_or(DType::Int64);
+  require(count >= 0 && (count == 0 || Scalar(count - 1).fits(dtype)), "randperm: cannot order ", count, " numbers of ",
+          dtype);
+  const std::vector<int64_t> draws = randint(0, INT64_MAX, {count}, {}, generator).to_vector<int64_t>();
+  std::vector<int64_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  for (int64_t i = 1; i < count; ++i) std::swap(order[i], order[draws[i] % (i + 1)]);
+  return tensor(order, options);
+}
+
+Tensor Tensor::uniform_(double low, double high, Generator& generator) const {
+  require(low <= high && std::isfinite(high - low), "uniform_: needs finite bounds with low <= high, got ", low,
+          " and ", high);
+  return redrawn("uniform_", *this, {.kind = Sequence::Kind::Uniform, .real_start = low, .real_scale = high - low},
+                 generator);
+}
+
+Tensor Tensor::normal_(double mean, double std, Generator& generator) const {
+  require(std >= 0, "normal_: std must not be negative, got ", std);
+  return redrawn("normal_", *this, {.kind = Sequence::Kind::Normal, .real_start = mean, .real_scale = std}, generator);
+}
+
+}  // namespace hem

@@ -1,0 +1,120 @@
+#include <hem/ops/shaping.hpp>
+
+#include "autograd/src/op.hpp"
+
+namespace hem {
+
+using namespace detail;
+
+namespace {
+
+// The adjoint of index_select.
+Tensor add_at(const Tensor& x, int64_t axis, int64_t size, const Tensor& indices) {
+  Shape shape = x.shape();
+  shape[axis] = size;
+  const Array terms = contiguous(converted(array_of(x), compute_type(x.dtype())));
+  const Array sums = terms.like(shape);
+  fill(sums, 0);
+  if (terms.numel() > 0 && size > 0) backend(sums).index_add(sums, terms, axis, index_array("index_select", indices));
+  return record("index_select_backward", wrap(converted(sums, x.dtype())), builtin({x}, {indices}),
+                [axis](const Tensor& grad, const Context& context) {
+                  return Gradients{grad.index_select(axis, context.saved(0))};
+                });
+}
+
+}  // namespace
+
+Tensor detail::index_select(const char* op, const Tensor& x, int64_t axis, const Tensor& indices) {
+  axis = checked_axis(op, axis, x.dim());
+  require(indices.dim() <= 1, op, ": the indices must have one axis, got shape ", indices.shape());
+  require_same_device(op, x, indices);
+  const Array picks = index_array(op, indices);
+  require(x.size(axis) > 0 || picks.numel() == 0, op, ": there is nothing to choose from on axis ", axis, " of shape ",
+          x.shape());
+  Shape shape = x.shape();
+  shape[axis] = picks.numel();
+  const Array result = array_of(x).like(shape);
+  if (result.numel() > 0) backend(result).index_select(result, contiguous(array_of(x)), axis, picks, op);
+  return record(op, wrap(result), builtin({x}, {indices}), [axis](const Tensor& grad, const Context& context) {
+    return Gradients{add_at(grad, axis, context.input_shape(0)[axis], context.saved(0))};
+  });
+}
+
+Tensor Tensor::index_select(int64_t axis, const Tensor& indices) const {
+  return detail::index_select("index_select", *this, axis, indices);
+}
+
+Tensor Tensor::flip(const Ints& axes) const {
+  const Shape named = axes.values().empty() ? Shape() : axis_flags("flip", axes, dim());
+  Tensor result = *this;
+  for (int64_t axis = 0; axis < named.rank(); ++axis) {
+    if (named[axis] != 0) result = result.index_select(axis, arange(size(axis) - 1, -1, -1, {.device = device()}));
+  }
+  return result.is_same(*this) ? clone() : result;
+}
+
+Tensor one_hot(const Tensor& labels, int64_t num_classes) {
+  const Tensor flat = wrap(index_array("one_hot", labels)).flatten();
+  require(num_classes > 0 || (num_classes == -1 && flat.numel() > 0),
+          "one_hot: num_classes must be positive, or -1 with at least one label; got ", num_classes);
+  if (num_classes == -1) num_classes = clamp(flat.max(), 0, max_extent).item<int64_t>() + 1;
+  const Tensor classes = arange(num_classes, {.device = labels.device()});
+  const Tensor checked = index_select("one_hot", classes, 0, flat).reshape(labels.shape());
+  return (checked.unsqueeze(-1) == classes).to(DType::Int64);
+}
+
+Tensor cat(const std::vector<Tensor>& tensors, int64_t axis) {
+  require(!tensors.empty(), "cat: there are no tensors");
+  const Tensor& first = tensors.front();
+  axis = checked_axis("cat", axis, first.dim());
+  Shape shape = first.shape();
+  shape[axis] = 0;
+  DType dtype = first.dtype();
+  Shape layout = row_major(first.dim());
+  for (const Tensor& part : tensors) {
+    require_same_device("cat", first, part);
+    Shape others = part.shape();
+    if (others.rank() == shape.rank()) others[axis] = shape[axis];
+    require(others == shape, "cat: shapes ", first.shape(), " and ", part.shape(), " may differ only on axis ", axis);
+    shape[axis] += part.size(axis);
+    shape.numel();
+    dtype = promote_types(dtype, part.dtype());
+    // Channels-last parts usually lie between convolutions, so their layout wins.
+    if (!part.is_contiguous() && array_of(part).layout() == channels_last(first.dim()))
+      layout = channels_last(first.dim());
+  }
+
+  const Array result = Array::empty(shape, dtype, first.device(), layout);
+  std::vector<Tensor> parts;
+  int64_t start = 0;
+  for (const Tensor& part : tensors) {
+    parts.push_back(part.to(dtype));
+    assign(result.slice(axis, start, part.size(axis)), array_of(parts.back()));
+    start += part.size(axis);
+  }
+  return record("cat", wrap(result), builtin(parts),
+                [axis, count = parts.size()](const Tensor& grad, const Context& context) {
+                  Gradients grads;
+                  int64_t end = 0;
+                  for (std::size_t i = 0; i < count; ++i) {
+                    const int64_t begin = end;
+                    end += context.input_shape(i)[axis];
+                    grads.push_back(grad.slice(axis, begin, end));
+                  }
+                  return grads;
+                });
+}
+
+Tensor stack(const std::vector<Tensor>& tensors, int64_t axis) {
+  require(!tensors.empty(), "stack: there are no tensors");
+  axis = checked_axis("stack", axis, tensors.front().dim() + 1);
+  std::vector<Tensor> parts;
+  for (const Tensor& part : tensors) {
+    require(part.shape() == tensors.front().shape(), "stack: the shapes must be equal, got ", tensors.front().shape(),
+            " and ", part.shape());
+    parts.push_back(part.unsqueeze(axis));
+  }
+  return cat(parts, axis);
+}
+
+}  // namespace hem

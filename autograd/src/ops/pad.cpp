@@ -1,0 +1,53 @@
+#include <hem/ops/shaping.hpp>
+
+#include "autograd/src/op.hpp"
+#include "autograd/src/ops/fused.hpp"
+
+namespace hem {
+
+using namespace detail;
+
+namespace {
+
+// The adjoint of padding: each input element sums the places that it was copied to.
+Tensor fold(const Tensor& padded, PadMap map) {
+  const Array terms = converted(array_of(padded), compute_type(padded.dtype()));
+  const Shape layout = terms.layout();
+  const Array sums = terms.like(map.input_shape(), layout);
+  if (terms.numel() > 0 && sums.numel() > 0) {
+    backend(sums).fold(sums, dense(terms, layout), layout, map);
+  } else {
+    fill(sums, 0);
+  }
+  map.fill = 0;
+  return record(
+      "pad_backward", wrap(converted(sums, padded.dtype())), builtin({padded}),
+      [map = std::move(map)](const Tensor& grad, const Context&) { return Gradients{detail::pad(grad, map)}; });
+}
+
+}  // namespace
+
+Tensor detail::pad(const Tensor& x, const PadMap& map) {
+  const Array& input = array_of(x);
+  const Shape layout = input.layout();
+  const Array result = input.like(map.output_shape(), layout);
+  if (input.numel() > 0 && result.numel() > 0) {
+    backend(result).pad(result, dense(input, layout), layout, map);
+  } else {
+    fill(result, map.fill);
+  }
+  return record("pad", wrap(result), builtin({x}),
+                [map](const Tensor& grad, const Context&) { return Gradients{fold(grad, map)}; });
+}
+
+Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, PadMode mode, Scalar value) {
+  require(std::ssize(amounts) <= 2 * x.dim(), "pad: the amounts ", Shape(amounts), " are for more axes than shape ",
+          array_of(x).shape, " has");
+  return detail::pad(x, PadMap("pad", Padding::from_amounts(amounts, mode, value), x.shape(), x.dtype()));
+}
+
+Tensor pad_axes(const Tensor& x, const std::vector<AxisPad>& axes, Scalar value) {
+  return detail::pad(x, PadMap("pad_axes", Padding(axes, value), x.shape(), x.dtype()));
+}
+
+}  // namespace hem

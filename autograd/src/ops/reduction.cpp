@@ -1,0 +1,109 @@
+#include <algorithm>
+#include <cmath>
+
+#include "autograd/src/op.hpp"
+
+namespace hem {
+
+using namespace detail;
+
+namespace {
+
+// The shapes of a reduction's result, with the reduced axes as 1 and without them.
+struct Reduced {
+  Reduced(std::string_view op, const Tensor& x, const Ints& axes) : kept(x.shape()) {
+    const Shape flags = axis_flags(op, axes, x.dim());
+    for (int64_t axis = 0; axis < x.dim(); ++axis) {
+      if (flags[axis] == 0) {
+        dropped.push_back(kept[axis]);
+      } else {
+        count *= kept[axis];
+        kept[axis] = 1;
+      }
+    }
+  }
+
+  const Shape& shape(bool keepdim) const { return keepdim ? kept : dropped; }
+
+  Shape kept;
+  Shape dropped;
+  int64_t count = 1;  // of the elements behind each result
+};
+
+Tensor reduce(std::string_view name, ReduceOp op, const Tensor& x, const Reduced& reduced, bool keepdim, DType dtype) {
+  const bool adds = op == ReduceOp::Sum || op == ReduceOp::Mean;
+  require(adds || reduced.count > 0, name, ": an empty axis of shape ", array_of(x).shape, " has no extreme");
+  const Array result = Array::empty(reduced.kept, dtype, x.device());
+  if (x.numel() > 0) {
+    backend(result).reduce(op, result, array_of(x));
+  } else {
+    fill(result, op == ReduceOp::Mean ? NAN : 0);
+  }
+  return wrap(result.reshaped(reduced.shape(keepdim)));
+}
+
+Tensor extreme(std::string_view name, ReduceOp op, const Tensor& x, const Ints& axes, bool keepdim) {
+  const Reduced reduced(name, x, axes);
+  return record(name, reduce(name, op, x, reduced, keepdim, x.dtype()),
+                {.inputs = {x}, .saved = {x}, .differentiable = true},
+                [axes, kept = reduced.kept](const Tensor& grad, const Context& context) {
+                  const Tensor& input = context.saved(0);
+                  const Tensor winners = (input == context.output().reshape(kept)) + (input != input);
+                  return Gradients{where(winners, grad.reshape(kept) / winners.sum(axes, true), 0)};
+                });
+}
+
+}  // namespace
+
+Tensor detail::sum_to(const Tensor& x, const Shape& shape) {
+  if (array_of(x).shape == shape) return x;
+  const int64_t added = x.dim() - shape.rank();
+  std::vector<int64_t> axes;
+  for (int64_t axis = 0; axis < x.dim(); ++axis) {
+    if (axis < added || shape[axis - added] != x.size(axis)) axes.push_back(axis);
+  }
+  return x.sum(axes).reshape(shape);
+}
+
+Tensor Tensor::sum(const Ints& axes, bool keepdim) const {
+  const Reduced reduced("sum", *this, axes);
+  return record(
+      "sum", reduce("sum", ReduceOp::Sum, *this, reduced, keepdim, is_floating_point(dtype()) ? dtype() : DType::Int64),
+      builtin({*this}), [kept = reduced.kept](const Tensor& grad, const Context& context) {
+        return Gradients{grad.reshape(kept).expand(context.input_shape(0))};
+      });
+}
+
+Tensor Tensor::mean(const Ints& axes, bool keepdim) const {
+  require(is_floating_point(dtype()), "mean: needs a floating-point tensor, got ", dtype(),
+          "; convert it with to(DType::Float32)");
+  const Reduced reduced("mean", *this, axes);
+  return record(
+      "mean", reduce("mean", ReduceOp::Mean, *this, reduced, keepdim, dtype()), builtin({*this}),
+      [reduced](const Tensor& grad, const Context& context) {
+        return Gradients{
+            (grad.reshape(reduced.kept) / std::max<int64_t>(reduced.count, 1)).expand(context.input_shape(0))};
+      });
+}
+
+Tensor Tensor::var(const Ints& axes, const VarOptions& options) const {
+  require(is_floating_point(dtype()), "var: needs a floating-point tensor, got ", dtype(),
+          "; convert it with to(DType::Float32)");
+  const auto count = static_cast<double>(Reduced("var", *this, axes).count);
+  const Tensor x = to(compute_type(dtype()));
+  const Tensor deviation = x - x.mean(axes, true);
+  return ((deviation * deviation).sum(axes, options.keepdim) / std::max(count - options.correction, 0.0)).to(dtype());
+}
+
+Tensor Tensor::max(const Ints& axes, bool keepdim) const { return extreme("max", ReduceOp::Max, *this, axes, keepdim); }
+Tensor Tensor::min(const Ints& axes, bool keepdim) const { return extreme("min", ReduceOp::Min, *this, axes, keepdim); }
+
+Tensor Tensor::argmax(const Ints& axes, bool keepdim) const {
+  return reduce("argmax", ReduceOp::ArgMax, *this, Reduced("argmax", *this, axes), keepdim, DType::Int64);
+}
+
+Tensor Tensor::argmin(const Ints& axes, bool keepdim) const {
+  return reduce("argmin", ReduceOp::ArgMin, *this, Reduced("argmin", *this, axes), keepdim, DType::Int64);
+}
+
+}  // namespace hem

@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <atomic>
+#include <hem/ops/math.hpp>
+#include <utility>
+
+#include "autograd/src/node.hpp"
+
+namespace hem {
+namespace {
+
+thread_local bool grad_enabled = true;
+thread_local bool detecting_anomalies = false;
+
+void free_node(detail::Node* node) {
+  static thread_local detail::Node* dead = nullptr;
+  static thread_local bool freeing = false;
+  node->next_dead = std::exchange(dead, node);
+  if (std::exchange(freeing, true)) return;
+  while (dead != nullptr) delete std::exchange(dead, dead->next_dead);
+  freeing = false;
+}
+
+bool has_nan(const Tensor& tensor) {
+  if (!tensor.defined() || !is_floating_point(tensor.dtype())) return false;
+  const DetectAnomaly paused(false);
+  return (tensor != tensor).sum().item<bool>();
+}
+
+}  // namespace
+
+bool is_grad_enabled() { return grad_enabled; }
+GradMode::GradMode(bool enabled) : previous_(std::exchange(grad_enabled, enabled)) {}
+GradMode::~GradMode() { grad_enabled = previous_; }
+DetectAnomaly::DetectAnomaly(bool enabled) : previous_(std::exchange(detecting_anomalies, enabled)) {}
+DetectAnomaly::~DetectAnomaly() { detecting_anomalies = previous_; }
+
+namespace detail {
+
+bool is_detecting_anomalies() { return detecting_anomalies; }
+
+bool made_nan(const std::vector<Tensor>& results, const std::vector<Tensor>& sources) {
+  return std::ranges::any_of(results, has_nan) && std::ranges::none_of(sources, has_nan);
+}
+
+Edge::Edge(const Tensor& input) {
+  if (!input.defined()) return;
+  const TensorImpl& impl = impl_of(input);
+  node = impl.node;
+  if (!node && impl.requires_grad) leaf = input;
+  shape = impl.array.shape;
+  dtype = impl.array.dtype;
+  device = impl.array.device();
+}
+
+Saved::Saved(const Tensor& tensor) : tensor_(tensor) {
+  if (!tensor.defined()) return;
+  storage_ = array_of(tensor).storage;
+  version_ = array_of(tensor).storage->version;
+}
+
+void Saved::require_unchanged(const std::string& op) const {
+  if (!tensor_.defined()) return;
+  const Array& array = array_of(tensor_);
+  require(array.storage == storage_.lock() && array.storage->version == version_, "backward: a tensor of shape ",
+          array.shape, " that ", op,
+          " saved has been changed since, in place or by an optimizer step; call backward() before the change, or "
+          "change a clone()");
+}
+
+std::shared_ptr<Node> Node::make(std::string_view name, BackwardRule rule) {
+  static std::atomic<std::uint64_t> recorded = 0;
+  std::shared_ptr<Node> node(new Node, free_node);
+  node->name = name;
+  node->sequence = ++recorded;
+  node->rule = std::move(rule);
+  return node;
+}
+
+Tensor attach(const Array& array, std::shared_ptr<Node> node) {
+  Tensor result = wrap(array);
+  impl_of(result).requires_grad = true;
+  impl_of(result).node = std::move(node);
+  return result;
+}
+
+}  // namespace detail
+
+const Tensor& Context::saved(std::size_t index) const {
+  detail::require(index < node_->saved.size(), node_->name, ": the backward rule asks for saved tensor ", index,
+                  ", but record was given ", node_->saved.size());
+  return node_->saved[index].tensor();
+}
+
+Tensor Context::output() const {
+  detail::require(node_->output.tensor().defined(), node_->name,
+                  ": the backward rule asks for the output, but keep_output is false");
+  node_->output.require_unchanged(node_->name);
+  return grad_enabled ? detail::attach(detail::array_of(node_->output.tensor()), node_) : node_->output.tensor();
+}
+
+bool Context::needs_grad(std::size_t input) const {
+  input_shape(input);
+  return needs_grad_[input];
+}
+
+const Shape& Context::input_shape(std::size_t input) const {
+  detail::require(input < node_->edges.size(), node_->name, ": the backward rule asks about input ", input,
+                  ", but record was given ", node_->edges.size());
+  return node_->edges[input].shape;
+}
+
+Tensor record(std::string_view name, const Tensor& result, const RecordOptions& options, BackwardRule rule) {
+  detail::require(result.defined() && rule, name, ": record needs a defined result and a backward rule");
+  if (detecting_anomalies) {
+    detail::require(!detail::made_nan({result}, options.inputs), "anomaly: ", name,
+                    " made a NaN in its result of shape ", result.shape());
+  }
+  const detail::Array& array = detail::array_of(result);
+  if (!grad_enabled || !is_floating_point(array.dtype) ||
+      std::ranges::none_of(options.inputs, &Tensor::requires_grad)) {
+    return detail::wrap(array);
+  }
+  std::shared_ptr<detail::Node> node = detail::Node::make(name, std::move(rule));
+  node->edges = std::vector<detail::Edge>(options.inputs.begin(), options.inputs.end());
+  node->saved = std::vector<detail::Saved>(options.saved.begin(), options.saved.end());
+  if (options.keep_output) node->output = detail::Saved(detail::wrap(array));
+  node->differentiable = options.differentiable;
+  return detail::attach(array, std::move(node));
+}
+
+}  // namespace hem

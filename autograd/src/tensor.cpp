@@ -1,0 +1,91 @@
+#include "autograd/src/op.hpp"
+
+namespace hem {
+
+using namespace detail;
+
+TensorOrScalar::TensorOrScalar(Tensor tensor) : tensor_(std::move(tensor)) { TensorAccess::handle(tensor_); }
+
+Shape Tensor::shape() const { return array_of(*this).shape; }
+Shape Tensor::strides() const { return array_of(*this).strides; }
+int64_t Tensor::size(int64_t axis) const { return array_of(*this).shape[checked_axis("size", axis, dim())]; }
+int64_t Tensor::dim() const { return array_of(*this).rank(); }
+int64_t Tensor::numel() const { return array_of(*this).numel(); }
+DType Tensor::dtype() const { return array_of(*this).dtype; }
+Device Tensor::device() const { return array_of(*this).device(); }
+TensorOptions Tensor::options() const { return {.dtype = dtype(), .device = device()}; }
+bool Tensor::is_contiguous() const { return array_of(*this).is_contiguous(); }
+
+Scalar Tensor::scalar() const {
+  require(numel() == 1, "item: needs a tensor with one element, got shape ", array_of(*this).shape);
+  if (is_floating_point(dtype())) return to_vector<double>().front();
+  return to_vector<int64_t>().front();
+}
+
+void Tensor::read(void* target, DType dtype) const {
+  const Array rows = detail::contiguous(converted(array_of(*this), dtype));
+  backend(rows).download(target, rows.data(), rows.bytes());
+}
+
+void* Tensor::raw_data(DType dtype, bool writes) const {
+  const Array& array = array_of(*this);
+  const char* op = writes ? "mutable_data" : "data";
+  require(array.dtype == dtype, op, ": asked for ", dtype, ", but the tensor is ", array.dtype);
+  require(array.is_contiguous(), op, ": the tensor is not row-major (shape ", array.shape, ", strides ", array.strides,
+          "); call contiguous() first");
+  if (writes) {
+    require_writable(op, *this);
+    count_write(*this);
+  }
+  return array.data();
+}
+
+Tensor Tensor::to(DType dtype) const {
+  if (dtype == this->dtype()) return *this;
+  return record("to", wrap(converted(array_of(*this), dtype)), builtin({*this}),
+                [from = this->dtype()](const Tensor& grad, const Context&) { return Gradients{grad.to(from)}; });
+}
+
+Tensor Tensor::to(Device device) const {
+  if (device == this->device()) return *this;
+  return record("to", wrap(moved(array_of(*this), device)), builtin({*this}),
+                [from = this->device()](const Tensor& grad, const Context&) { return Gradients{grad.to(from)}; });
+}
+
+namespace {
+
+Tensor copy_in_layout(const Tensor& x, const Shape& layout) {
+  return record("clone", wrap(copy_of(array_of(x), layout)), builtin({x}),
+                [](const Tensor& grad, const Context&) { return Gradients{grad}; });
+}
+
+}  // namespace
+
+Tensor Tensor::contiguous() const { return is_contiguous() ? *this : copy_in_layout(*this, row_major(dim())); }
+Tensor Tensor::clone() const { return copy_in_layout(*this, array_of(*this).layout()); }
+
+bool Tensor::requires_grad() const { return impl_ && impl_->requires_grad; }
+bool Tensor::is_leaf() const { return impl_of(*this).node == nullptr; }
+Tensor Tensor::grad() const { return impl_of(*this).grad; }
+Tensor Tensor::detach() const { return wrap(array_of(*this)); }
+
+Tensor Tensor::requires_grad_(bool requires_grad) const {
+  require(requires_grad || is_leaf(), "requires_grad_: only a leaf can stop requiring a gradient; use detach()");
+  require(!requires_grad || is_floating_point(dtype()),
+          "requires_grad_: only floating-point tensors have gradients, got ", dtype());
+  impl_->requires_grad = requires_grad;
+  return *this;
+}
+
+void Tensor::set_grad(const Tensor& grad) const {
+  if (!grad.defined()) {
+    impl_of(*this).grad = {};
+    return;
+  }
+  require(grad.shape() == shape() && grad.dtype() == dtype() && grad.device() == device(),
+          "set_grad: the gradient must be ", dtype(), " ", shape(), " on ", device(), ", got ", grad.dtype(), " ",
+          grad.shape(), " on ", grad.device());
+  impl_->grad = wrap(copy_of(array_of(grad), impl_->array.layout()));
+}
+
+}  // namespace hem

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <hem/tape.hpp>
+#include <hem/tensor.hpp>
+
+#include "framework/src/array.hpp"
+#include "framework/src/check.hpp"
+
+namespace hem::detail {
+
+struct TensorImpl {
+  Array array;
+  std::shared_ptr<Node> node;  // empty for a leaf
+  Tensor grad;
+  bool requires_grad = false;
+  std::weak_ptr<TensorImpl> base;  // of a view
+};
+
+struct TensorAccess {
+  static const std::shared_ptr<TensorImpl>& handle(const Tensor& tensor) {
+    require(tensor.defined(), "the tensor is undefined; a gradient, for one, is undefined until backward() reaches it");
+    return tensor.impl_;
+  }
+
+  static Tensor wrap(Array array) {
+    Tensor tensor;
+    tensor.impl_ = std::make_shared<TensorImpl>();
+    tensor.impl_->array = std::move(array);
+    return tensor;
+  }
+};
+
+inline TensorImpl& impl_of(const Tensor& tensor) { return *TensorAccess::handle(tensor); }
+inline const Array& array_of(const Tensor& tensor) { return impl_of(tensor).array; }
+inline Array array_or_none(const Tensor& tensor) { return tensor.defined() ? array_of(tensor) : Array{}; }
+inline Tensor wrap(Array array) { return TensorAccess::wrap(std::move(array)); }
+
+// Throws unless an in-place op may write to the tensor now.
+void require_writable(std::string_view op, const Tensor& target);
+// Tells the tape that the elements change.
+inline void count_write(const Tensor& target) { ++array_of(target).storage->version; }
+
+}  // namespace hem::detail

@@ -1,0 +1,15 @@
+# Compiles the SIMD kernels once for each instruction set. The narrowest goes first: where inline code is shared, the
+# linker keeps the first copy, which then runs on every CPU.
+macro(hem_add_kernels name)
+  hem_add_objects(hem_${name} framework/src/cpu/simd/kernels.cpp)
+  target_compile_definitions(hem_${name} PRIVATE HEM_SIMD_NAMESPACE=${name} HEM_SIMD_KERNELS=${name}_kernels)
+  target_compile_options(hem_${name} PRIVATE ${ARGN})
+  target_link_libraries(hem_${name} PRIVATE xsimd)
+  list(APPEND hem_objects $<TARGET_OBJECTS:hem_${name}>)
+endmacro()
+
+hem_add_kernels(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  hem_add_kernels(avx2 -mavx2 -mfma)
+  hem_add_kernels(avx512 -mavx2 -mfma -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
+endif()

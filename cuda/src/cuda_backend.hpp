@@ -1,0 +1,70 @@
+#pragma once
+
+#include "cuda/src/gpu.hpp"
+#include "framework/src/backend.hpp"
+
+namespace hem::detail::cuda {
+
+// A kernel that meets a bad index skips it and leaves this note in the GPU's memory. While the note is there, the
+// optimizer's kernels do nothing; the next read throws and clears it.
+struct Fault {
+  const char* op = nullptr;  // a literal in the host's memory, which the GPU only carries
+  int64_t index = 0;
+  int64_t count = 0;
+};
+
+// Its methods queue kernels on the GPU's stream. That order is also what makes it safe to reuse a freed block at once.
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(int index);
+
+  const Gpu& gpu() const { return gpu_; }
+
+  std::string describe() override { return gpu_.name(); }
+  Allocator& allocator() override { return allocator_; }
+  void synchronize() override;
+  void upload(void* target, const void* host, int64_t bytes) override { gpu_.upload(target, host, bytes); }
+  void download(void* host, const void* source, int64_t bytes) override;
+
+  void copy(const Array& out, const Array& in) override;
+  void map(MapOp op, DType compute, const Array& out, std::initializer_list<Operand> inputs) override;
+  void generate(const Array& out, const Sequence& sequence) override;
+  void reduce(ReduceOp op, const Array& out, const Array& in) override;
+  void index_select(const Array& out, const Array& in, int64_t axis, const Array& indices, const char* op) override;
+  void index_add(const Array& out, const Array& in, int64_t axis, const Array& indices) override;
+  void matmul(const Array& out, const Array& a, const Array& b) override;
+  void pad(const Array& out, const Array& in, const Shape& layout, const PadMap& map) override;
+  void fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) override;
+  void resample(const Array& out, const Array& in, const Shape& layout, int64_t axis, const Resampling& map,
+                bool adjoint) override;
+  void convolve(const Array& out, const Array& in, const Array& weight, const Array& bias,
+                const Convolution& conv) override;
+  void convolve_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv) override;
+  void convolve_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) override;
+  void max_pool(const Array& out, const Array& choice, const Array& in, const Window& window) override;
+  void route(const Array& out, const Array& in, const Array& choice, const Window& window, bool adjoint) override;
+  void channel_moments(const Array& mean, const Array& variance, const Array& in) override;
+  void normalize(const Array& out, const Array& in, const Normalization& norm) override;
+  void normalize_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
+                      const Normalization& norm) override;
+  void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
+                          const Array& slope, const Array& offset) override;
+  void cross_entropy(const Array& losses, const Array& logits, const Array& labels, int64_t ignored) override;
+  void cross_entropy_backward(const Array& out, const Array& grad, const Array& logits, const Array& labels,
+                              int64_t ignored) override;
+  void update(const ParameterUpdate& update, const UpdateRule& rule) override;
+
+ private:
+  Gpu gpu_;
+  Allocator allocator_;
+  Fault* fault_;
+};
+
+// How many threads share each of `outputs` sums of `length` terms: enough to fill a GPU, and set by the shape alone.
+inline int64_t threads_per_sum(int64_t outputs, int64_t length) {
+  constexpr int64_t wanted_threads = 1 << 16;
+  constexpr int64_t least_terms = 16;
+  return lesser(ceil_div(wanted_threads, outputs), ceil_div(length, least_terms));
+}
+
+}  // namespace hem::detail::cuda

@@ -1,0 +1,84 @@
+#pragma once
+
+// The seam between the CUDA back end and the toolkit. toolkit/ implements it, together with <launch.hpp>; the tests
+// have a stand-in that runs on the host.
+
+#include <hem/cuda.hpp>
+#include <memory>
+#include <string>
+
+#include "framework/src/kernels/portable.hpp"
+
+namespace hem::detail::cuda {
+
+// Column-major matrices, as in BLAS. One follows another at `batch_stride`.
+struct Matrices {
+  void* data;
+  int64_t leading;
+  int64_t batch_stride;
+  bool transposed = false;
+};
+
+// c = a times b, or c += a times b, for (rows, depth) and (depth, columns).
+struct Gemm {
+  DType dtype;
+  int64_t batches;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  Matrices a;
+  Matrices b;
+  Matrices c;
+  bool accumulate = false;
+};
+
+struct GpuCount {
+  int count = 0;
+  std::string why_none;
+};
+
+GpuCount count_gpus();
+
+// One GPU and its one stream. Any call that fails throws.
+class Gpu {
+ public:
+  explicit Gpu(int index);
+  ~Gpu();
+
+  std::string name() const;
+  int64_t memory_size() const;
+  // Also makes this GPU the thread's current one.
+  CUstream_st* stream() const;
+
+  // Gives nullptr when memory is short.
+  void* allocate(int64_t bytes) const;
+  void release(void* block) const noexcept;
+  // When these two return, the host memory is free to use.
+  void upload(void* target, const void* host, int64_t bytes) const;
+  void download(void* host, const void* source, int64_t bytes) const;
+
+  void check_launch() const;
+  void gemm(const Gemm& gemm) const;
+  // sums[s] is the sum of values[s * length] to values[(s + 1) * length - 1]. There are fewer than 2^31 values.
+  void sum_segments(double* sums, const double* values, int64_t segments, int64_t length) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+inline constexpr unsigned block_size = 256;
+
+inline unsigned grid_size(int64_t count) {
+  constexpr int64_t most_blocks = 1 << 15;
+  return static_cast<unsigned>(lesser(ceil_div(count, block_size), most_blocks));
+}
+
+// What each thread of a launch does. Kernels are functions of an index, and share nothing.
+template <class Body>
+HEM_PORTABLE void run_thread(const Body& body, int64_t count, unsigned blocks, unsigned block, unsigned thread) {
+  for (int64_t index = int64_t{block} * block_size + thread; index < count; index += int64_t{blocks} * block_size)
+    body(index);
+}
+
+}  // namespace hem::detail::cuda

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "framework/src/kernels/window.hpp"
+
+namespace hem::detail::cuda {
+
+// A pixel of a window op. Pixels are numbered through the whole batch, and taps through the whole kernel.
+class Pixel {
+ public:
+  HEM_PORTABLE static Pixel of_output(const Window& window, int64_t index) { return {window, index, true}; }
+  HEM_PORTABLE static Pixel of_input(const Window& window, int64_t index) { return {window, index, false}; }
+
+  // For an output: the input pixel under a tap, or -1 for the fill value.
+  HEM_PORTABLE int64_t source(int64_t tap) const {
+    const WindowAxis* axes = window_.axes;
+    const int64_t w = axes[2].source(w_, split_off(tap, axes[2].kernel));
+    const int64_t h = axes[1].source(h_, split_off(tap, axes[1].kernel));
+    const int64_t d = axes[0].source(d_, tap);
+    return d < 0 || h < 0 || w < 0 ? -1
+                                   : ((image_ * axes[0].map.size + d) * axes[1].map.size + h) * axes[2].map.size + w;
+  }
+
+  // For an input: calls `visit(output pixel, tap)` for all that read it.
+  template <class Visit>
+  HEM_PORTABLE void for_each_reader(const Visit& visit) const {
+    const WindowAxis* axes = window_.axes;
+    axes[0].for_each_reader(d_, [&](int64_t d, int64_t d_tap) {
+      axes[1].for_each_reader(h_, [&](int64_t h, int64_t h_tap) {
+        axes[2].for_each_reader(w_, [&](int64_t w, int64_t w_tap) {
+          visit(((image_ * axes[0].out + d) * axes[1].out + h) * axes[2].out + w,
+                (d_tap * axes[1].kernel + h_tap) * axes[2].kernel + w_tap);
+        });
+      });
+    });
+  }
+
+ private:
+  HEM_PORTABLE Pixel(const Window& window, int64_t index, bool output) : window_(window), image_(index) {
+    const WindowAxis* axes = window.axes;
+    w_ = split_off(image_, output ? axes[2].out : axes[2].map.size);
+    h_ = split_off(image_, output ? axes[1].out : axes[1].map.size);
+    d_ = split_off(image_, output ? axes[0].out : axes[0].map.size);
+  }
+
+  const Window& window_;
+  int64_t image_;
+  int64_t d_;
+  int64_t h_;
+  int64_t w_;
+};
+
+}  // namespace hem::detail::cuda

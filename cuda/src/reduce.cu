@@ -1,0 +1,61 @@
+#include <launch.hpp>
+
+#include "cuda/src/cuda_backend.hpp"
+#include "framework/src/kernels/walk.hpp"
+#include "framework/src/reduce_plan.hpp"
+
+namespace hem::detail::cuda {
+namespace {
+
+// Several threads share each output, and take every `shares`-th term, so that neighbours read neighbours.
+template <class Reducer>
+void reduce_with(const Gpu& gpu, const Reducer& reducer, const Array& out, const Array& in) {
+  using State = typename Reducer::State;
+  constexpr bool sums_reals = std::is_same_v<State, double>;
+  constexpr int64_t most_serial_merges = 512;
+  const ReducePlan plan(reducer.op, out, in);
+  const int64_t length = plan.length;
+  const int64_t inner = plan.inner;
+  const int64_t outputs = plan.outer * inner;
+  const int64_t shares = lesser(threads_per_sum(outputs, length), sums_reals ? length : most_serial_merges);
+  const Storage room((shares + 1) * outputs * int64_t{sizeof(State)}, in.device());
+  auto* states = reinterpret_cast<State*>(room.data);
+
+  const Elements values{in.data(), in.dtype};
+  const Walk from(in, plan.order);
+  launch(gpu, outputs * shares, [=] HEM_PORTABLE(int64_t outer) {
+    const int64_t column = split_off(outer, inner);
+    const int64_t share = split_off(outer, shares);
+    State state = reducer.start();
+    for (int64_t row = share; row < length; row += shares) {
+      const auto value = values.load<typename Reducer::Value>(from.offset((outer * length + row) * inner + column));
+      state = reducer.merge(state, reducer.single(value, row));
+    }
+    states[(outer * inner + column) * shares + share] = state;
+  });
+
+  const State* partial = states;
+  int64_t parts = shares;
+  if constexpr (sums_reals) {
+    if (shares > 32) {
+      gpu.sum_segments(states + outputs * shares, states, outputs, shares);
+      partial = states + outputs * shares;
+      parts = 1;
+    }
+  }
+  const Elements results{out.data(), out.dtype};
+  const Walk to(out, plan.order);
+  launch(gpu, outputs, [=] HEM_PORTABLE(int64_t output) {
+    State state = partial[output * parts];
+    for (int64_t part = 1; part < parts; ++part) state = reducer.merge(state, partial[output * parts + part]);
+    reducer.finish(results, to.offset(output), state, length);
+  });
+}
+
+}  // namespace
+
+void CudaBackend::reduce(ReduceOp op, const Array& out, const Array& in) {
+  with_reducer(op, in.dtype, [&](const auto& reducer) { reduce_with(gpu_, reducer, out, in); });
+}
+
+}  // namespace hem::detail::cuda

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace hem {
+
+/// Sets the threads of CPU kernels, from 1 to 1024. Results do not depend on it. The default is OpenMP's.
+void set_num_threads(int count);
+int get_num_threads();
+
+/// The instruction sets that both this build and this CPU have, widest last.
+std::vector<std::string> instruction_sets();
+/// The one in use: the widest, or the one that the environment variable HEM_SIMD names.
+std::string instruction_set();
+
+}  // namespace hem

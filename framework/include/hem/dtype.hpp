@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <type_traits>
+
+namespace hem {
+
+/// Element types. Float16 and BFloat16 are storage types: their arithmetic runs in Float32.
+enum class DType : std::uint8_t { Bool, UInt8, Int32, Int64, Float16, BFloat16, Float32, Float64 };
+
+constexpr bool is_floating_point(DType dtype) { return dtype >= DType::Float16; }
+
+/// Bytes in one element.
+constexpr std::int64_t element_size(DType dtype) {
+  if (dtype == DType::Bool || dtype == DType::UInt8) return 1;
+  if (dtype == DType::Float16 || dtype == DType::BFloat16) return 2;
+  return dtype == DType::Int32 || dtype == DType::Float32 ? 4 : 8;
+}
+
+/// The type of a result computed from both, by PyTorch's rule.
+constexpr DType promote_types(DType a, DType b) {
+  if (a != b && element_size(a) == 2 && element_size(b) == 2) return DType::Float32;
+  return a > b ? a : b;
+}
+
+/// The DType whose elements are the C++ type `T`.
+template <class T>
+constexpr DType dtype_of() {
+  if constexpr (std::is_same_v<T, bool>) {
+    return DType::Bool;
+  } else if constexpr (std::is_same_v<T, std::uint8_t>) {
+    return DType::UInt8;
+  } else if constexpr (std::is_same_v<T, float>) {
+    return DType::Float32;
+  } else if constexpr (std::is_same_v<T, double>) {
+    return DType::Float64;
+  } else {
+    static_assert(std::is_integral_v<T> && std::is_signed_v<T> && (sizeof(T) == 4 || sizeof(T) == 8),
+                  "hem's element types are bool, uint8_t, int32_t, int64_t, float and double");
+    return sizeof(T) == 4 ? DType::Int32 : DType::Int64;
+  }
+}
+
+/// Prints PyTorch's name, such as `float32`.
+std::ostream& operator<<(std::ostream& stream, DType dtype);
+
+}  // namespace hem

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace hem {
+
+/// What hem throws for bad input of any kind. The call that throws has changed nothing.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace hem

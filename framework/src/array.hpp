@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <hem/device.hpp>
+#include <hem/dtype.hpp>
+#include <hem/shape.hpp>
+#include <memory>
+#include <optional>
+
+namespace hem::detail {
+
+// A block of memory on a device, shared by all views of it.
+struct Storage {
+  Storage(int64_t bytes, Device device);
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage();
+
+  std::byte* data;
+  int64_t bytes;
+  Device device;
+  std::uint64_t version = 0;  // counts writes, so that the tape can tell that a saved tensor is stale
+};
+
+// A layout is the list of axes in memory order, outermost first.
+Shape row_major(int64_t rank);
+Shape channels_last(int64_t rank);
+
+// A dense array seen as three axes around one of its own.
+struct AxisSplit {
+  int64_t outer = 1;
+  int64_t length = 1;
+  int64_t inner = 1;
+};
+
+// A strided view of a Storage. It does no arithmetic, and its methods trust their arguments.
+struct Array {
+  static Array empty(const Shape& shape, DType dtype, Device device, const Shape& layout);
+  static Array empty(const Shape& shape, DType dtype, Device device = {});
+  // New storage with this array's dtype and device.
+  Array like(const Shape& new_shape, const Shape& new_layout) const {
+    return empty(new_shape, dtype, device(), new_layout);
+  }
+  Array like(const Shape& new_shape) const { return empty(new_shape, dtype, device()); }
+  // The same, in this array's shape and layout.
+  Array like() const { return like(shape, layout()); }
+
+  bool defined() const { return storage != nullptr; }
+  Device device() const { return storage->device; }
+  int64_t rank() const { return shape.rank(); }
+  int64_t numel() const;
+  int64_t bytes() const { return numel() * element_size(dtype); }
+  // The first element, or nullptr for an undefined or empty array.
+  template <class T = std::byte>
+  T* data() const {
+    return storage && storage->data ? reinterpret_cast<T*>(storage->data + offset * element_size(dtype)) : nullptr;
+  }
+
+  Shape layout() const;
+  // Whether the elements fill a block of memory with the axes in this order.
+  bool is_dense(const Shape& in_layout) const;
+  bool is_contiguous() const { return is_dense(row_major(rank())); }
+  bool repeats_elements() const;
+  AxisSplit split(int64_t axis, const Shape& in_layout) const;
+
+  Array permute(const Shape& axes) const;
+  Array expand(const Shape& new_shape) const;
+  Array slice(int64_t axis, int64_t start, int64_t count, int64_t step = 1) const;
+  Array select(int64_t axis, int64_t index) const;
+  // Empty where the strides cannot express the new shape.
+  std::optional<Array> view(const Shape& new_shape) const;
+  // The view if there is one, or else a row-major copy.
+  Array reshaped(const Shape& new_shape) const;
+
+  std::shared_ptr<Storage> storage;
+  int64_t offset = 0;  // in elements, like the strides, which are never negative
+  Shape shape;
+  Shape strides;
+  DType dtype = DType::Float32;
+};
+
+}  // namespace hem::detail

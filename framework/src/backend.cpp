@@ -1,0 +1,56 @@
+#include "framework/src/backend.hpp"
+
+#include "framework/src/check.hpp"
+
+namespace hem::detail {
+
+void refuse_index(const char* op, int64_t index, int64_t count) {
+  fail(op, ": the label or index ", index, " is out of range; there are ", count, " to choose from, counting from 0");
+}
+
+void assign(const Array& out, const Array& in) {
+  if (out.dtype == in.dtype) {
+    backend(out).copy(out, in.expand(out.shape));
+  } else {
+    backend(out).map(MapOp::Identity, compute_type(in.dtype), out, {in});
+  }
+}
+
+void fill(const Array& out, Scalar value) {
+  backend(out).map(MapOp::Identity, compute_type(value.dtype()), out, {value});
+}
+
+Array copy_of(const Array& array, const Shape& layout) {
+  Array result = array.like(array.shape, layout);
+  backend(array).copy(result, array);
+  return result;
+}
+
+Array dense(const Array& array, const Shape& layout) {
+  return !array.defined() || array.is_dense(layout) ? array : copy_of(array, layout);
+}
+
+Array contiguous(const Array& array) { return dense(array, row_major(array.rank())); }
+
+Array converted(const Array& array, DType dtype) {
+  if (array.dtype == dtype) return array;
+  Array result = Array::empty(array.shape, dtype, array.device(), array.layout());
+  assign(result, array);
+  return result;
+}
+
+Array moved(const Array& array, Device device) {
+  if (array.device() == device) return array;
+  if (array.device().is_cuda() && device.is_cuda()) return moved(moved(array, Device::cpu()), device);
+  const Shape layout = array.layout();
+  Array result = Array::empty(array.shape, array.dtype, device, layout);
+  const Array source = dense(array, layout);
+  if (device.is_cpu()) {
+    backend(source).download(result.data(), source.data(), source.bytes());
+  } else {
+    backend(device).upload(result.data(), source.data(), source.bytes());
+  }
+  return result;
+}
+
+}  // namespace hem::detail

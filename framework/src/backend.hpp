@@ -1,0 +1,135 @@
+#pragma once
+
+#include <hem/scalar.hpp>
+#include <initializer_list>
+#include <string>
+
+#include "framework/src/allocator.hpp"
+#include "framework/src/array.hpp"
+#include "framework/src/kernels/elementwise.hpp"
+#include "framework/src/kernels/optimizer.hpp"
+#include "framework/src/kernels/reduction.hpp"
+#include "framework/src/kernels/resample.hpp"
+#include "framework/src/kernels/sequence.hpp"
+#include "framework/src/kernels/window.hpp"
+#include "framework/src/pad_map.hpp"
+
+namespace hem::detail {
+
+// An input of an elementwise op: an array that broadcasts to the output's shape, or a number.
+struct Operand {
+  Operand(const Array& array) : array(&array) {}
+  Operand(Scalar number) : number(number) {}
+
+  const Array* array = nullptr;
+  Scalar number = 0;
+};
+
+// y = (x - mean) * scale + shift, then perhaps max(y, 0). The three are contiguous (instances, channels), where the
+// instances are the samples, or one for the whole batch.
+struct Normalization {
+  Array mean;
+  Array scale;
+  Array shift;
+  bool relu = false;
+};
+
+// What one optimizer step reads and writes for one parameter. The first four are dense, in one layout.
+struct ParameterUpdate {
+  Array parameter;
+  Array grad;
+  Array first_moment;   // undefined where there is no momentum
+  Array second_moment;  // undefined for SGD
+  Array steps;          // Float64: the steps taken so far
+  Array rates;          // Float64: the learning rate and the momentum
+};
+
+// What a device must do. Callers have validated everything and allocated the outputs, which come first.
+// Beyond `copy`, `map`, `generate`, `reduce`, `index_select` and `pad`, the arrays are all Float32 or all Float64.
+// Only `copy`, `map` and `generate` are given empty arrays.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  virtual std::string describe() = 0;
+  virtual Allocator& allocator() = 0;
+  virtual void synchronize() = 0;
+  virtual void upload(void* target, const void* host, int64_t bytes) = 0;
+  virtual void download(void* host, const void* source, int64_t bytes) = 0;
+
+  // Bit for bit, between arrays of one shape and dtype, with any strides.
+  virtual void copy(const Array& out, const Array& in) = 0;
+  // Converts the inputs to `compute` (see compute_type), applies the op and converts to the output's dtype.
+  virtual void map(MapOp op, DType compute, const Array& out, std::initializer_list<Operand> inputs) = 0;
+  // `out` is contiguous.
+  virtual void generate(const Array& out, const Sequence& sequence) = 0;
+  // `out` is contiguous, with the input's rank and size 1 on the reduced axes.
+  virtual void reduce(ReduceOp op, const Array& out, const Array& in) = 0;
+  // An adjoint pair, on contiguous arrays and Int64 indices. An index out of range is an error in the name of `op`,
+  // a string literal; on a GPU it is deferred. `index_add` adds to `out`, and passes over such an index.
+  virtual void index_select(const Array& out, const Array& in, int64_t axis, const Array& indices, const char* op) = 0;
+  virtual void index_add(const Array& out, const Array& in, int64_t axis, const Array& indices) = 0;
+  // (B, M, K) times (B, K, N), with any strides, into a contiguous (B, M, N).
+  virtual void matmul(const Array& out, const Array& a, const Array& b) = 0;
+
+  // An adjoint pair. Here and in `resample`, both arrays are dense in `layout`.
+  virtual void pad(const Array& out, const Array& in, const Shape& layout, const PadMap& map) = 0;
+  virtual void fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) = 0;
+  // The map or its adjoint along one axis.
+  virtual void resample(const Array& out, const Array& in, const Shape& layout, int64_t axis, const Resampling& map,
+                        bool adjoint) = 0;
+
+  // From here to `normalize_backward`, activations are dense and channels-last, and the rest is contiguous.
+  virtual void convolve(const Array& out, const Array& in, const Array& weight, const Array& bias,
+                        const Convolution& conv) = 0;
+  virtual void convolve_input_grad(const Array& out, const Array& grad, const Array& weight,
+                                   const Convolution& conv) = 0;
+  virtual void convolve_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) = 0;
+
+  // `choice` is like `out`, and gets the kernel position of each maximum.
+  virtual void max_pool(const Array& out, const Array& choice, const Array& in, const Window& window) = 0;
+  // Carries the chosen inputs to the outputs, or with `adjoint` the outputs back to the chosen inputs.
+  virtual void route(const Array& out, const Array& in, const Array& choice, const Window& window, bool adjoint) = 0;
+
+  // The mean and the biased variance, both (instances, channels).
+  virtual void channel_moments(const Array& mean, const Array& variance, const Array& in) = 0;
+  virtual void normalize(const Array& out, const Array& in, const Normalization& norm) = 0;
+  // With g the gradient before the rectifier: the sums of g and of g * (x - mean), both (instances, channels).
+  virtual void normalize_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
+                              const Normalization& norm) = 0;
+  // out = g * scale + (x - mean) * slope + offset.
+  virtual void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
+                                  const Array& slope, const Array& offset) = 0;
+
+  // A loss for each row of contiguous (N, C) logits. A label out of range is an error, deferred on a GPU.
+  virtual void cross_entropy(const Array& losses, const Array& logits, const Array& labels, int64_t ignored) = 0;
+  virtual void cross_entropy_backward(const Array& out, const Array& grad, const Array& logits, const Array& labels,
+                                      int64_t ignored) = 0;
+
+  virtual void update(const ParameterUpdate& update, const UpdateRule& rule) = 0;
+};
+
+// Back ends are never destroyed, so that a tensor with static lifetime can still be freed.
+Backend& cpu_backend();
+Backend& cuda_backend(int index);
+
+inline Backend& backend(Device device) { return device.is_cpu() ? cpu_backend() : cuda_backend(device.index()); }
+inline Backend& backend(const Array& array) { return backend(array.device()); }
+
+[[noreturn]] void refuse_index(const char* op, int64_t index, int64_t count);
+
+// Copies, converting the dtype and broadcasting, between arrays on one device.
+void assign(const Array& out, const Array& in);
+void fill(const Array& out, Scalar value);
+Array copy_of(const Array& array, const Shape& layout);
+// The array itself if it is dense in that layout, or undefined; else a copy.
+Array dense(const Array& array, const Shape& layout);
+Array contiguous(const Array& array);
+// The array itself, or a copy in its layout.
+Array converted(const Array& array, DType dtype);
+Array moved(const Array& array, Device device);
+
+}  // namespace hem::detail

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "framework/src/backend.hpp"
+
+namespace hem::detail::cpu {
+
+// Its methods split the work among threads and hand raw pointers to the kernels of simd/.
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend();
+
+  std::string describe() override;
+  Allocator& allocator() override { return allocator_; }
+  void synchronize() override {}
+  void upload(void* target, const void* host, int64_t bytes) override;
+  void download(void* host, const void* source, int64_t bytes) override { upload(host, source, bytes); }
+
+  void copy(const Array& out, const Array& in) override;
+  void map(MapOp op, DType compute, const Array& out, std::initializer_list<Operand> inputs) override;
+  void generate(const Array& out, const Sequence& sequence) override;
+  void reduce(ReduceOp op, const Array& out, const Array& in) override;
+  void index_select(const Array& out, const Array& in, int64_t axis, const Array& indices, const char* op) override;
+  void index_add(const Array& out, const Array& in, int64_t axis, const Array& indices) override;
+  void matmul(const Array& out, const Array& a, const Array& b) override;
+  void pad(const Array& out, const Array& in, const Shape& layout, const PadMap& map) override;
+  void fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) override;
+  void resample(const Array& out, const Array& in, const Shape& layout, int64_t axis, const Resampling& map,
+                bool adjoint) override;
+  void convolve(const Array& out, const Array& in, const Array& weight, const Array& bias,
+                const Convolution& conv) override;
+  void convolve_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv) override;
+  void convolve_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) override;
+  void max_pool(const Array& out, const Array& choice, const Array& in, const Window& window) override;
+  void route(const Array& out, const Array& in, const Array& choice, const Window& window, bool adjoint) override;
+  void channel_moments(const Array& mean, const Array& variance, const Array& in) override;
+  void normalize(const Array& out, const Array& in, const Normalization& norm) override;
+  void normalize_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
+                      const Normalization& norm) override;
+  void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
+                          const Array& slope, const Array& offset) override;
+  void cross_entropy(const Array& losses, const Array& logits, const Array& labels, int64_t ignored) override;
+  void cross_entropy_backward(const Array& out, const Array& grad, const Array& logits, const Array& labels,
+                              int64_t ignored) override;
+  void update(const ParameterUpdate& update, const UpdateRule& rule) override;
+
+ private:
+  Allocator allocator_;
+};
+
+// Uninitialised working memory from the caching allocator.
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(int64_t count) : storage_(count * int64_t{sizeof(T)}, Device::cpu()) {}
+  T* data() const { return reinterpret_cast<T*>(storage_.data); }
+
+ private:
+  Storage storage_;
+};
+
+}  // namespace hem::detail::cpu

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "framework/src/array.hpp"
+#include "framework/src/kernels/walk.hpp"
+
+namespace hem::detail::cpu {
+
+// Room for a few elements of any dtype, small enough for several to stay in the first-level cache.
+struct Block {
+  static constexpr int64_t size = 512;
+  alignas(64) std::byte bytes[size * 8];
+
+  template <class T>
+  T* as() {
+    return reinterpret_cast<T*>(bytes);
+  }
+};
+
+// Shows an array of any strides and dtype as a plain sequence, so that kernels need only handle dense runs.
+class Cursor {
+ public:
+  Cursor() = default;
+  Cursor(const Array& array, const Shape& order) : walk_(array, order), data_(array.data()), dtype_(array.dtype) {}
+
+  // The elements themselves from `begin` on, if they are dense and of that dtype; otherwise nullptr.
+  std::byte* direct(int64_t begin, DType as) const {
+    return as == dtype_ && walk_.is_dense() ? data_ + begin * element_size(dtype_) : nullptr;
+  }
+
+  // These two take at most a block of elements, in one of the compute types.
+  const std::byte* read(int64_t begin, int64_t count, DType as, Block& buffer) const;
+  void write(int64_t begin, int64_t count, DType from, const std::byte* values) const;
+
+  // These two take any number of elements, in the array's own dtype.
+  void gather(int64_t begin, int64_t count, std::byte* values) const;
+  void scatter(int64_t begin, int64_t count, const std::byte* values) const;
+
+ private:
+  Walk walk_;
+  std::byte* data_ = nullptr;
+  DType dtype_ = DType::Float32;
+};
+
+}  // namespace hem::detail::cpu

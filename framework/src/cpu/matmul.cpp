@@ -1,0 +1,66 @@
+#include <algorithm>
+
+#include "framework/src/cpu/cpu_backend.hpp"
+#include "framework/src/cpu/parallel.hpp"
+#include "framework/src/cpu/simd/kernels.hpp"
+
+namespace hem::detail::cpu {
+namespace {
+
+// One task is a block of the result. It packs the right operand as it goes, one cache-sized slab at a time.
+constexpr int64_t block_rows = 192;
+constexpr int64_t block_columns = 64;
+constexpr int64_t block_depth = 256;
+
+template <class T>
+void multiply(const Array& out, const Array& a, const Array& b) {
+  const RealKernels<T>& simd = kernels<T>();
+  const int64_t rows = a.shape[1];
+  const int64_t depth = a.shape[2];
+  const int64_t columns = b.shape[2];
+  const int64_t row_blocks = ceil_div(rows, block_rows);
+  const int64_t column_blocks = ceil_div(columns, block_columns);
+  const int64_t panel_size = std::min(depth, block_depth) * simd.panel_width;
+  const int64_t cost = std::min(rows, block_rows) * std::min(columns, block_columns) * depth / 16 + depth;
+
+  parallel_for(out.shape[0] * row_blocks * column_blocks, cost, [&](int64_t first, int64_t last) {
+    const Scratch<T> panels(std::min(depth, block_depth) * block_columns);
+    int64_t sources[block_rows];
+    int64_t targets[block_rows];
+    for (int64_t task = first; task < last; ++task) {
+      int64_t batch = task;
+      const int64_t column = split_off(batch, column_blocks) * block_columns;
+      const int64_t row = split_off(batch, row_blocks) * block_rows;
+      const int64_t row_count = std::min(block_rows, rows - row);
+      const int64_t column_count = std::min(block_columns, columns - column);
+      for (int64_t i = 0; i < row_count; ++i) {
+        sources[i] = batch * a.strides[0] + (row + i) * a.strides[1];
+        targets[i] = (batch * rows + row + i) * columns + column;
+      }
+      for (int64_t k = 0; k < depth; k += block_depth) {
+        const int64_t run = std::min(block_depth, depth - k);
+        simd.pack(panels.data(), panel_size,
+                  b.data<T>() + batch * b.strides[0] + k * b.strides[1] + column * b.strides[2], run, b.strides[1],
+                  column_count, b.strides[2]);
+        const Tap slab{k * a.strides[2], 0};
+        simd.product({.rows = {sources, targets, row_count, &slab, 1},
+                      .left = a.data<T>(),
+                      .run = run,
+                      .step = a.strides[2],
+                      .right = panels.data(),
+                      .panel_size = panel_size,
+                      .columns = column_count,
+                      .out = out.data<T>(),
+                      .accumulate = k > 0});
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void CpuBackend::matmul(const Array& out, const Array& a, const Array& b) {
+  with_real_type(out.dtype, [&]<class T>(T) { multiply<T>(out, a, b); });
+}
+
+}  // namespace hem::detail::cpu

@@ -1,0 +1,218 @@
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "framework/src/cpu/cpu_backend.hpp"
+#include "framework/src/cpu/parallel.hpp"
+#include "framework/src/cpu/simd/kernels.hpp"
+
+namespace hem::detail::cpu {
+namespace {
+
+// Cuts each instance into spans of whole rows. Sums within a span are short enough for single precision; the
+// spans are then combined in double and in order.
+struct Spans {
+  Spans(const Array& in, const Array& per_channel)
+      : instances(per_channel.shape[0]), channels(per_channel.shape[1]), instance_size(in.numel() / instances) {
+    constexpr int64_t least_period = 64;
+    constexpr int64_t terms_per_sum = 128;
+    period = std::lcm(channels, max_lanes);
+    period *= ceil_div(least_period, period);
+    size = period * terms_per_sum;
+    per_instance = ceil_div(instance_size, size);
+  }
+
+  int64_t count() const { return instances * per_instance; }
+  int64_t instance(int64_t span) const { return span / per_instance; }
+  int64_t start(int64_t span) const { return instance(span) * instance_size + span % per_instance * size; }
+  int64_t length(int64_t span) const { return std::min(size, instance_size - span % per_instance * size); }
+  int64_t cost() const { return std::min(size, instance_size); }
+
+  int64_t instances;
+  int64_t channels;
+  int64_t instance_size;
+  int64_t period;
+  int64_t size;
+  int64_t per_instance;
+};
+
+// Per-channel values, repeated to fill a period.
+template <class T>
+class Repeated {
+ public:
+  explicit Repeated(const Spans& spans) : channels_(spans.channels), values_(spans.period) {}
+
+  const T* of(const T* row) {
+    for (auto at = values_.begin(); row != row_ && at != values_.end(); at += channels_)
+      std::copy_n(row, channels_, at);
+    row_ = row;
+    return values_.data();
+  }
+  const T* of(const Array& array, int64_t instance) { return of(array.data<T>() + instance * channels_); }
+
+ private:
+  int64_t channels_;
+  std::vector<T> values_;
+  const T* row_ = nullptr;
+};
+
+// Makes the kernels' view of each span.
+template <class T>
+class SpanReader {
+ public:
+  SpanReader(const Spans& spans, const Array& in, const T* grad, const Normalization& norm)
+      : spans_(spans), in_(in.data<T>()), grad_(grad), norm_(norm), mean_(spans), scale_(spans), shift_(spans) {}
+
+  ChannelSpan<T> operator()(int64_t span) {
+    const int64_t start = spans_.start(span);
+    const int64_t instance = spans_.instance(span);
+    return {in_ + start,
+            grad_ ? grad_ + start : nullptr,
+            spans_.length(span),
+            spans_.period,
+            mean_.of(norm_.mean, instance),
+            scale_.of(norm_.scale, instance),
+            shift_.of(norm_.shift, instance),
+            norm_.relu};
+  }
+
+ private:
+  const Spans& spans_;
+  const T* in_;
+  const T* grad_;
+  const Normalization& norm_;
+  Repeated<T> mean_;
+  Repeated<T> scale_;
+  Repeated<T> shift_;
+};
+
+struct SumPair {
+  double plain = 0;
+  double centred = 0;
+};
+
+// From a period's two rows of sums to one pair for each channel.
+template <class T>
+void collapse(SumPair* pairs, const std::vector<T>& sums, const Spans& spans) {
+  std::fill_n(pairs, spans.channels, SumPair{});
+  for (int64_t at = 0; at < spans.period; at += spans.channels) {
+    for (int64_t channel = 0; channel < spans.channels; ++channel) {
+      pairs[channel].plain += sums[at + channel];
+      pairs[channel].centred += sums[spans.period + at + channel];
+    }
+  }
+}
+
+template <class T>
+void moments(const Array& mean, const Array& variance, const Array& in) {
+  const Spans spans(in, mean);
+  const int64_t channels = spans.channels;
+  const Scratch<SumPair> partial(spans.count() * channels);
+  // Each span measures from its own first row, so that a large mean does not swamp a small variance.
+  const auto pivot = [&](int64_t span) { return in.data<T>() + spans.start(span); };
+  parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
+    Repeated<T> pivots(spans);
+    std::vector<T> sums(2 * spans.period);
+    for (int64_t span = first; span < last; ++span) {
+      kernels<T>().moment_sums(
+          sums.data(), sums.data() + spans.period,
+          {pivot(span), nullptr, spans.length(span), spans.period, pivots.of(pivot(span)), nullptr, nullptr, false});
+      collapse(partial.data() + span * channels, sums, spans);
+    }
+  });
+
+  const int64_t instance_rows = spans.instance_size / channels;
+  const auto rows = static_cast<double>(instance_rows);
+  std::vector<SumPair> totals(channels);
+  for (int64_t instance = 0; instance < spans.instances; ++instance) {
+    const T* origin = pivot(instance * spans.per_instance);
+    std::ranges::fill(totals, SumPair{});
+    for (int64_t span = instance * spans.per_instance; span < (instance + 1) * spans.per_instance; ++span) {
+      const int64_t span_rows = spans.length(span) / channels;
+      const T* own = pivot(span);
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        const SumPair& part = partial.data()[span * channels + channel];
+        const double shift = double{own[channel]} - origin[channel];
+        const double moved = part.plain + static_cast<double>(span_rows) * shift;
+        totals[channel].plain += moved;
+        totals[channel].centred += part.centred + shift * (part.plain + moved);
+      }
+    }
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      const double distance = totals[channel].plain / rows;
+      mean.data<T>()[instance * channels + channel] = T(origin[channel] + distance);
+      variance.data<T>()[instance * channels + channel] =
+          T(std::max(totals[channel].centred / rows - distance * distance, 0.0));
+    }
+  }
+}
+
+template <class T>
+void gradient_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
+                   const Normalization& norm) {
+  const Spans spans(in, sum);
+  const int64_t channels = spans.channels;
+  const Scratch<SumPair> partial(spans.count() * channels);
+  parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
+    SpanReader<T> read(spans, in, grad.data<T>(), norm);
+    std::vector<T> sums(2 * spans.period);
+    for (int64_t span = first; span < last; ++span) {
+      kernels<T>().gradient_sums(sums.data(), sums.data() + spans.period, read(span));
+      collapse(partial.data() + span * channels, sums, spans);
+    }
+  });
+  for (int64_t instance = 0; instance < spans.instances; ++instance) {
+    SumPair* totals = partial.data() + instance * spans.per_instance * channels;
+    for (int64_t span = 1; span < spans.per_instance; ++span) {
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        totals[channel].plain += totals[span * channels + channel].plain;
+        totals[channel].centred += totals[span * channels + channel].centred;
+      }
+    }
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      sum.data<T>()[instance * channels + channel] = T(totals[channel].plain);
+      centred_sum.data<T>()[instance * channels + channel] = T(totals[channel].centred);
+    }
+  }
+}
+
+}  // namespace
+
+void CpuBackend::channel_moments(const Array& mean, const Array& variance, const Array& in) {
+  with_real_type(in.dtype, [&]<class T>(T) { moments<T>(mean, variance, in); });
+}
+
+void CpuBackend::normalize(const Array& out, const Array& in, const Normalization& norm) {
+  const Spans spans(in, norm.mean);
+  with_real_type(in.dtype, [&]<class T>(T) {
+    parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
+      SpanReader<T> read(spans, in, nullptr, norm);
+      for (int64_t span = first; span < last; ++span)
+        kernels<T>().normalize(out.data<T>() + spans.start(span), read(span));
+    });
+  });
+}
+
+void CpuBackend::normalize_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
+                                const Normalization& norm) {
+  with_real_type(in.dtype, [&]<class T>(T) { gradient_sums<T>(sum, centred_sum, grad, in, norm); });
+}
+
+void CpuBackend::normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
+                                    const Array& slope, const Array& offset) {
+  const Spans spans(in, norm.mean);
+  with_real_type(in.dtype, [&]<class T>(T) {
+    parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
+      SpanReader<T> read(spans, in, grad.data<T>(), norm);
+      Repeated<T> slopes(spans);
+      Repeated<T> offsets(spans);
+      for (int64_t span = first; span < last; ++span) {
+        const int64_t instance = spans.instance(span);
+        kernels<T>().normalize_backward(out.data<T>() + spans.start(span), read(span), slopes.of(slope, instance),
+                                        offsets.of(offset, instance));
+      }
+    });
+  });
+}
+
+}  // namespace hem::detail::cpu

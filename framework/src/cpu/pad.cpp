@@ -1,0 +1,156 @@
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "framework/src/cpu/cpu_backend.hpp"
+#include "framework/src/cpu/parallel.hpp"
+#include "framework/src/cpu/simd/kernels.hpp"
+
+namespace hem::detail::cpu {
+namespace {
+
+// Padding and folding are both lists of moves along each axis. Folding assigns each target once and then adds its
+// other sources in a fixed order.
+class Mover {
+ public:
+  explicit Mover(bool folds) : folds_(folds) {}
+
+  int64_t source_size(const AxisMap& axis) const { return folds_ ? axis.padded : axis.size; }
+  int64_t target_size(const AxisMap& axis) const { return folds_ ? axis.size : axis.padded; }
+
+  // The targets within [begin, end) that come straight from one run of sources.
+  struct Run {
+    int64_t from;
+    int64_t to;
+    int64_t length;
+  };
+
+  Run run(const AxisMap& axis, int64_t begin, int64_t end) const {
+    const int64_t shift = folds_ ? axis.before : 0;
+    const int64_t first = std::clamp(axis.interior_begin() - shift, begin, end);
+    const int64_t length = std::clamp(axis.interior_end() - shift, first, end) - first;
+    return {length == 0 ? 0 : folds_ ? first + axis.before : first - axis.before, first, length};
+  }
+
+  // All the other moves into [begin, end).
+  void append_edges(const AxisMap& axis, int64_t begin, int64_t end, std::vector<Move>& moves) const {
+    const Run inside = run(axis, begin, end);
+    const auto assign = [&](int64_t first, int64_t last) {
+      for (int64_t to = first; to < last; ++to) moves.push_back({folds_ ? -1 : axis.source(to), to, false});
+    };
+    assign(begin, inside.to);
+    assign(inside.to + inside.length, end);
+    if (!folds_ || axis.mode == PadMode::Constant) return;
+    const auto add = [&](int64_t first, int64_t last) {
+      for (int64_t from = first; from < last; ++from) {
+        if (const int64_t to = axis.source(from); to >= begin && to < end) moves.push_back({from, to, true});
+      }
+    };
+    add(0, axis.interior_begin());
+    add(axis.interior_end(), axis.padded);
+  }
+
+  // The moves into [begin, end) of several axes taken as one.
+  std::vector<Move> moves(std::span<const AxisMap> axes, int64_t begin, int64_t end) const {
+    std::vector<Move> result;
+    const AxisMap& last = axes.back();
+    if (axes.size() == 1) {
+      const Run inside = run(last, begin, end);
+      result.reserve(end - begin);
+      // Padding writes its output in order.
+      if (!folds_) append_edges(last, begin, inside.to, result);
+      for (int64_t i = 0; i < inside.length; ++i) result.push_back({inside.from + i, inside.to + i, false});
+      append_edges(last, folds_ ? begin : inside.to, end, result);
+      return result;
+    }
+    const int64_t size = target_size(last);
+    for (const Move& outer : moves(axes.first(axes.size() - 1), begin / size, ceil_div(end, size))) {
+      const int64_t base = outer.to * size;
+      for (const Move& inner : moves(axes.last(1), std::max<int64_t>(begin - base, 0), std::min(end - base, size))) {
+        const int64_t from = outer.from < 0 || inner.from < 0 ? -1 : outer.from * source_size(last) + inner.from;
+        result.push_back({from, base + inner.to, outer.add || inner.add});
+      }
+    }
+    return result;
+  }
+
+ private:
+  bool folds_;
+};
+
+// From positions to offsets.
+Moves scaled(std::vector<Move>& moves, int64_t source_step, int64_t target_step) {
+  for (Move& move : moves) move = {move.from < 0 ? -1 : move.from * source_step, move.to * target_step, move.add};
+  return {moves.data(), std::ssize(moves)};
+}
+
+// Sees the array as planes of rows of columns, where the columns are the innermost padded axis.
+void for_each_task(std::vector<AxisMap> axes, Mover mover, Callback<const RowMoves&> kernel) {
+  int64_t width = 1;
+  if (axes.size() > 1 && axes.back().is_identity()) {
+    width = axes.back().size;
+    axes.pop_back();
+  }
+  while (axes.size() < 3) axes.insert(axes.begin(), AxisMap::identity(1));
+  const AxisMap& column_axis = axes.back();
+  const std::span<const AxisMap> row_axis(&axes[axes.size() - 2], 1);
+  const std::span<const AxisMap> plane_axes(axes.data(), axes.size() - 2);
+  const int64_t columns = mover.target_size(column_axis);
+  const int64_t rows = mover.target_size(row_axis[0]);
+  int64_t planes = 1;
+  for (const AxisMap& axis : plane_axes) planes *= mover.target_size(axis);
+  const int64_t source_row = mover.source_size(column_axis) * width;
+  const int64_t target_row = columns * width;
+
+  constexpr int64_t task_size = 1 << 16;
+  constexpr int64_t most_moves = 1 << 10;
+  constexpr int64_t most_columns = 1 << 20;  // bounds the table of edges
+  const int64_t task_rows = std::clamp<int64_t>(task_size / target_row, 1, std::min(rows, most_moves));
+  const int64_t task_planes = std::clamp<int64_t>(task_size / (rows * target_row), 1, std::min(planes, most_moves));
+  const int64_t row_tasks = ceil_div(rows, task_rows);
+  for (int64_t column = 0; column < columns; column += most_columns) {
+    const int64_t column_end = std::min(column + most_columns, columns);
+    const Mover::Run run = mover.run(column_axis, column, column_end);
+    std::vector<Move> edge_list;
+    mover.append_edges(column_axis, column, column_end, edge_list);
+    const Moves edges = scaled(edge_list, width, width);
+    const int64_t column_count = (column_end - column) * width;
+    parallel_for(
+        ceil_div(planes, task_planes) * row_tasks, task_planes * task_rows * column_count,
+        [&](int64_t first, int64_t last) {
+          for (int64_t task = first; task < last; ++task) {
+            const int64_t plane = task / row_tasks * task_planes;
+            const int64_t row = task % row_tasks * task_rows;
+            std::vector<Move> plane_list = mover.moves(plane_axes, plane, std::min(plane + task_planes, planes));
+            std::vector<Move> row_list = mover.moves(row_axis, row, std::min(row + task_rows, rows));
+            kernel({.planes = scaled(plane_list, mover.source_size(row_axis[0]) * source_row, rows * target_row),
+                    .rows = scaled(row_list, source_row, target_row),
+                    .edges = edges,
+                    .width = width,
+                    .run = {run.from * width, run.to * width, false},
+                    .run_length = run.length * width,
+                    .first_column = column * width,
+                    .column_count = column_count});
+          }
+        });
+  }
+}
+
+}  // namespace
+
+void CpuBackend::pad(const Array& out, const Array& in, const Shape& layout, const PadMap& map) {
+  with_bits_type(out.dtype, [&]<class Bits>(Bits) {
+    const auto fill = bits_of<Bits>(map.fill, out.dtype);
+    for_each_task(map.merged(layout), Mover(false),
+                  [&](const RowMoves& moves) { kernel_set().pad(out.data(), in.data(), moves, sizeof(Bits), &fill); });
+  });
+}
+
+void CpuBackend::fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) {
+  with_real_type(out.dtype, [&]<class T>(T) {
+    for_each_task(map.merged(layout), Mover(true),
+                  [&](const RowMoves& moves) { kernels<T>().fold(out.data<T>(), padded.data<T>(), moves); });
+  });
+}
+
+}  // namespace hem::detail::cpu

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+namespace hem::detail::cpu {
+
+// A reference to a callable that outlives it. Unlike std::function, it never allocates.
+template <class... Args>
+class Callback {
+ public:
+  template <class Function>
+  Callback(const Function& function)
+      : function_(&function),
+        call_([](const void* erased, Args... args) { (*static_cast<const Function*>(erased))(args...); }) {}
+
+  void operator()(Args... args) const { call_(function_, args...); }
+
+ private:
+  const void* function_;
+  void (*call_)(const void*, Args...);
+};
+
+// Calls `body(begin, end)` on ranges that cover the tasks. The ranges vary with the number of threads, so a task's
+// result must not depend on them. `cost` is roughly the elements that one task touches; little work stays serial.
+void parallel_for(std::int64_t tasks, std::int64_t cost, Callback<std::int64_t, std::int64_t> body);
+
+}  // namespace hem::detail::cpu

@@ -1,0 +1,86 @@
+#include <algorithm>
+
+#include "framework/src/cpu/cpu_backend.hpp"
+#include "framework/src/cpu/cursor.hpp"
+#include "framework/src/cpu/parallel.hpp"
+#include "framework/src/reduce_plan.hpp"
+
+namespace hem::detail::cpu {
+namespace {
+
+// The states of `width` neighbouring outputs over some of the reduced rows.
+template <class Reducer>
+void reduce_part(const Reducer& reducer, const Cursor& source, typename Reducer::State* results, int64_t start,
+                 int64_t first_row, int64_t last_row, int64_t inner, int64_t width) {
+  using Value = typename Reducer::Value;
+  // Short rows are read many at a time, and spread over enough states to keep the adders busy.
+  constexpr int64_t least_states = 16;
+  const int64_t rows_per_read = width == inner ? Block::size / inner : 1;
+  const int64_t copies = std::min({rows_per_read, ceil_div(least_states, width), last_row - first_row});
+  const int64_t period = copies * width;
+  typename Reducer::State states[Block::size];
+  std::fill_n(states, period, reducer.start());
+  Block buffer;
+  for (int64_t row = first_row; row < last_row; row += rows_per_read) {
+    const int64_t count = std::min(rows_per_read, last_row - row) * width;
+    const auto* values =
+        reinterpret_cast<const Value*>(source.read(start + row * inner, count, dtype_of<Value>(), buffer));
+    for (int64_t done = 0; done < count; done += period) {
+      const int64_t part = std::min(period, count - done);
+      for (int64_t i = 0; i < part; ++i) {
+        states[i] = reducer.merge(states[i], reducer.single(values[done + i], row + (done + i) / width));
+      }
+    }
+  }
+  for (int64_t i = period - 1; i >= width; --i) states[i - width] = reducer.merge(states[i - width], states[i]);
+  std::copy_n(states, width, results);
+}
+
+template <class Reducer>
+void reduce_with(const Reducer& reducer, const Array& out, const Array& in) {
+  using State = typename Reducer::State;
+  const ReducePlan plan(reducer.op, out, in);
+  const Cursor source(in, plan.order);
+  const Walk target(out, plan.order);
+  const Elements results{out.data(), out.dtype};
+
+  // The split depends on the shape alone, so the sums do not depend on the threads.
+  constexpr int64_t wanted_tasks = 64;
+  constexpr int64_t least_task_size = 1 << 14;
+  const int64_t tiles = ceil_div(plan.inner, Block::size);
+  const int64_t tile_width = std::min(plan.inner, Block::size);
+  const int64_t chunk_rows =
+      std::max(ceil_div(plan.length, ceil_div(wanted_tasks, plan.outer * tiles)), least_task_size / tile_width);
+  const int64_t chunks = ceil_div(plan.length, chunk_rows);
+  const int64_t outputs = plan.outer * plan.inner;
+  const Scratch<State> partial(chunks * outputs);
+
+  parallel_for(plan.outer * chunks * tiles, std::min(chunk_rows, plan.length) * tile_width,
+               [&](int64_t first, int64_t last) {
+                 for (int64_t task = first; task < last; ++task) {
+                   int64_t outer = task;
+                   const int64_t column = split_off(outer, tiles) * Block::size;
+                   const int64_t chunk = split_off(outer, chunks);
+                   reduce_part(reducer, source, partial.data() + chunk * outputs + outer * plan.inner + column,
+                               outer * plan.length * plan.inner + column, chunk * chunk_rows,
+                               std::min(plan.length, (chunk + 1) * chunk_rows), plan.inner,
+                               std::min(Block::size, plan.inner - column));
+                 }
+               });
+  parallel_for(outputs, chunks, [&](int64_t first, int64_t last) {
+    for (int64_t output = first; output < last; ++output) {
+      State state = partial.data()[output];
+      for (int64_t chunk = 1; chunk < chunks; ++chunk)
+        state = reducer.merge(state, partial.data()[chunk * outputs + output]);
+      reducer.finish(results, target.offset(output), state, plan.length);
+    }
+  });
+}
+
+}  // namespace
+
+void CpuBackend::reduce(ReduceOp op, const Array& out, const Array& in) {
+  with_reducer(op, in.dtype, [&](const auto& reducer) { reduce_with(reducer, out, in); });
+}
+
+}  // namespace hem::detail::cpu

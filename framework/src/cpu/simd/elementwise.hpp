@@ -1,0 +1,26 @@
+#pragma once
+
+#include "framework/src/cpu/simd/vector.hpp"
+
+namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
+
+template <class T>
+void map(MapOp op, T* out, const T* const* given, int64_t count) {
+  const T* const inputs[max_operands] = {given[0], given[1], given[2]};
+  with_formula<Vector<T>>(op, [&](const auto& formula) {
+    for_each_vector<T>(count, [&](int64_t index, auto access) {
+      access.store(out + index,
+                   evaluate<Vector<T>>(formula, [&](int operand) { return access.load(inputs[operand] + index); }));
+    });
+  });
+}
+
+template <class T>
+void update(T* parameter, const T* grad, T* first, T* second, int64_t count, const UpdateFactors<T>& given) {
+  const UpdateFactors<T> factors = given;
+  for_each_vector<T>(count, [&](int64_t index, auto access) {
+    factors.template apply<Vector<T>>(parameter, grad, first, second, index, access);
+  });
+}
+
+}  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

@@ -1,0 +1,39 @@
+// Compiled once for each instruction set, with HEM_SIMD_NAMESPACE and HEM_SIMD_KERNELS naming it.
+
+#include "framework/src/cpu/simd/depthwise.hpp"
+#include "framework/src/cpu/simd/elementwise.hpp"
+#include "framework/src/cpu/simd/normalization.hpp"
+#include "framework/src/cpu/simd/padding.hpp"
+#include "framework/src/cpu/simd/pooling.hpp"
+#include "framework/src/cpu/simd/product.hpp"
+
+namespace hem::detail::cpu {
+namespace simd = HEM_SIMD_NAMESPACE;
+namespace {
+
+template <class T>
+constexpr RealKernels<T> real_kernels{
+    .panel_width = simd::panel_width<T>,
+    .tile_rows = simd::tile_rows,
+    .map = simd::map<T>,
+    .product = simd::multiply<T>,
+    .pack = simd::pack<T>,
+    .fold = simd::fold<T>,
+    .max_pool = simd::max_pool<T>,
+    .route = simd::route<T>,
+    .depthwise = simd::depthwise<T>,
+    .depthwise_weight_grad = simd::depthwise_weight_grad<T>,
+    .moment_sums = simd::channel_sums<T, false>,
+    .gradient_sums = simd::channel_sums<T, true>,
+    .normalize = simd::normalize<T>,
+    .normalize_backward = simd::normalize_backward<T>,
+    .update = simd::update<T>,
+};
+
+constexpr KernelSet all_kernels{real_kernels<float>, real_kernels<double>, simd::pad};
+
+}  // namespace
+
+const KernelSet& HEM_SIMD_KERNELS() { return all_kernels; }
+
+}  // namespace hem::detail::cpu

@@ -1,0 +1,129 @@
+#pragma once
+
+// The boundary between portable code and the code compiled once for each instruction set. Only plain data crosses it:
+// the linker would merge a standard container's inline code across instruction sets.
+
+#include <type_traits>
+
+#include "framework/src/kernels/elementwise.hpp"
+#include "framework/src/kernels/optimizer.hpp"
+
+namespace hem::detail::cpu {
+
+// A position of a kernel: where it reads, relative to a row's start, and its number.
+struct Tap {
+  int64_t offset;
+  int64_t index;
+};
+
+// Rows that all read through the same taps. Offsets count elements.
+struct Rows {
+  const int64_t* sources;
+  const int64_t* targets;
+  int64_t count;
+  const Tap* taps;
+  int64_t tap_count;
+};
+
+// out[target + n] = bias[n] + sum over taps and i < run of left[source + tap.offset + i * step] * right(tap.index * run
+// + i, n). It serves matmul and all three passes of convolution.
+template <class T>
+struct Product {
+  Rows rows;
+  const T* left;
+  int64_t run;
+  int64_t step;
+  const T* right;  // in panels of `panel_width` columns, as `pack` lays them out
+  int64_t panel_size;
+  int64_t columns;
+  T* out;
+  const T* bias = nullptr;
+  bool accumulate = false;  // adds to `out`, and ignores the bias
+};
+
+// Copies or adds a plane, a row or a column. A negative `from` stands for the fill value.
+struct Move {
+  int64_t from;
+  int64_t to;
+  bool add;
+};
+
+struct Moves {
+  const Move* first;
+  int64_t count;
+};
+
+// Padding or folding of some rows of some planes. A row is one run and its edges, which are `width` elements each.
+struct RowMoves {
+  Moves planes;
+  Moves rows;
+  Moves edges;
+  int64_t width;
+  Move run;
+  int64_t run_length;
+  int64_t first_column;  // the part of a target row that the run and the edges cover
+  int64_t column_count;
+};
+
+// A stretch of channels-last elements. The per-channel values repeat up to `period`, a multiple of every vector width.
+template <class T>
+struct ChannelSpan {
+  const T* in;
+  const T* grad;
+  int64_t count;
+  int64_t period;
+  const T* mean;
+  const T* scale;
+  const T* shift;
+  bool relu;
+};
+
+inline constexpr int64_t max_lanes = 16;
+
+template <class T>
+struct RealKernels {
+  int64_t panel_width;
+  int64_t tile_rows;
+  void (*map)(MapOp op, T* out, const T* const* inputs, int64_t count);
+  void (*product)(const Product<T>& product);
+  // Lays out a (rows, columns) matrix for `product`, with zeros in the spare columns of the last panel.
+  void (*pack)(T* panels, int64_t panel_size, const T* in, int64_t rows, int64_t row_stride, int64_t columns,
+               int64_t column_stride);
+  void (*fold)(T* out, const T* in, const RowMoves& moves);
+  void (*max_pool)(T* out, T* choice, const T* in, const Rows& rows, int64_t channels);
+  void (*route)(T* out, const T* in, const T* choice, const Rows& rows, int64_t channels, bool adjoint);
+  // Each channel has its own weight for each tap, at `tap.index * channels + channel`.
+  void (*depthwise)(T* out, const T* in, const T* weights, const T* bias, const Rows& rows, int64_t channels);
+  // Adds to `sums`, which is laid out like those weights. The rows' targets are in `grad`.
+  void (*depthwise_weight_grad)(T* sums, const T* in, const T* grad, const Rows& rows, int64_t channels);
+  // Both write `period` sums: of x - mean and its square, or of g and g * (x - mean).
+  void (*moment_sums)(T* sum, T* square_sum, const ChannelSpan<T>& span);
+  void (*gradient_sums)(T* sum, T* centred_sum, const ChannelSpan<T>& span);
+  void (*normalize)(T* out, const ChannelSpan<T>& span);
+  void (*normalize_backward)(T* out, const ChannelSpan<T>& span, const T* slope, const T* offset);
+  void (*update)(T* parameter, const T* grad, T* first, T* second, int64_t count, const UpdateFactors<T>& factors);
+};
+
+struct KernelSet {
+  RealKernels<float> float32;
+  RealKernels<double> float64;
+  void (*pad)(void* out, const void* in, const RowMoves& moves, int64_t element_size, const void* fill);
+};
+
+const KernelSet& baseline_kernels();
+const KernelSet& avx2_kernels();
+const KernelSet& avx512_kernels();
+
+// The set chosen for this CPU.
+const KernelSet& kernel_set();
+
+template <class T>
+const RealKernels<T>& kernels() {
+  if constexpr (std::is_same_v<T, float>) {
+    return kernel_set().float32;
+  } else {
+    return kernel_set().float64;
+  }
+}
+
+}  // namespace hem::detail::cpu

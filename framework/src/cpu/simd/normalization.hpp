@@ -1,0 +1,68 @@
+#pragma once
+
+#include "framework/src/cpu/simd/vector.hpp"
+
+namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
+
+// Calls `body(index, channel, access)` for each vector of the span.
+template <class T, class Body>
+[[gnu::always_inline]] inline void for_each_channel_vector(const ChannelSpan<T>& span, const Body& body) {
+  for (int64_t start = 0; start < span.count; start += span.period) {
+    for_each_vector<T>(lesser(span.period, span.count - start),
+                       [&](int64_t channel, auto access) { body(start + channel, channel, access); });
+  }
+}
+
+template <class T, class Access>
+[[gnu::always_inline]] inline Vector<T> centred(const ChannelSpan<T>& span, int64_t index, int64_t channel,
+                                                Access access) {
+  return access.load(span.in + index) - access.load(span.mean + channel);
+}
+
+template <class T, class Access>
+[[gnu::always_inline]] inline Vector<T> scaled(const ChannelSpan<T>& span, Vector<T> centred, int64_t channel,
+                                               Access access) {
+  return xsimd::fma(centred, access.load(span.scale + channel), access.load(span.shift + channel));
+}
+
+// The rectifier's input is worked out again, which is cheaper than reading it from memory.
+template <class T, class Access>
+[[gnu::always_inline]] inline Vector<T> gated_grad(const ChannelSpan<T>& span, Vector<T> centred, int64_t index,
+                                                   int64_t channel, Access access) {
+  const Vector<T> grad = access.load(span.grad + index);
+  return span.relu ? unless_rectified(scaled(span, centred, channel, access), grad) : grad;
+}
+
+template <class T, bool OfGradient>
+void channel_sums(T* sum, T* centred_sum, const ChannelSpan<T>& given) {
+  const ChannelSpan<T> span = given;
+  for (int64_t channel = 0; channel < span.period; ++channel) sum[channel] = centred_sum[channel] = 0;
+  for_each_channel_vector(span, [&](int64_t index, int64_t channel, auto access) {
+    const Vector<T> x = centred(span, index, channel, access);
+    const Vector<T> term = OfGradient ? gated_grad(span, x, index, channel, access) : x;
+    access.store(sum + channel, access.load(sum + channel) + term);
+    access.store(centred_sum + channel, xsimd::fma(term, x, access.load(centred_sum + channel)));
+  });
+}
+
+template <class T>
+void normalize(T* out, const ChannelSpan<T>& given) {
+  const ChannelSpan<T> span = given;
+  for_each_channel_vector(span, [&](int64_t index, int64_t channel, auto access) {
+    const Vector<T> y = scaled(span, centred(span, index, channel, access), channel, access);
+    access.store(out + index, span.relu ? unless_rectified(y, y) : y);
+  });
+}
+
+template <class T>
+void normalize_backward(T* out, const ChannelSpan<T>& given, const T* slope, const T* offset) {
+  const ChannelSpan<T> span = given;
+  for_each_channel_vector(span, [&](int64_t index, int64_t channel, auto access) {
+    const Vector<T> x = centred(span, index, channel, access);
+    const Vector<T> through_moments = xsimd::fma(x, access.load(slope + channel), access.load(offset + channel));
+    access.store(out + index, xsimd::fma(gated_grad(span, x, index, channel, access), access.load(span.scale + channel),
+                                         through_moments));
+  });
+}
+
+}  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

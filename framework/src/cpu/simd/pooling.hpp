@@ -1,0 +1,50 @@
+#pragma once
+
+#include <limits>
+
+#include "framework/src/cpu/simd/vector.hpp"
+
+namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
+
+template <class T>
+void max_pool(T* out, T* choice, const T* in, const Rows& given, int64_t channels) {
+  const Rows rows = given;
+  constexpr T lowest = -std::numeric_limits<T>::infinity();
+  const auto first_tap = static_cast<T>(rows.tap_count > 0 ? rows.taps[0].index : -1);
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const int64_t source = rows.sources[row];
+    const int64_t target = rows.targets[row];
+    for_each_vector<T>(channels, [&](int64_t channel, auto access) {
+      Vector<T> best(lowest);
+      Vector<T> chosen(first_tap);
+      for (const Tap* tap = rows.taps; tap != rows.taps + rows.tap_count; ++tap) {
+        const Vector<T> value = access.load(in + source + tap->offset + channel);
+        const auto wins = (value > best) | xsimd::isnan(value);
+        best = xsimd::select(wins, value, best);
+        chosen = xsimd::select(wins, Vector<T>(static_cast<T>(tap->index)), chosen);
+      }
+      access.store(out + target + channel, best);
+      access.store(choice + target + channel, chosen);
+    });
+  }
+}
+
+template <class T>
+void route(T* out, const T* in, const T* choice, const Rows& given, int64_t channels, bool adjoint) {
+  const Rows rows = given;
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const int64_t source = rows.sources[row];
+    const int64_t target = rows.targets[row];
+    for_each_vector<T>(channels, [&](int64_t channel, auto access) {
+      Vector<T> sum(0);
+      for (const Tap* tap = rows.taps; tap != rows.taps + rows.tap_count; ++tap) {
+        const int64_t at = source + tap->offset + channel;
+        const Vector<T> chosen = access.load(choice + (adjoint ? at : target + channel));
+        sum += xsimd::select(chosen == Vector<T>(static_cast<T>(tap->index)), access.load(in + at), Vector<T>(0));
+      }
+      access.store(out + target + channel, sum);
+    });
+  }
+}
+
+}  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

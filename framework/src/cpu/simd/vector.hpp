@@ -1,0 +1,88 @@
+#pragma once
+
+// The one header that includes xsimd. The compiler's flags decide the instruction set.
+
+#pragma GCC diagnostic push
+#ifndef __clang__
+// GCC 12's AVX-512 intrinsics start from deliberately undefined registers.
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <xsimd/xsimd.hpp>
+#pragma GCC diagnostic pop
+
+#include "framework/src/cpu/simd/kernels.hpp"
+
+// A namespace for each instruction set keeps the linker from mixing their kernels.
+namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
+
+template <class T>
+using Vector = xsimd::batch<T>;
+
+template <class T>
+inline constexpr int64_t lanes = Vector<T>::size;
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+inline constexpr int vector_registers = 32;
+#else
+inline constexpr int vector_registers = 16;
+#endif
+
+// The two ways to touch memory: a kernel is written once, as a function of either.
+template <class T>
+struct Whole {
+  Vector<T> load(const T* from) const { return Vector<T>::load_unaligned(from); }
+  void store(T* to, Vector<T> value) const { value.store_unaligned(to); }
+};
+
+// The first `count` lanes; the others load as zero. xsimd 8.1 has no masked access.
+template <class T>
+struct Partial {
+  int64_t count;
+
+#if defined(__AVX512F__)
+  Vector<float> load(const float* from) const { return _mm512_maskz_loadu_ps(mask(), from); }
+  Vector<double> load(const double* from) const { return _mm512_maskz_loadu_pd(static_cast<__mmask8>(mask()), from); }
+  void store(float* to, Vector<float> value) const { _mm512_mask_storeu_ps(to, mask(), value); }
+  void store(double* to, Vector<double> value) const {
+    _mm512_mask_storeu_pd(to, static_cast<__mmask8>(mask()), value);
+  }
+  __mmask16 mask() const { return static_cast<__mmask16>((1U << count) - 1); }
+#else
+  Vector<T> load(const T* from) const {
+#if defined(__AVX2__)
+    const __m256i words = _mm256_set1_epi32(static_cast<int>(count * int64_t{sizeof(T)} / 4));
+    const __m256i mask = _mm256_cmpgt_epi32(words, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    if constexpr (std::is_same_v<T, float>) {
+      return _mm256_maskload_ps(from, mask);
+    } else {
+      return _mm256_maskload_pd(from, mask);
+    }
+#else
+    T values[lanes<T>];
+    for (int64_t lane = 0; lane < lanes<T>; ++lane) values[lane] = lane < count ? from[lane] : 0;
+    return Vector<T>::load_unaligned(values);
+#endif
+  }
+
+  // AVX2's masked store is slow on AMD's cores.
+  void store(T* to, Vector<T> value) const {
+    T values[lanes<T>];
+    value.store_unaligned(values);
+#pragma GCC unroll 8
+    for (int64_t lane = 0; lane < lanes<T>; ++lane) {
+      if (lane < count) to[lane] = values[lane];
+    }
+  }
+#endif
+};
+
+// Calls `body(index, access)` for each vector of `count` elements.
+template <class T, class Body>
+[[gnu::always_inline]] inline void for_each_vector(int64_t count, const Body& body) {
+  int64_t index = 0;
+  for (; index + lanes<T> <= count; index += lanes<T>) body(index, Whole<T>{});
+  if (index < count) body(index, Partial<T>{count - index});
+}
+
+}  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

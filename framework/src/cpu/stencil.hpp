@@ -1,0 +1,51 @@
+#pragma once
+
+#include <vector>
+
+#include "framework/src/cpu/parallel.hpp"
+#include "framework/src/cpu/simd/kernels.hpp"
+#include "framework/src/kernels/window.hpp"
+
+namespace hem::detail::cpu {
+
+// Sorts the pixels of a window op into classes that read the same taps at the same relative places: the interior,
+// each kind of border, each phase of a stride. A kernel then runs over a class without a test or a padded copy.
+class Stencil {
+ public:
+  // Forward, an output reads inputs, and taps on the fill value are left out. Backward, an input reads outputs.
+  enum class Direction : std::uint8_t { Forward, Backward };
+
+  // A pitch is the number of elements in one pixel.
+  Stencil(const Window& window, Direction direction, int64_t source_pitch, int64_t target_pitch);
+
+  // Runs over all targets in parallel. Rare classes fill their rows from up to `images` images at a time.
+  void for_each(int64_t images, int64_t row_cost, Callback<const Rows&> kernel) const;
+
+ private:
+  struct Member {
+    int64_t source;
+    int64_t target;
+  };
+  struct AxisClass {
+    std::vector<Tap> taps;
+    std::vector<Member> members;
+  };
+  struct PixelClass {
+    const AxisClass* axes[3];
+    std::vector<Tap> taps;
+    int64_t pixels;
+  };
+
+  static std::vector<AxisClass> classify(const WindowAxis& axis, Direction direction, int64_t source_step,
+                                         int64_t target_step);
+  void run(const PixelClass& pixels, int64_t first_image, int64_t first_row, int64_t count,
+           Callback<const Rows&> kernel) const;
+
+  int64_t batch_;
+  int64_t source_image_;
+  int64_t target_image_;
+  std::vector<AxisClass> axes_[3];
+  std::vector<PixelClass> classes_;
+};
+
+}  // namespace hem::detail::cpu

@@ -1,0 +1,111 @@
+#include "framework/src/io/idx.hpp"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "framework/src/io/file.hpp"
+
+namespace hem::detail::io {
+namespace {
+
+// zlib passes a file that is not gzipped straight through.
+class Inflater {
+ public:
+  explicit Inflater(const std::filesystem::path& path)
+      : path_(path), file_size_(InputFile(path).size()), file_(gzopen(path.c_str(), "rb"), gzclose) {
+    require_of(path, file_ != nullptr, "cannot read");
+  }
+
+  // Gives the number of bytes read, which falls short only at the end.
+  int64_t read(void* target, int64_t bytes) {
+    const auto count = static_cast<int64_t>(gzfread(target, 1, bytes, file_.get()));
+    int status = Z_OK;
+    gzerror(file_.get(), &status);
+    require_of(path_, status == Z_OK,
+               status == Z_BUF_ERROR ? "truncated: the gzip stream ends early" : "the gzip stream is damaged");
+    return count;
+  }
+
+  // The bytes from here to the end, counted until they pass `enough`. Only inflating them tells for certain.
+  int64_t remaining(int64_t enough) {
+    const z_off_t place = gztell(file_.get());
+    if (gzdirect(file_.get()) != 0) return file_size_ - place;
+    std::vector<std::byte> discarded(1 << 16);
+    int64_t total = 0;
+    for (int64_t count = 1; count > 0 && total <= enough; total += count)
+      count = read(discarded.data(), std::ssize(discarded));
+    gzseek(file_.get(), place, SEEK_SET);
+    return total;
+  }
+
+ private:
+  std::filesystem::path path_;
+  int64_t file_size_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+};
+
+struct ElementType {
+  std::uint8_t code;
+  int64_t size;
+  DType dtype;
+};
+
+constexpr std::array<ElementType, 6> element_types{{{0x08, 1, DType::UInt8},
+                                                    {0x09, 1, DType::Int32},
+                                                    {0x0B, 2, DType::Int32},
+                                                    {0x0C, 4, DType::Int32},
+                                                    {0x0D, 4, DType::Float32},
+                                                    {0x0E, 8, DType::Float64}}};
+
+// The big-endian elements lie packed at the array's start. Going backwards lets narrow ones widen in place.
+void decode(const Array& array, int64_t size) {
+  auto* bytes = array.data<std::uint8_t>();
+  for (int64_t index = array.numel() - 1; index >= 0; --index) {
+    std::uint8_t* element = bytes + index * size;
+    if (size == element_size(array.dtype)) {
+      std::reverse(element, element + size);
+    } else {
+      const int high = element[0] < 128 ? element[0] : element[0] - 256;
+      array.data<std::int32_t>()[index] = size == 1 ? high : high * 256 + element[1];
+    }
+  }
+}
+
+}  // namespace
+
+Array read_idx(const std::filesystem::path& path) {
+  Inflater file(path);
+  std::array<std::uint8_t, 4> word{};
+  const bool has_magic = file.read(word.data(), 4) == 4 && word[0] == 0 && word[1] == 0;
+  const auto* const type = std::ranges::find(element_types, word[2], &ElementType::code);
+  require_of(path, has_magic && type != element_types.end(),
+             "not an IDX file: it does not start with two zero bytes and an element type");
+  const int64_t rank = word[3];
+  require_of(path, rank <= max_rank, "the header gives ", rank, " axes, and the limit is ", max_rank);
+
+  Shape shape;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    require_of(path, file.read(word.data(), 4) == 4, "truncated: the header ends at the size of axis ", axis);
+    shape.push_back(int64_t{word[0]} << 24 | word[1] << 16 | word[2] << 8 | word[3]);
+  }
+  int64_t bytes = 0;
+  try {
+    bytes = shape.numel() * type->size;
+  } catch (const Error& error) {
+    require_of(path, false, error.what());
+  }
+  const int64_t present = file.remaining(bytes);
+  require_of(path, present >= bytes, "truncated: shape ", shape, " needs ", bytes, " bytes of data, and there are ",
+             present);
+  require_of(path, present == bytes, "there is more data than the ", bytes, " bytes of shape ", shape);
+
+  Array array = Array::empty(shape, type->dtype);
+  require_of(path, file.read(array.data(), bytes) == bytes, "the file changed while it was read");
+  if (type->dtype != DType::UInt8) decode(array, type->size);
+  return array;
+}
+
+}  // namespace hem::detail::io

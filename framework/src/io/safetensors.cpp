@@ -1,0 +1,201 @@
+#include "framework/src/io/safetensors.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "framework/src/backend.hpp"
+#include "framework/src/io/file.hpp"
+
+namespace hem::detail::io {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
+
+using Json = nlohmann::json;
+
+constexpr int64_t max_header_bytes = 100'000'000;
+constexpr int64_t length_bytes = 8;
+constexpr const char* metadata_key = "__metadata__";
+
+// In the order of DType.
+constexpr std::array<std::string_view, 8> dtype_names{"BOOL", "U8", "I32", "I64", "F16", "BF16", "F32", "F64"};
+
+struct Entry {
+  std::string name;
+  DType dtype;
+  Shape shape;
+  int64_t begin;
+  int64_t end;
+};
+
+// Refuses what a JSON parser would let pass: a name given twice, and nesting without end.
+class HeaderCheck : public Json::json_sax_t {
+ public:
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(number_integer_t /*value*/) override { return true; }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
+  bool number_float(number_float_t /*value*/, const string_t& /*digits*/) override { return true; }
+  bool string(string_t& /*value*/) override { return true; }
+  bool binary(binary_t& /*value*/) override { return true; }
+  bool start_object(std::size_t /*size*/) override { return enter(); }
+  bool start_array(std::size_t /*size*/) override { return enter(); }
+  bool end_object() override { return --depth_ >= 0; }
+  bool end_array() override { return --depth_ >= 0; }
+  bool key(string_t& name) override {
+    require(depth_ > 1 || names_.insert(name).second, "the header names \"", name, "\" twice");
+    return true;
+  }
+  bool parse_error(std::size_t place, const std::string& /*token*/, const Json::exception& /*error*/) override {
+    fail("the header is not valid JSON at byte ", length_bytes + place - 1);
+  }
+
+ private:
+  bool enter() {
+    constexpr int max_depth = 16;
+    require(++depth_ <= max_depth, "the header is nested more than ", max_depth, " deep");
+    return true;
+  }
+
+  int depth_ = 0;
+  std::set<std::string> names_;
+};
+
+Shape read_counts(const Json& entry, const char* field) {
+  require(entry.contains(field) && entry[field].is_array(), "has no list \"", field, "\"");
+  require(std::ssize(entry[field]) <= max_rank, "has more than ", max_rank, " numbers in \"", field, "\"");
+  Shape counts;
+  for (const Json& count : entry[field]) {
+    require(count.is_number_unsigned() && count.get<std::uint64_t>() <= max_extent, "has a bad number in \"", field,
+            "\"");
+    counts.push_back(count.get<int64_t>());
+  }
+  return counts;
+}
+
+Entry read_entry(const std::string& name, const Json& entry) try {
+  require(entry.is_object() && entry.contains("dtype") && entry["dtype"].is_string(), "has no \"dtype\"");
+  const auto dtype_name = entry["dtype"].get<std::string>();
+  const auto* const known = std::ranges::find(dtype_names, dtype_name);
+  require(known != dtype_names.end(), "has dtype ", dtype_name,
+          "; hem reads BOOL, U8, I32, I64, F16, BF16, F32 and F64");
+  const auto dtype = static_cast<DType>(known - dtype_names.begin());
+  const Shape shape = read_counts(entry, "shape");
+  const Shape offsets = read_counts(entry, "data_offsets");
+  require(offsets.rank() == 2, "needs two \"data_offsets\"");
+  const int64_t bytes = shape.numel() * element_size(dtype);
+  require(offsets[1] - offsets[0] == bytes, "needs ", bytes, " bytes for ", dtype, " ", shape, " but has the offsets ",
+          offsets);
+  return {name, dtype, shape, offsets[0], offsets[1]};
+} catch (const Error& error) {
+  fail("tensor \"", name, "\" ", error.what());
+}
+
+std::vector<Entry> read_header(const std::string& header, int64_t data_bytes, Archive& archive) {
+  HeaderCheck check;
+  Json::sax_parse(header, &check);
+  const Json root = Json::parse(header);
+  require(root.is_object(), "the header is not a JSON object");
+  std::vector<Entry> entries;
+  for (auto item = root.begin(); item != root.end(); ++item) {
+    if (item.key() != metadata_key) {
+      entries.push_back(read_entry(item.key(), *item));
+    } else if (!item->is_null()) {
+      const bool all_text =
+          std::all_of(item->begin(), item->end(), [](const Json& value) { return value.is_string(); });
+      require(item->is_object() && all_text, metadata_key, " must map strings to strings");
+      item->get_to(archive.metadata);
+    }
+  }
+  std::ranges::stable_sort(entries, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+  int64_t covered = 0;
+  for (const Entry& entry : entries) {
+    require(entry.begin == covered, "tensor \"", entry.name, "\" starts at data byte ", entry.begin, ", not ", covered,
+            ": the data has a gap or an overlap");
+    covered = entry.end;
+  }
+  require(covered == data_bytes, covered > data_bytes ? "truncated: " : "", "the header describes ", covered,
+          " bytes of data, and the file has ", data_bytes);
+  return entries;
+}
+
+// Written entry by entry, to keep the archive's order.
+std::string make_header(const Archive& archive) {
+  std::string header = "{";
+  const auto append = [&](const std::string& name, const Json& value) {
+    header += (header.size() > 1 ? "," : "") + Json(name).dump() + ":" + value.dump();
+  };
+  if (!archive.metadata.empty()) append(metadata_key, archive.metadata);
+  int64_t offset = 0;
+  for (const auto& [name, array] : archive.arrays) {
+    require(name != metadata_key, "the name ", metadata_key, " is reserved");
+    append(name, {{"dtype", dtype_names.at(static_cast<std::size_t>(array.dtype))},
+                  {"shape", std::vector<int64_t>(array.shape.begin(), array.shape.end())},
+                  {"data_offsets", {offset, offset + array.bytes()}}});
+    offset += array.bytes();
+  }
+  header += '}';
+  header.resize(round_up(std::ssize(header), length_bytes), ' ');
+  require(std::ssize(header) <= max_header_bytes, "the names and the metadata take more than ", max_header_bytes,
+          " bytes");
+  return header;
+}
+
+}  // namespace
+
+Archive read_safetensors(const std::filesystem::path& path) {
+  InputFile file(path);
+  require_of(path, file.size() > length_bytes, "not a safetensors file: it has only ", file.size(), " bytes");
+  std::uint64_t length = 0;
+  file.read(&length, 0, length_bytes);
+  require_of(path, length <= max_header_bytes, "not a safetensors file: its first bytes give a header of ", length,
+             " bytes, and the limit is ", max_header_bytes);
+  const int64_t data_start = length_bytes + static_cast<int64_t>(length);
+  require_of(path, data_start <= file.size(), "truncated: the header ends at byte ", data_start, ", and the file has ",
+             file.size());
+  std::string header(length, ' ');
+  file.read(header.data(), length_bytes, std::ssize(header));
+
+  Archive archive;
+  std::vector<Entry> entries;
+  try {
+    entries = read_header(header, file.size() - data_start, archive);
+  } catch (const Error& error) {
+    require_of(path, false, error.what());
+  }
+  for (const Entry& entry : entries) {
+    const Array array = Array::empty(entry.shape, entry.dtype);
+    file.read(array.data(), data_start + entry.begin, array.bytes());
+    if (entry.dtype == DType::Bool) {
+      auto* flags = array.data<std::uint8_t>();
+      std::transform(flags, flags + array.numel(), flags, [](std::uint8_t byte) { return byte != 0; });
+    }
+    archive.arrays.emplace_back(entry.name, array);
+  }
+  return archive;
+}
+
+void write_safetensors(const Archive& archive, const std::filesystem::path& path) {
+  std::string header;
+  try {
+    header = make_header(archive);
+  } catch (const Json::exception&) {
+    require_of(path, false, "cannot write: names and metadata must be valid UTF-8");
+  } catch (const Error& error) {
+    require_of(path, false, "cannot write: ", error.what());
+  }
+  ReplacingFile file(path);
+  const std::uint64_t length = header.size();
+  file.write(&length, length_bytes);
+  file.write(header.data(), std::ssize(header));
+  for (const auto& [name, array] : archive.arrays) {
+    const Array rows = moved(contiguous(array), Device::cpu());
+    file.write(rows.data(), rows.bytes());
+  }
+  file.commit();
+}
+
+}  // namespace hem::detail::io

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <hem/padding.hpp>
+
+#include "framework/src/kernels/portable.hpp"
+
+namespace hem::detail {
+
+// The padded positions that read one input position: two arithmetic progressions with one step.
+struct Readers {
+  int64_t first = 0;
+  int64_t first_count = 0;
+  int64_t second = 0;
+  int64_t second_count = 0;
+  int64_t step = 1;
+
+  HEM_PORTABLE int64_t count() const { return first_count + second_count; }
+  HEM_PORTABLE int64_t operator[](int64_t n) const {
+    return n < first_count ? first + n * step : second + (n - first_count) * step;
+  }
+};
+
+// The index map of padding along one axis. Every kernel that pads, folds, convolves or pools goes through it.
+struct AxisMap {
+  int64_t size = 1;    // of the input
+  int64_t padded = 1;  // of the output
+  int64_t before = 0;
+  int64_t start = 0;  // the stretch of the input that the mode extends
+  int64_t length = 1;
+  PadMode mode = PadMode::Constant;
+
+  static AxisMap identity(int64_t size) { return {size, size, 0, 0, size, PadMode::Constant}; }
+  bool is_identity() const { return before == 0 && padded == size; }
+
+  // From here to there, a padded position reads `position - before`.
+  HEM_PORTABLE int64_t interior_begin() const { return lesser(greater<int64_t>(before + start, 0), padded); }
+  HEM_PORTABLE int64_t interior_end() const {
+    return greater(lesser(before + start + length, padded), interior_begin());
+  }
+
+  // The input position that a padded position reads, or -1 for the fill value.
+  HEM_PORTABLE int64_t source(int64_t position) const {
+    const int64_t place = position - before - start;
+    if (place >= 0 && place < length) return start + place;
+    if (mode == PadMode::Constant) return -1;
+    if (mode == PadMode::Replicate) return place < 0 ? 0 : length - 1;
+    const int64_t phase = wrap(place);
+    return start + (phase < length ? phase : mirrored(phase));
+  }
+
+  // The inverse of `source`.
+  HEM_PORTABLE Readers readers(int64_t input) const {
+    const int64_t place = input - start;
+    if (place < 0 || place >= length) return {};
+    const int64_t direct = input + before;
+    if (mode == PadMode::Constant || mode == PadMode::Replicate) {
+      const bool repeats = mode == PadMode::Replicate;
+      const int64_t begin = repeats && place == 0 ? 0 : greater<int64_t>(direct, 0);
+      const int64_t end = repeats && place == length - 1 ? padded : lesser(direct + 1, padded);
+      return {begin, greater<int64_t>(end - begin, 0)};
+    }
+    Readers result{wrap(direct), 0, 0, 0, period()};
+    result.first_count = repeats_from(result.first);
+    if (mode == PadMode::Symmetric || (mode == PadMode::Reflect && place > 0 && place < length - 1)) {
+      result.second = wrap(mirrored(place) + before);
+      result.second_count = repeats_from(result.second);
+    }
+    return result;
+  }
+
+ private:
+  HEM_PORTABLE int64_t period() const {
+    return mode == PadMode::Circular ? length : mode == PadMode::Reflect ? 2 * length - 2 : 2 * length;
+  }
+  HEM_PORTABLE int64_t mirrored(int64_t phase) const { return period() - phase - (mode == PadMode::Symmetric ? 1 : 0); }
+
+  // These two divide only for amounts wider than the input.
+  HEM_PORTABLE int64_t wrap(int64_t place) const {
+    const int64_t turn = period();
+    if (place < -turn || place >= 2 * turn) place %= turn;
+    return place < 0 ? place + turn : place >= turn ? place - turn : place;
+  }
+  HEM_PORTABLE int64_t repeats_from(int64_t position) const {
+    if (position >= padded) return 0;
+    return position + period() >= padded ? 1 : ceil_div(padded - position, period());
+  }
+};
+
+}  // namespace hem::detail

@@ -1,0 +1,273 @@
+#pragma once
+
+#include <cmath>
+#include <type_traits>
+
+#include "framework/src/kernels/portable.hpp"
+
+namespace hem::detail {
+
+// A `Backward` op takes the upstream gradient, then what its comment names or else the forward op's operands.
+enum class MapOp : std::uint8_t {
+  Identity,
+  Add,
+  Subtract,
+  Multiply,
+  Negate,
+  Abs,
+  Power,
+  Maximum,
+  Minimum,
+  Clamp,
+  Equal,
+  NotEqual,
+  Less,
+  LessEqual,
+  Where,
+  Relu,
+  // For real types only:
+  Divide,
+  Sqrt,
+  Exp,
+  Log,
+  Erf,
+  ReluBackward,  // the output
+  Relu6Backward,
+  LeakyRelu,
+  LeakyReluBackward,
+  Elu,
+  EluBackward,
+  Gelu,
+  GeluBackward,
+  Silu,
+  SiluBackward,
+  Hardswish,
+  HardswishBackward,
+  LogSigmoid,
+  LogSigmoidBackward,
+  Tanh,
+  TanhBackward,  // the output
+  Sigmoid,
+  SigmoidBackward,  // the output
+};
+
+inline constexpr int max_operands = 3;
+
+// Each formula serves a number and an xsimd vector, whose functions are found by argument-dependent lookup.
+namespace formula {
+
+using std::abs, std::erf, std::exp, std::expm1, std::log, std::log1p, std::sqrt, std::tanh;
+
+template <class T>
+  requires std::is_arithmetic_v<T>
+HEM_PORTABLE T select(bool condition, T if_true, T if_false) {
+  return condition ? if_true : if_false;
+}
+
+// Integers wrap around on overflow, as in PyTorch.
+template <class V>
+HEM_PORTABLE auto wrapping(V value) {
+  if constexpr (std::is_integral_v<V>) {
+    return static_cast<std::uint64_t>(value);
+  } else {
+    return value;
+  }
+}
+
+// Written with `<=`, so that a NaN passes through.
+template <class V>
+HEM_PORTABLE V unless_rectified(V gate, V value) {
+  return select(gate <= V(0), V(0), value);
+}
+
+// xsimd's own max, min and some of its functions lose a NaN.
+template <class V>
+HEM_PORTABLE V keeping_nan(V input, V result) {
+  return select(input == input, result, input);
+}
+
+template <class V>
+HEM_PORTABLE V maximum(V a, V b) {
+  return keeping_nan(b, select(a < b, b, a));
+}
+
+template <class V>
+HEM_PORTABLE V minimum(V a, V b) {
+  return keeping_nan(b, select(b < a, b, a));
+}
+
+template <class V>
+HEM_PORTABLE V magnitude(V a) {
+  if constexpr (std::is_integral_v<V>) {
+    return a < 0 ? V(0 - wrapping(a)) : a;
+  } else {
+    return abs(a);
+  }
+}
+
+template <class V>
+HEM_PORTABLE V power(V base, V exponent) {
+  if constexpr (std::is_integral_v<V>) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    std::uint64_t result = 1;
+    for (auto factor = wrapping(base), bits = wrapping(exponent); bits != 0; bits >>= 1, factor *= factor) {
+      if ((bits & 1) != 0) result *= factor;
+    }
+    return V(result);
+  } else if constexpr (std::is_arithmetic_v<V>) {
+    return std::pow(base, exponent);
+  } else {
+    // xsimd's pow is exp(y log x), which is neither exact for whole powers nor right at zero.
+    typename V::value_type bases[V::size];
+    typename V::value_type exponents[V::size];
+    base.store_unaligned(bases);
+    exponent.store_unaligned(exponents);
+    for (std::size_t lane = 0; lane < V::size; ++lane) bases[lane] = std::pow(bases[lane], exponents[lane]);
+    return V::load_unaligned(bases);
+  }
+}
+
+template <class V>
+HEM_PORTABLE V exponential(V x) {
+  if constexpr (std::is_arithmetic_v<V>) {
+    return exp(x);
+  } else {
+    // xsimd overflows and underflows early, so the far ends are squares.
+    const auto far = abs(x) > V(sizeof(typename V::value_type) == 4 ? 80 : 700);
+    const V root = exp(select(far, x * V(0.5), x));
+    return keeping_nan(x, select(far, root * root, root));
+  }
+}
+
+template <class V>
+HEM_PORTABLE V sigmoid(V x) {
+  return V(1) / (V(1) + exponential(-x));
+}
+
+template <class V>
+HEM_PORTABLE V error_function(V x) {
+  return erf(minimum(maximum(x, V(-6)), V(6)));
+}
+
+template <class V>
+HEM_PORTABLE V normal_cdf(V x) {
+  return V(0.5) * (V(1) + error_function(x * V(0.70710678118654752)));
+}
+
+template <class V, class Body>
+HEM_PORTABLE auto with_real_formula(MapOp op, const Body& body) {
+  switch (op) {
+    case MapOp::Sqrt:
+      return body([](V x) { return sqrt(x); });
+    case MapOp::Exp:
+      return body([](V x) { return exponential(x); });
+    case MapOp::Log:
+      return body([](V x) { return keeping_nan(x, log(x)); });
+    case MapOp::Erf:
+      return body([](V x) { return keeping_nan(x, error_function(x)); });
+    case MapOp::ReluBackward:
+      return body([](V grad, V y) { return unless_rectified(y, grad); });
+    case MapOp::Relu6Backward:
+      return body([](V grad, V x) { return select(x >= V(6), V(0), unless_rectified(x, grad)); });
+    case MapOp::LeakyRelu:
+      return body([](V x, V slope) { return select(x > V(0), x, x * slope); });
+    case MapOp::LeakyReluBackward:
+      return body([](V grad, V x, V slope) { return select(x > V(0), grad, grad * slope); });
+    case MapOp::Elu:
+      return body([](V x, V alpha) { return select(x <= V(0), alpha * expm1(maximum(x, V(-40))), x); });
+    case MapOp::EluBackward:
+      return body([](V grad, V x, V alpha) { return select(x <= V(0), grad * alpha * exponential(x), grad); });
+    case MapOp::Gelu:
+      return body([](V x) { return x * normal_cdf(x); });
+    case MapOp::GeluBackward:
+      return body([](V grad, V x) {
+        return grad * (normal_cdf(x) + x * V(0.39894228040143268) * exponential(V(-0.5) * x * x));
+      });
+    case MapOp::Silu:
+      return body([](V x) { return x * sigmoid(x); });
+    case MapOp::SiluBackward:
+      return body([](V grad, V x) {
+        const V gate = sigmoid(x);
+        return grad * gate * (V(1) + x * (V(1) - gate));
+      });
+    case MapOp::Hardswish:
+      return body([](V x) { return x * minimum(maximum(x + V(3), V(0)), V(6)) / V(6); });
+    case MapOp::HardswishBackward:
+      return body(
+          [](V grad, V x) { return select(x <= V(-3), V(0), select(x >= V(3), grad, grad * (x / V(3) + V(0.5)))); });
+    case MapOp::LogSigmoid:
+      return body([](V x) { return minimum(x, V(0)) - log1p(exponential(-abs(x))); });
+    case MapOp::LogSigmoidBackward:
+      return body([](V grad, V x) { return grad * sigmoid(-x); });
+    case MapOp::Tanh:
+      return body([](V x) { return keeping_nan(x, tanh(x)); });
+    case MapOp::TanhBackward:
+      return body([](V grad, V y) { return grad * (V(1) - y * y); });
+    case MapOp::Sigmoid:
+      return body([](V x) { return sigmoid(x); });
+    case MapOp::SigmoidBackward:
+      return body([](V grad, V y) { return grad * (V(1) - y) * y; });
+    default:
+      return body([](V a, V b) { return a / b; });
+  }
+}
+
+// Calls `body` with the formula of `op`, a function of one to three values of type V.
+template <class V, class Body>
+HEM_PORTABLE auto with_formula(MapOp op, const Body& body) {
+  if constexpr (!std::is_integral_v<V>) {
+    if (op >= MapOp::Divide) return with_real_formula<V>(op, body);
+  }
+  switch (op) {
+    case MapOp::Add:
+      return body([](V a, V b) { return V(wrapping(a) + wrapping(b)); });
+    case MapOp::Subtract:
+      return body([](V a, V b) { return V(wrapping(a) - wrapping(b)); });
+    case MapOp::Multiply:
+      return body([](V a, V b) { return V(wrapping(a) * wrapping(b)); });
+    case MapOp::Negate:
+      return body([](V a) { return V(wrapping(a) * wrapping(V(-1))); });
+    case MapOp::Abs:
+      return body([](V a) { return magnitude(a); });
+    case MapOp::Power:
+      return body([](V a, V b) { return power(a, b); });
+    case MapOp::Maximum:
+      return body([](V a, V b) { return maximum(a, b); });
+    case MapOp::Minimum:
+      return body([](V a, V b) { return minimum(a, b); });
+    case MapOp::Clamp:
+      return body([](V a, V low, V high) { return minimum(maximum(a, low), high); });
+    case MapOp::Equal:
+      return body([](V a, V b) { return select(a == b, V(1), V(0)); });
+    case MapOp::NotEqual:  // xsimd 8.1's != is false for NaN
+      return body([](V a, V b) { return select(a == b, V(0), V(1)); });
+    case MapOp::Less:
+      return body([](V a, V b) { return select(a < b, V(1), V(0)); });
+    case MapOp::LessEqual:
+      return body([](V a, V b) { return select(a <= b, V(1), V(0)); });
+    case MapOp::Where:
+      return body([](V condition, V a, V b) { return select(condition == V(0), b, a); });
+    case MapOp::Relu:
+      return body([](V a) { return unless_rectified(a, a); });
+    default:
+      return body([](V a) { return a; });
+  }
+}
+
+// Applies a formula to as many of `operand(0)`, `operand(1)` and `operand(2)` as it takes.
+template <class V, class Formula, class Load>
+HEM_PORTABLE V evaluate(const Formula& formula, const Load& operand) {
+  if constexpr (std::is_invocable_v<Formula, V>) {
+    return formula(operand(0));
+  } else if constexpr (std::is_invocable_v<Formula, V, V>) {
+    return formula(operand(0), operand(1));
+  } else {
+    return formula(operand(0), operand(1), operand(2));
+  }
+}
+
+}  // namespace formula
+
+using formula::evaluate, formula::unless_rectified, formula::with_formula, formula::wrapping;
+
+}  // namespace hem::detail

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cmath>
+
+#include "framework/src/kernels/portable.hpp"
+
+namespace hem::detail {
+
+// The settings that stay the same from step to step.
+struct UpdateRule {
+  enum class Kind : std::uint8_t { SGD, Adam, AdamW, RMSprop };
+
+  Kind kind = Kind::SGD;
+  double weight_decay = 0;
+  double dampening = 0;
+  bool nesterov = false;
+  double square_decay = 0;  // Adam's second beta, RMSprop's alpha
+  double eps = 0;
+};
+
+// Every optimizer is one formula with different factors, which are worked out in double for each step.
+template <class T>
+class UpdateFactors {
+ public:
+  // `rates` holds the learning rate and the momentum; `step` counts from 1.
+  HEM_PORTABLE UpdateFactors(const UpdateRule& rule, const double* rates, double step)
+      : nesterov_(rule.nesterov),
+        divides_first_(rule.kind == UpdateRule::Kind::RMSprop),
+        step_size_(T(rates[0])),
+        momentum_(T(rates[1])),
+        grad_share_(T(step == 1 ? 1 : 1 - rule.dampening)),
+        square_decay_(T(rule.square_decay)),
+        square_share_(T(1 - rule.square_decay)),
+        eps_(T(rule.eps)) {
+    if (rule.kind == UpdateRule::Kind::AdamW) {
+      shrink_ = T(1 - rates[0] * rule.weight_decay);
+    } else {
+      grad_decay_ = T(rule.weight_decay);
+    }
+    if (rule.kind == UpdateRule::Kind::Adam || rule.kind == UpdateRule::Kind::AdamW) {
+      step_size_ = T(rates[0] / (1 - std::pow(rates[1], step)));
+      grad_share_ = T(1 - rates[1]);
+      root_correction_ = T(1 / std::sqrt(1 - std::pow(rule.square_decay, step)));
+    }
+  }
+
+  // Steps the number or vector at `index`, which `access` loads and stores. Absent moments are nullptr.
+  template <class V, class Access>
+  HEM_PORTABLE void apply(T* parameters, const T* grads, T* first, T* second, int64_t index, Access access) const {
+    using std::sqrt;
+    const V parameter = access.load(parameters + index);
+    V direction = access.load(grads + index);
+    if (grad_decay_ != 0) direction = direction + V(grad_decay_) * parameter;
+    V root(1);
+    if (second != nullptr) {
+      const V mean_square = V(square_decay_) * access.load(second + index) + V(square_share_) * direction * direction;
+      access.store(second + index, mean_square);
+      root = sqrt(mean_square) * V(root_correction_) + V(eps_);
+    }
+    if (divides_first_) direction = direction / root;
+    if (first != nullptr) {
+      const V average = V(momentum_) * access.load(first + index) + V(grad_share_) * direction;
+      access.store(first + index, average);
+      direction = nesterov_ ? direction + V(momentum_) * average : average;
+    }
+    if (second != nullptr && !divides_first_) direction = direction / root;
+    access.store(parameters + index, V(shrink_) * parameter - V(step_size_) * direction);
+  }
+
+ private:
+  bool nesterov_;
+  bool divides_first_;
+  T step_size_;
+  T momentum_;
+  T grad_share_;
+  T square_decay_;
+  T square_share_;
+  T eps_;
+  T grad_decay_ = 0;
+  T shrink_ = 1;
+  T root_correction_ = 1;
+};
+
+}  // namespace hem::detail

@@ -1,0 +1,81 @@
+#pragma once
+
+#include "framework/src/kernels/portable.hpp"
+
+namespace hem::detail {
+
+// The run of inputs that one output averages.
+struct Band {
+  int64_t first;
+  int64_t count;
+  double first_weight;
+  double other_weight;
+
+  HEM_PORTABLE double weight(int64_t input) const { return input == first ? first_weight : other_weight; }
+};
+
+// A linear map along one axis whose bands never move backwards. Average pooling and resizing are one for each axis.
+struct Resampling {
+  enum class Kind : std::uint8_t { Average, Adaptive, Nearest, Linear };
+
+  Kind kind = Kind::Adaptive;
+  int64_t size = 1;  // of the input
+  int64_t out = 1;
+  int64_t kernel = 1;  // these four are for Average
+  int64_t stride = 1;
+  int64_t padding = 0;
+  bool count_padding = true;
+  double scale = 1;  // these two are for Nearest and Linear: input steps in an output step
+  bool align_corners = false;
+
+  HEM_PORTABLE Band band(int64_t output) const {
+    if (kind == Kind::Nearest) {
+      // PyTorch finds the neighbour in single precision, whatever the dtype; beyond 2^24 that would skip inputs.
+      const bool single = greater(size, out) <= 1 << 24;
+      const double place =
+          single ? static_cast<float>(output) * static_cast<float>(scale) : static_cast<double>(output) * scale;
+      return {lesser(static_cast<int64_t>(place), size - 1), 1, 1, 0};
+    }
+    if (kind == Kind::Linear) {
+      const double centre = align_corners ? 0 : 0.5;
+      const double place = greater((static_cast<double>(output) + centre) * scale - centre, 0.0);
+      const auto first = static_cast<int64_t>(place);
+      if (first >= size - 1) return {size - 1, 1, 1, 0};
+      return {first, 2, 1 - (place - static_cast<double>(first)), place - static_cast<double>(first)};
+    }
+    const bool adaptive = kind == Kind::Adaptive;
+    const int64_t begin = adaptive ? output * size / out : output * stride - padding;
+    const int64_t end = adaptive ? ceil_div((output + 1) * size, out) : lesser(begin + kernel, size + padding);
+    const int64_t first = greater<int64_t>(begin, 0);
+    const int64_t count = lesser(end, size) - first;
+    const double weight = 1 / static_cast<double>(count_padding ? end - begin : count);
+    return {first, count, weight, weight};
+  }
+
+  // Calls `visit(source, weight)` for each term of one position of the map's result, or of its adjoint's.
+  template <class Visit>
+  HEM_PORTABLE void for_each_term(int64_t position, bool adjoint, const Visit& visit) const {
+    if (!adjoint) {
+      const Band terms = band(position);
+      for (int64_t input = terms.first; input < terms.first + terms.count; ++input) visit(input, terms.weight(input));
+      return;
+    }
+    int64_t output = 0;
+    for (int64_t end = out; output < end;) {
+      const int64_t middle = output + (end - output) / 2;
+      const Band probe = band(middle);
+      if (probe.first + probe.count > position) {
+        end = middle;
+      } else {
+        output = middle + 1;
+      }
+    }
+    for (; output < out; ++output) {
+      const Band reader = band(output);
+      if (reader.first > position) break;
+      visit(output, reader.weight(position));
+    }
+  }
+};
+
+}  // namespace hem::detail

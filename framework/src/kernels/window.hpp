@@ -1,0 +1,61 @@
+#pragma once
+
+#include "framework/src/kernels/axis_map.hpp"
+
+namespace hem::detail {
+
+// A kernel that slides along one padded axis. Its positions are called taps.
+struct WindowAxis {
+  AxisMap map;
+  int64_t kernel = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t out = 1;
+
+  // The padded positions that `outputs` windows in a row cover.
+  HEM_PORTABLE int64_t span(int64_t outputs) const { return (outputs - 1) * stride + (kernel - 1) * dilation + 1; }
+
+  // The input position under a tap of one output's window, or -1 for the fill value.
+  HEM_PORTABLE int64_t source(int64_t output, int64_t tap) const {
+    return map.source(output * stride + tap * dilation);
+  }
+
+  // Calls `visit(output, tap)` for all that read an input position, in a fixed order.
+  template <class Visit>
+  HEM_PORTABLE void for_each_reader(int64_t input, const Visit& visit) const {
+    const Readers readers = map.readers(input);
+    for (int64_t n = 0; n < readers.count(); ++n) {
+      for (int64_t tap = 0; tap < kernel; ++tap) {
+        int64_t output = readers[n] - tap * dilation;
+        if (output < 0) break;
+        if ((stride == 1 || split_off(output, stride) == 0) && output < out) visit(output, tap);
+      }
+    }
+  }
+};
+
+// The geometry of convolution and pooling: always depth, height and width, the first ones trivial in 1d and 2d.
+struct Window {
+  int64_t batch = 0;
+  int64_t channels = 0;
+  WindowAxis axes[3];
+
+  HEM_PORTABLE int64_t taps() const { return axes[0].kernel * axes[1].kernel * axes[2].kernel; }
+  HEM_PORTABLE int64_t input_pixels() const { return axes[0].map.size * axes[1].map.size * axes[2].map.size; }
+  HEM_PORTABLE int64_t output_pixels() const { return axes[0].out * axes[1].out * axes[2].out; }
+};
+
+struct Convolution {
+  Window window;
+  int64_t out_channels = 0;
+  int64_t groups = 1;
+  double fill = 0;
+
+  HEM_PORTABLE int64_t group_inputs() const { return window.channels / groups; }
+  HEM_PORTABLE int64_t group_outputs() const { return out_channels / groups; }
+  HEM_PORTABLE bool is_depthwise() const { return groups > 1 && groups == window.channels && groups == out_channels; }
+  // The terms in one output's sum.
+  HEM_PORTABLE int64_t depth() const { return window.taps() * group_inputs(); }
+};
+
+}  // namespace hem::detail

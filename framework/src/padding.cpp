@@ -1,0 +1,37 @@
+#include <algorithm>
+#include <array>
+#include <hem/padding.hpp>
+
+#include "framework/src/check.hpp"
+
+namespace hem {
+
+std::ostream& operator<<(std::ostream& stream, PadMode mode) {
+  constexpr std::array names{"constant", "reflect", "replicate", "circular", "symmetric"};
+  return stream << names.at(static_cast<std::size_t>(mode));
+}
+
+Padding::Padding(std::vector<AxisPad> axes, Scalar fill) : axes_(std::move(axes)), fill_(fill) {
+  const bool fills = std::ranges::any_of(axes_, [](const AxisPad& pad) { return pad.mode == PadMode::Constant; });
+  detail::require(fills || axes_.empty() || !fill.to<bool>(), "pad: the fill value ", fill,
+                  " has no effect, because no axis has constant padding");
+}
+
+Padding Padding::from_amounts(const std::vector<int64_t>& amounts, PadMode mode, Scalar fill) {
+  detail::require(amounts.size() % 2 == 0, "pad: amounts come in pairs (before, after), last axis first; got ",
+                  Shape(amounts));
+  std::vector<AxisPad> axes;
+  axes.reserve(amounts.size() / 2);
+  for (int64_t pair = 0; pair < std::ssize(amounts) / 2; ++pair) {
+    axes.push_back({-1 - pair, amounts[2 * pair], amounts[2 * pair + 1], mode});
+  }
+  return Padding(std::move(axes), fill);
+}
+
+std::vector<int64_t> Padding::amounts() const {
+  std::vector<int64_t> result;
+  for (const AxisPad& pad : axes_) result.insert(result.end(), {pad.before, pad.after});
+  return result;
+}
+
+}  // namespace hem

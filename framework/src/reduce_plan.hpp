@@ -1,0 +1,39 @@
+#pragma once
+
+#include "framework/src/array.hpp"
+#include "framework/src/kernels/reduction.hpp"
+
+namespace hem::detail {
+
+// Any reduction, seen as reducing the middle axis of (outer, length, inner), as near to memory order as it can be.
+struct ReducePlan {
+  ReducePlan(ReduceOp op, const Array& out, const Array& in) {
+    // An index is a position in logical order, so those axes cannot be reordered.
+    const bool gives_index = op == ReduceOp::ArgMax || op == ReduceOp::ArgMin;
+    const Shape layout = in.layout();
+    const auto is_reduced = [&](int64_t axis) { return out.shape[axis] != in.shape[axis]; };
+    int64_t inner_start = layout.rank();
+    while (inner_start > 0 && !is_reduced(layout[inner_start - 1])) --inner_start;
+
+    for (int64_t place = 0; place < inner_start; ++place) {
+      if (!is_reduced(layout[place])) append(layout[place], in, outer);
+    }
+    for (const int64_t axis : gives_index ? row_major(in.rank()) : layout) {
+      if (is_reduced(axis)) append(axis, in, length);
+    }
+    for (int64_t place = inner_start; place < layout.rank(); ++place) append(layout[place], in, inner);
+  }
+
+  Shape order;  // of the axes, for walking both the input and the output
+  int64_t outer = 1;
+  int64_t length = 1;
+  int64_t inner = 1;
+
+ private:
+  void append(int64_t axis, const Array& in, int64_t& extent) {
+    order.push_back(axis);
+    extent *= in.shape[axis];
+  }
+};
+
+}  // namespace hem::detail

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <hem/nn/module.hpp>
+#include <hem/ops/activation.hpp>
+
+namespace hem::detail {
+
+/// A built-in layer with no state: a function and the arguments to print.
+class FunctionLayer : public nn::Layer {
+ public:
+  Tensor forward(const Tensor& x) final { return function_(x); }
+  std::string extra_repr() const override { return description_; }
+
+ protected:
+  explicit FunctionLayer(std::function<Tensor(const Tensor&)> function, std::string description = {});
+
+ private:
+  std::function<Tensor(const Tensor&)> function_;
+  std::string description_;
+};
+
+}  // namespace hem::detail
+
+namespace hem::nn {
+
+/// max(x, 0).
+class ReLU : public detail::FunctionLayer {
+ public:
+  ReLU();
+};
+
+/// min(max(x, 0), 6).
+class ReLU6 : public detail::FunctionLayer {
+ public:
+  ReLU6();
+};
+
+/// x where it is positive, and negative_slope * x elsewhere.
+class LeakyReLU : public detail::FunctionLayer {
+ public:
+  explicit LeakyReLU(double negative_slope = 0.01);
+};
+
+/// x where it is positive, and alpha * (exp(x) - 1) elsewhere.
+class ELU : public detail::FunctionLayer {
+ public:
+  explicit ELU(double alpha = 1);
+};
+
+/// x times the standard normal distribution function of x.
+class GELU : public detail::FunctionLayer {
+ public:
+  explicit GELU(GeluApproximation approximate = GeluApproximation::None);
+};
+
+/// x * sigmoid(x).
+class SiLU : public detail::FunctionLayer {
+ public:
+  SiLU();
+};
+
+/// x * relu6(x + 3) / 6.
+class Hardswish : public detail::FunctionLayer {
+ public:
+  Hardswish();
+};
+
+/// The hyperbolic tangent.
+class Tanh : public detail::FunctionLayer {
+ public:
+  Tanh();
+};
+
+/// 1 / (1 + exp(-x)).
+class Sigmoid : public detail::FunctionLayer {
+ public:
+  Sigmoid();
+};
+
+/// exp(x), scaled to sum to 1 along an axis.
+class Softmax : public detail::FunctionLayer {
+ public:
+  explicit Softmax(int64_t dim);
+};
+
+/// The logarithm of Softmax.
+class LogSoftmax : public detail::FunctionLayer {
+ public:
+  explicit LogSoftmax(int64_t dim);
+};
+
+/// In training, zeroes each element with probability `p` and scales the others by `1 / (1 - p)`.
+class Dropout : public Layer {
+ public:
+  explicit Dropout(double p = 0.5);
+  Tensor forward(const Tensor& x) override;
+  std::string extra_repr() const override;
+  double p() const { return p_; }
+
+ private:
+  double p_;
+};
+
+/// Dropout of whole channels.
+class Dropout2d : public Dropout {
+ public:
+  using Dropout::Dropout;
+  Tensor forward(const Tensor& x) override;
+};
+
+}  // namespace hem::nn

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <hem/nn/linear.hpp>
+#include <hem/ops/convolution.hpp>
+
+namespace hem::nn {
+
+using hem::same;
+
+/// Lists run first axis first, like the kernel's sizes.
+struct ConvOptions {
+  Ints stride = 1;
+  ConvPadding padding = 0;
+  Ints dilation = 1;
+  int64_t groups = 1;
+  bool bias = true;
+  OneOrList<PadMode> padding_mode = PadMode::Constant;  ///< Constant pads with zeros
+};
+
+struct ConvTransposeOptions {
+  Ints stride = 1;
+  Ints padding = 0;
+  Ints output_padding = 0;
+  int64_t groups = 1;
+  bool bias = true;
+  Ints dilation = 1;
+  OneOrList<PadMode> padding_mode = PadMode::Constant;
+};
+
+/// The base of Conv1d, Conv2d and Conv3d.
+class Conv : public WeightedLayer {
+ public:
+  Tensor forward(const Tensor& x) final { return convolve(x, nullptr); }
+  std::string extra_repr() const override { return description_; }
+
+ protected:
+  Conv(int64_t dims, int64_t in_channels, int64_t out_channels, const Ints& kernel_size, const ConvOptions& options);
+
+ private:
+  friend struct detail::Merges;
+  Tensor convolve(const Tensor& x, const detail::PadMap* before);
+
+  int64_t dims_;
+  hem::ConvOptions options_;
+  std::string description_;
+};
+
+/// Convolution of (N, C, L) or (C, L).
+class Conv1d : public Conv {
+ public:
+  Conv1d(int64_t in_channels, int64_t out_channels, const Ints& kernel_size, const ConvOptions& options = {})
+      : Conv(1, in_channels, out_channels, kernel_size, options) {}
+};
+
+/// Convolution of (N, C, H, W) or (C, H, W).
+class Conv2d : public Conv {
+ public:
+  Conv2d(int64_t in_channels, int64_t out_channels, const Ints& kernel_size, const ConvOptions& options = {})
+      : Conv(2, in_channels, out_channels, kernel_size, options) {}
+};
+
+/// Convolution of (N, C, D, H, W) or (C, D, H, W).
+class Conv3d : public Conv {
+ public:
+  Conv3d(int64_t in_channels, int64_t out_channels, const Ints& kernel_size, const ConvOptions& options = {})
+      : Conv(3, in_channels, out_channels, kernel_size, options) {}
+};
+
+/// The base of ConvTranspose1d, 2d and 3d. With a padding mode, each is the adjoint of the convolution with that mode.
+class ConvTranspose : public WeightedLayer {
+ public:
+  Tensor forward(const Tensor& x) override;
+  std::string extra_repr() const override { return description_; }
+
+ protected:
+  ConvTranspose(int64_t dims, int64_t in_channels, int64_t out_channels, const Ints& kernel_size,
+                const ConvTransposeOptions& options);
+
+ private:
+  int64_t dims_;
+  hem::ConvTransposeOptions options_;
+  std::string description_;
+};
+
+/// Transposed convolution of (N, C, L) or (C, L).
+class ConvTranspose1d : public ConvTranspose {
+ public:
+  ConvTranspose1d(int64_t in_channels, int64_t out_channels, const Ints& kernel_size,
+                  const ConvTransposeOptions& options = {})
+      : ConvTranspose(1, in_channels, out_channels, kernel_size, options) {}
+};
+
+/// Transposed convolution of (N, C, H, W) or (C, H, W).
+class ConvTranspose2d : public ConvTranspose {
+ public:
+  ConvTranspose2d(int64_t in_channels, int64_t out_channels, const Ints& kernel_size,
+                  const ConvTransposeOptions& options = {})
+      : ConvTranspose(2, in_channels, out_channels, kernel_size, options) {}
+};
+
+/// Transposed convolution of (N, C, D, H, W) or (C, D, H, W).
+class ConvTranspose3d : public ConvTranspose {
+ public:
+  ConvTranspose3d(int64_t in_channels, int64_t out_channels, const Ints& kernel_size,
+                  const ConvTransposeOptions& options = {})
+      : ConvTranspose(3, in_channels, out_channels, kernel_size, options) {}
+};
+
+}  // namespace hem::nn

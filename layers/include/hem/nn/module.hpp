@@ -1,0 +1,120 @@
+#pragma once
+
+#include <concepts>
+#include <functional>
+#include <hem/state_dict.hpp>
+#include <hem/tensor.hpp>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace hem::detail {
+struct Merges;
+struct PadMap;
+}  // namespace hem::detail
+
+namespace hem::nn {
+
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+struct LoadOptions {
+  bool strict = true;  ///< false lets keys be missing or unexpected; a wrong shape is always an error
+};
+
+struct LoadResult {
+  std::vector<std::string> missing_keys;
+  std::vector<std::string> unexpected_keys;
+};
+
+/// A named tree of parameters, buffers and other modules. What is registered lives on the heap, so the references
+/// that registration returns stay valid when the module moves. A member must therefore not capture `this`.
+class Module {
+ public:
+  Module();
+  Module(Module&& other) noexcept;
+  Module& operator=(Module&& other) noexcept;
+  virtual ~Module();
+
+  /// Each is listed once, even if it is registered in several places.
+  std::vector<Tensor> parameters() const;
+  NamedTensors named_parameters() const;
+  NamedTensors named_buffers() const;
+
+  /// The modules directly inside this one.
+  std::vector<std::pair<std::string, Module*>> named_children();
+  /// This module, named "", and all below it, parents first.
+  std::vector<std::pair<std::string, Module*>> named_modules();
+  /// Calls `visit` on every module of the tree, children first.
+  void apply(const std::function<void(Module&)>& visit);
+
+  /// Parameters and buffers under PyTorch's keys. They share the model's elements; `clone()` takes a snapshot.
+  StateDict state_dict() const;
+  /// Copies the values in, converting dtype and device. A mismatch lists every bad key and changes nothing.
+  LoadResult load_state_dict(const StateDict& state, const LoadOptions& options = {});
+
+  void train(bool training = true);
+  void eval() { train(false); }
+  bool is_training() const { return training_; }
+
+  /// These convert inside the handles, so optimizers and tied weights follow. A dtype applies to floating tensors.
+  void to(Device device);
+  void to(DType dtype);
+
+  /// Leaves every gradient undefined.
+  void zero_grad();
+  /// Freezes or thaws every parameter.
+  void requires_grad_(bool requires_grad = true);
+
+  /// The printed name; by default that of the class.
+  virtual std::string name() const;
+  /// What is printed in the brackets after the name.
+  virtual std::string extra_repr() const { return {}; }
+  /// The dotted place in the tree, as in the state dict; empty at the root.
+  const std::string& path() const { return path_; }
+
+  friend std::ostream& operator<<(std::ostream& stream, const Module& module);
+
+ protected:
+  template <std::derived_from<Module> Child>
+  Child& register_module(const std::string& name, Child module) {
+    return static_cast<Child&>(adopt(name, std::make_unique<Child>(std::move(module))));
+  }
+  /// Makes a floating-point leaf require a gradient. An undefined tensor leaves the place empty, as for an absent bias.
+  Tensor& register_parameter(const std::string& name, const Tensor& tensor);
+  /// State that is saved and moved, but not trained.
+  Tensor& register_buffer(const std::string& name, const Tensor& tensor);
+
+  int64_t child_count() const { return std::ssize(children_); }
+  /// A negative index counts from the end.
+  Module& child(int64_t index) const;
+
+ private:
+  struct Slot;
+  using SlotVisitor = std::function<void(const std::string& key, const Slot& slot)>;
+
+  void require_free(const std::string& name) const;
+  Module& adopt(const std::string& name, std::unique_ptr<Module> module);
+  void set_path(const std::string& path);
+  void visit_slots(const std::string& prefix, const SlotVisitor& visit) const;
+  NamedTensors distinct(bool parameters) const;
+  void convert(const std::function<Tensor(const Tensor&)>& conversion);
+
+  std::vector<std::unique_ptr<Slot>> slots_;
+  std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
+  std::string path_;
+  bool training_ = true;
+};
+
+/// A module that maps one tensor to another. Override `forward`, and call the layer itself.
+class Layer : public Module {
+ public:
+  virtual Tensor forward(const Tensor& x) = 0;
+  /// Calls `forward`, and adds the layer's path to any error.
+  Tensor operator()(const Tensor& x);
+};
+
+/// A table of each layer's output shape and parameter count, from one pass in eval mode that changes nothing.
+std::string summary(Layer& model, const Tensor& input);
+
+}  // namespace hem::nn

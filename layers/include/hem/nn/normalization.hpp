@@ -1,0 +1,138 @@
+#pragma once
+
+#include <hem/nn/module.hpp>
+
+namespace hem::nn {
+
+struct BatchNormOptions {
+  double eps = 1e-5;
+  double momentum = 0.1;
+  bool affine = true;
+  bool track_running_stats = true;
+};
+
+struct InstanceNormOptions {
+  double eps = 1e-5;
+  double momentum = 0.1;
+  bool affine = false;
+  bool track_running_stats = false;
+};
+
+struct GroupNormOptions {
+  double eps = 1e-5;
+  bool affine = true;
+};
+
+struct LayerNormOptions {
+  double eps = 1e-5;
+  bool elementwise_affine = true;
+  bool bias = true;
+};
+
+/// The base of all norms. The weight starts at 1 and the bias at 0; they are undefined where switched off.
+class Norm : public Layer {
+ public:
+  Tensor& weight() const { return *weight_; }
+  Tensor& bias() const { return *bias_; }
+
+ protected:
+  Norm(const Shape& shape, bool has_weight, bool has_bias, double eps);
+  double eps() const { return eps_; }
+
+ private:
+  Tensor* weight_;
+  Tensor* bias_;
+  double eps_;
+};
+
+/// The base of BatchNorm and InstanceNorm. The running statistics are undefined unless they are tracked.
+class ChannelNorm : public Norm {
+ public:
+  Tensor forward(const Tensor& x) final { return normalize(x, false); }
+  std::string extra_repr() const override;
+  Tensor& running_mean() const { return *running_mean_; }
+  Tensor& running_var() const { return *running_var_; }
+
+ protected:
+  ChannelNorm(int64_t dims, int64_t num_features, const BatchNormOptions& options);
+  ChannelNorm(int64_t dims, int64_t num_features, const InstanceNormOptions& options);
+
+ private:
+  friend struct detail::Merges;
+  Tensor normalize(const Tensor& x, bool then_relu);
+
+  int64_t dims_;
+  int64_t num_features_;
+  double momentum_;
+  bool per_instance_ = false;
+  Tensor* running_mean_;
+  Tensor* running_var_;
+  Tensor* num_batches_tracked_;
+};
+
+/// Normalises each channel of (N, C) or (N, C, L) over the batch.
+class BatchNorm1d : public ChannelNorm {
+ public:
+  explicit BatchNorm1d(int64_t num_features, const BatchNormOptions& options = {})
+      : ChannelNorm(1, num_features, options) {}
+};
+
+/// Normalises each channel of (N, C, H, W) over the batch.
+class BatchNorm2d : public ChannelNorm {
+ public:
+  explicit BatchNorm2d(int64_t num_features, const BatchNormOptions& options = {})
+      : ChannelNorm(2, num_features, options) {}
+};
+
+/// Normalises each channel of (N, C, D, H, W) over the batch.
+class BatchNorm3d : public ChannelNorm {
+ public:
+  explicit BatchNorm3d(int64_t num_features, const BatchNormOptions& options = {})
+      : ChannelNorm(3, num_features, options) {}
+};
+
+/// Normalises each channel of each sample of (N, C, L) or (C, L).
+class InstanceNorm1d : public ChannelNorm {
+ public:
+  explicit InstanceNorm1d(int64_t num_features, const InstanceNormOptions& options = {})
+      : ChannelNorm(1, num_features, options) {}
+};
+
+/// Normalises each channel of each sample of (N, C, H, W) or (C, H, W).
+class InstanceNorm2d : public ChannelNorm {
+ public:
+  explicit InstanceNorm2d(int64_t num_features, const InstanceNormOptions& options = {})
+      : ChannelNorm(2, num_features, options) {}
+};
+
+/// Normalises each channel of each sample of (N, C, D, H, W) or (C, D, H, W).
+class InstanceNorm3d : public ChannelNorm {
+ public:
+  explicit InstanceNorm3d(int64_t num_features, const InstanceNormOptions& options = {})
+      : ChannelNorm(3, num_features, options) {}
+};
+
+/// Normalises each group of channels of each sample of (N, C, ...).
+class GroupNorm : public Norm {
+ public:
+  explicit GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options = {});
+  Tensor forward(const Tensor& x) override;
+  std::string extra_repr() const override;
+
+ private:
+  int64_t num_groups_;
+  int64_t num_channels_;
+};
+
+/// Normalises over the last axes, which have the given sizes.
+class LayerNorm : public Norm {
+ public:
+  explicit LayerNorm(const Ints& normalized_shape, const LayerNormOptions& options = {});
+  Tensor forward(const Tensor& x) override;
+  std::string extra_repr() const override;
+
+ private:
+  Shape normalized_shape_;
+};
+
+}  // namespace hem::nn

@@ -1,0 +1,113 @@
+#include <algorithm>
+#include <cmath>
+#include <hem/nn/init.hpp>
+#include <hem/ops/creation.hpp>
+#include <hem/ops/math.hpp>
+#include <hem/tape.hpp>
+#include <numbers>
+
+#include "framework/src/check.hpp"
+
+namespace hem::nn::init {
+namespace {
+
+constexpr TensorOptions precise{.dtype = DType::Float64};
+
+double fan(const Tensor& weight, FanMode mode) {
+  detail::require(weight.dim() >= 2 && weight.numel() > 0, "init: needs a weight of (out, in, ...), got shape ",
+                  weight.shape());
+  const int64_t count = weight.numel() / weight.size(mode == FanMode::FanIn ? 0 : 1);
+  return static_cast<double>(count);
+}
+
+double xavier_std(const Tensor& weight, double gain) {
+  return gain * std::sqrt(2 / (fan(weight, FanMode::FanIn) + fan(weight, FanMode::FanOut)));
+}
+
+double kaiming_std(const Tensor& weight, const KaimingOptions& options) {
+  return calculate_gain(options.nonlinearity, options.a) / std::sqrt(fan(weight, options.mode));
+}
+
+Tensor uniform_with_std(const Tensor& tensor, double std) {
+  return uniform_(tensor, -std::numbers::sqrt3 * std, std::numbers::sqrt3 * std);
+}
+
+// The standard normal's mass above z, which unlike the mass below keeps its digits far out.
+double upper_tail(double z) { return std::erfc(z / std::numbers::sqrt2) / 2; }
+
+// The z in [low, high] with that much mass above it.
+double invert_tail(double mass, double low, double high) {
+  for (int halving = 0; halving < 60; ++halving) {
+    const double middle = (low + high) / 2;
+    (upper_tail(middle) > mass ? low : high) = middle;
+  }
+  return low;
+}
+
+}  // namespace
+
+double calculate_gain(Nonlinearity nonlinearity, double negative_slope) {
+  if (nonlinearity == Nonlinearity::Tanh) return 5.0 / 3;
+  if (nonlinearity == Nonlinearity::ReLU) return std::numbers::sqrt2;
+  return nonlinearity == Nonlinearity::LeakyReLU ? std::sqrt(2 / (1 + negative_slope * negative_slope)) : 1;
+}
+
+Tensor constant_(const Tensor& tensor, Scalar value) {
+  const NoGrad no_grad;
+  return tensor.fill_(value);
+}
+
+Tensor zeros_(const Tensor& tensor) { return constant_(tensor, 0); }
+Tensor ones_(const Tensor& tensor) { return constant_(tensor, 1); }
+
+Tensor uniform_(const Tensor& tensor, double low, double high) {
+  const NoGrad no_grad;
+  return tensor.uniform_(low, high);
+}
+
+Tensor normal_(const Tensor& tensor, double mean, double std) {
+  const NoGrad no_grad;
+  return tensor.normal_(mean, std);
+}
+
+Tensor trunc_normal_(const Tensor& tensor, double mean, double std, double low, double high) {
+  detail::require(std > 0 && low < high, "trunc_normal_: needs std > 0 and low < high, got ", std, ", ", low, " and ",
+                  high);
+  const NoGrad no_grad;
+  // Mirrored, if need be, so that the interval lies mostly above the mean. Past 38 the tail underflows.
+  constexpr double reach = 38;
+  const double scale = low + high < 2 * mean ? -std : std;
+  const double from = std::clamp(std::min((low - mean) / scale, (high - mean) / scale), -reach, reach);
+  const double to = std::clamp(std::max((low - mean) / scale, (high - mean) / scale), -reach, reach);
+  std::vector<double> values = rand(tensor.shape(), precise).to_vector<double>();
+  for (double& value : values)
+    value =
+        std::clamp(mean + scale * invert_tail(std::lerp(upper_tail(from), upper_tail(to), value), from, to), low, high);
+  return tensor.copy_(hem::tensor(values).reshape(tensor.shape()));
+}
+
+Tensor xavier_uniform_(const Tensor& tensor, double gain) { return uniform_with_std(tensor, xavier_std(tensor, gain)); }
+Tensor xavier_normal_(const Tensor& tensor, double gain) { return normal_(tensor, 0, xavier_std(tensor, gain)); }
+Tensor kaiming_uniform_(const Tensor& tensor, const KaimingOptions& options) {
+  return uniform_with_std(tensor, kaiming_std(tensor, options));
+}
+Tensor kaiming_normal_(const Tensor& tensor, const KaimingOptions& options) {
+  return normal_(tensor, 0, kaiming_std(tensor, options));
+}
+
+Tensor orthogonal_(const Tensor& tensor, double gain) {
+  const NoGrad no_grad;
+  const auto columns = static_cast<int64_t>(fan(tensor, FanMode::FanIn));
+  const int64_t rows = tensor.size(0);
+  // Gram-Schmidt on Gaussian vectors, done twice for each to remove what rounding leaves.
+  const Tensor basis = randn({std::min(rows, columns), std::max(rows, columns)}, precise);
+  for (int64_t index = 0; index < basis.size(0); ++index) {
+    const Tensor vector = basis.select(0, index);
+    const Tensor earlier = basis.slice(0, 0, index);
+    for (int pass = 0; pass < 2; ++pass) vector -= matmul(matmul(earlier, vector), earlier);
+    vector /= sqrt(pow(vector, 2).sum());
+  }
+  return tensor.copy_(((rows <= columns ? basis : basis.transpose(0, 1)) * gain).reshape(tensor.shape()));
+}
+
+}  // namespace hem::nn::init

@@ -1,0 +1,180 @@
+#include <cxxabi.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <unordered_set>
+
+#include "autograd/src/tensor_impl.hpp"
+#include "layers/src/repr.hpp"
+#include "layers/src/slot.hpp"
+
+namespace hem {
+
+std::string detail::class_name(const std::type_info& type) {
+  const std::unique_ptr<char, void (*)(void*)> readable(abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
+                                                        std::free);
+  const std::string name = readable ? readable.get() : type.name();
+  std::size_t start = 0;
+  int depth = 0;
+  for (std::size_t at = 0; at < name.size(); ++at) {
+    depth += name[at] == '<' ? 1 : name[at] == '>' ? -1 : 0;
+    if (name[at] == ':' && depth == 0) start = at + 1;
+  }
+  return name.substr(start);
+}
+
+namespace nn {
+
+using detail::dotted;
+using detail::require;
+
+Module::Module() = default;
+Module::Module(Module&& other) noexcept = default;
+Module::~Module() = default;
+
+// The target keeps its place in its tree.
+Module& Module::operator=(Module&& other) noexcept {
+  training_ = other.training_;
+  slots_ = std::move(other.slots_);
+  children_ = std::move(other.children_);
+  set_path(path_);
+  return *this;
+}
+
+std::string Module::name() const { return detail::class_name(typeid(*this)); }
+
+void Module::require_free(const std::string& name) const {
+  require(!name.empty() && name.find('.') == std::string::npos, "cannot register \"", name,
+          "\": a name must not be empty or contain a dot");
+  const bool taken = std::ranges::any_of(slots_, [&](const auto& slot) { return slot->name == name; }) ||
+                     std::ranges::any_of(children_, [&](const auto& entry) { return entry.first == name; });
+  require(!taken, "cannot register \"", name, "\": the module already has something of that name");
+}
+
+Module& Module::adopt(const std::string& name, std::unique_ptr<Module> module) {
+  require_free(name);
+  module->set_path(dotted(path_, name));
+  return *children_.emplace_back(name, std::move(module)).second;
+}
+
+void Module::set_path(const std::string& path) {
+  path_ = path;
+  for (const auto& [name, module] : children_) module->set_path(dotted(path, name));
+}
+
+Tensor& Module::register_parameter(const std::string& name, const Tensor& tensor) {
+  require_free(name);
+  if (tensor.defined()) {
+    require(tensor.is_leaf() && is_floating_point(tensor.dtype()), "cannot register \"", name,
+            "\": a parameter must be a floating-point leaf; use detach(), or register_buffer");
+    tensor.requires_grad_();
+  }
+  return slots_.emplace_back(new Slot{name, tensor, true})->tensor;
+}
+
+Tensor& Module::register_buffer(const std::string& name, const Tensor& tensor) {
+  require_free(name);
+  return slots_.emplace_back(new Slot{name, tensor, false})->tensor;
+}
+
+Module& Module::child(int64_t index) const {
+  if (index < -child_count() || index >= child_count())
+    detail::fail(name(), " has ", child_count(), " modules, and none at index ", index);
+  return *children_[index < 0 ? index + child_count() : index].second;
+}
+
+// In PyTorch's order: parameters, buffers, children.
+void Module::visit_slots(const std::string& prefix, const SlotVisitor& visit) const {
+  for (const bool parameters : {true, false}) {
+    for (const auto& slot : slots_) {
+      if (slot->is_parameter == parameters && slot->tensor.defined()) visit(dotted(prefix, slot->name), *slot);
+    }
+  }
+  for (const auto& [name, module] : children_) module->visit_slots(dotted(prefix, name), visit);
+}
+
+NamedTensors Module::distinct(bool parameters) const {
+  NamedTensors result;
+  std::unordered_set<const void*> seen;
+  visit_slots({}, [&](const std::string& key, const Slot& slot) {
+    if (slot.is_parameter == parameters && seen.insert(&detail::impl_of(slot.tensor)).second)
+      result.emplace_back(key, slot.tensor);
+  });
+  return result;
+}
+
+NamedTensors Module::named_parameters() const { return distinct(true); }
+NamedTensors Module::named_buffers() const { return distinct(false); }
+
+std::vector<Tensor> Module::parameters() const {
+  std::vector<Tensor> result;
+  for (const auto& [name, parameter] : named_parameters()) result.push_back(parameter);
+  return result;
+}
+
+std::vector<std::pair<std::string, Module*>> Module::named_children() {
+  std::vector<std::pair<std::string, Module*>> result;
+  result.reserve(children_.size());
+  for (const auto& [name, module] : children_) result.emplace_back(name, module.get());
+  return result;
+}
+
+std::vector<std::pair<std::string, Module*>> Module::named_modules() {
+  std::vector<std::pair<std::string, Module*>> result{{"", this}};
+  for (const auto& [name, module] : children_) {
+    for (const auto& [below, found] : module->named_modules())
+      result.emplace_back(below.empty() ? name : dotted(name, below), found);
+  }
+  return result;
+}
+
+void Module::apply(const std::function<void(Module&)>& visit) {
+  for (const auto& [name, module] : named_children()) module->apply(visit);
+  visit(*this);
+}
+
+void Module::train(bool training) {
+  apply([training](Module& module) { module.training_ = training; });
+}
+
+// Converts everything before it swaps anything, so that running out of memory leaves the model whole.
+void Module::convert(const std::function<Tensor(const Tensor&)>& conversion) {
+  std::vector<std::pair<Tensor, Tensor>> changes;
+  visit_slots({}, [&](const std::string&, const Slot& slot) {
+    for (const Tensor& tensor : {slot.tensor, slot.tensor.grad()}) {
+      if (tensor.defined()) changes.emplace_back(tensor, conversion(tensor.detach()));
+    }
+  });
+  for (const auto& [tensor, converted] : changes) detail::impl_of(tensor).array = detail::array_of(converted);
+}
+
+void Module::to(Device device) {
+  convert([device](const Tensor& tensor) { return tensor.to(device); });
+}
+
+void Module::to(DType dtype) {
+  require(is_floating_point(dtype), "Module::to: parameters must be floating-point, got ", dtype);
+  convert([dtype](const Tensor& tensor) { return is_floating_point(tensor.dtype()) ? tensor.to(dtype) : tensor; });
+}
+
+void Module::zero_grad() {
+  for (const Tensor& parameter : parameters()) parameter.set_grad({});
+}
+
+void Module::requires_grad_(bool requires_grad) {
+  for (const Tensor& parameter : parameters()) parameter.requires_grad_(requires_grad);
+}
+
+std::ostream& operator<<(std::ostream& stream, const Module& module) {
+  std::string inside = module.extra_repr();
+  if (module.children_.empty() && inside.find('\n') == std::string::npos)
+    return stream << module.name() << '(' << inside << ')';
+  for (const auto& [name, child] : module.children_)
+    inside += detail::text(inside.empty() ? "(" : "\n(", name, "): ", *child);
+  stream << module.name() << "(\n  ";
+  for (const char letter : inside) stream << letter << (letter == '\n' ? "  " : "");
+  return stream << "\n)";
+}
+
+}  // namespace nn
+}  // namespace hem

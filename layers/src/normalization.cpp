@@ -1,0 +1,86 @@
+#include <algorithm>
+#include <hem/nn/normalization.hpp>
+#include <hem/ops/creation.hpp>
+
+#include "autograd/src/ops/fused.hpp"
+#include "framework/src/check.hpp"
+
+namespace hem::nn {
+
+using detail::require;
+using detail::text;
+
+Norm::Norm(const Shape& shape, bool has_weight, bool has_bias, double eps) : eps_(eps) {
+  require(!shape.empty() && std::ranges::min(shape) > 0, "a norm layer needs positive sizes, got ", shape);
+  require(eps >= 0, "a norm layer's eps must not be negative, got ", eps);
+  weight_ = &register_parameter("weight", has_weight ? ones(shape) : Tensor());
+  bias_ = &register_parameter("bias", has_bias ? zeros(shape) : Tensor());
+}
+
+ChannelNorm::ChannelNorm(int64_t dims, int64_t num_features, const BatchNormOptions& options)
+    : Norm({num_features}, options.affine, options.affine, options.eps),
+      dims_(dims),
+      num_features_(num_features),
+      momentum_(options.momentum) {
+  require(momentum_ >= 0 && momentum_ <= 1, "a norm layer's momentum must be from 0 to 1, got ", momentum_);
+  const bool tracks = options.track_running_stats;
+  running_mean_ = &register_buffer("running_mean", tracks ? zeros({num_features}) : Tensor());
+  running_var_ = &register_buffer("running_var", tracks ? ones({num_features}) : Tensor());
+  num_batches_tracked_ = &register_buffer("num_batches_tracked", tracks ? full({}, 0) : Tensor());
+}
+
+ChannelNorm::ChannelNorm(int64_t dims, int64_t num_features, const InstanceNormOptions& options)
+    : ChannelNorm(dims, num_features,
+                  BatchNormOptions{options.eps, options.momentum, options.affine, options.track_running_stats}) {
+  per_instance_ = true;
+}
+
+Tensor ChannelNorm::normalize(const Tensor& x, bool then_relu) {
+  const bool unbatched = per_instance_ && x.dim() == dims_ + 1;
+  const bool features_alone = !per_instance_ && dims_ == 1 && x.dim() == 2;
+  require(x.dim() == dims_ + 2 || unbatched || features_alone, "needs an input with ", dims_ + 2,
+          " axes (N, C, ...), got shape ", x.shape());
+  const Tensor batch = unbatched ? x.unsqueeze(0) : x;
+  require(batch.size(1) == num_features_, "needs ", num_features_, " channels, but the input of shape ", x.shape(),
+          " has ", batch.size(1));
+
+  const bool tracks = running_mean_->defined();
+  const Tensor result = detail::channel_norm(
+      per_instance_ ? detail::NormScope::Instance : detail::NormScope::Batch, batch,
+      {*running_mean_, *running_var_, weight(), bias(), is_training() || !tracks, momentum_, eps()}, then_relu);
+  // PyTorch's InstanceNorm has the counter, but never advances it.
+  if (is_training() && tracks && !per_instance_) num_batches_tracked_->add_(1);
+  return unbatched ? result.squeeze(0) : result;
+}
+
+std::string ChannelNorm::extra_repr() const {
+  return text(num_features_, ", eps=", Scalar(eps()), ", momentum=", Scalar(momentum_),
+              ", affine=", Scalar(weight().defined()), ", track_running_stats=", Scalar(running_mean_->defined()));
+}
+
+GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options)
+    : Norm({num_channels}, options.affine, options.affine, options.eps),
+      num_groups_(num_groups),
+      num_channels_(num_channels) {
+  require(num_groups > 0 && num_channels % num_groups == 0, "GroupNorm: ", num_groups, " groups do not divide ",
+          num_channels, " channels");
+}
+
+Tensor GroupNorm::forward(const Tensor& x) { return group_norm(x, num_groups_, {weight(), bias(), eps()}); }
+
+std::string GroupNorm::extra_repr() const {
+  return text(num_groups_, ", ", num_channels_, ", eps=", Scalar(eps()), ", affine=", Scalar(weight().defined()));
+}
+
+LayerNorm::LayerNorm(const Ints& normalized_shape, const LayerNormOptions& options)
+    : Norm(normalized_shape.values(), options.elementwise_affine, options.elementwise_affine && options.bias,
+           options.eps),
+      normalized_shape_(normalized_shape.values()) {}
+
+Tensor LayerNorm::forward(const Tensor& x) { return layer_norm(x, normalized_shape_, {weight(), bias(), eps()}); }
+
+std::string LayerNorm::extra_repr() const {
+  return text(normalized_shape_, ", eps=", Scalar(eps()), ", elementwise_affine=", Scalar(weight().defined()));
+}
+
+}  // namespace hem::nn

@@ -1,0 +1,59 @@
+#include <array>
+#include <hem/nn/pooling.hpp>
+
+#include "autograd/src/ops/fused.hpp"
+#include "layers/src/repr.hpp"
+
+namespace hem::nn {
+
+using detail::repr;
+using detail::text;
+
+namespace {
+
+// Checks the sizes, and lists them as PyTorch does.
+std::string describe_window(const std::string& name, int64_t dims, const Ints& kernel_size, const Ints& stride,
+                            const Ints& padding, bool as_tuples) {
+  const auto checked = [&](const char* option, const Ints& values, int64_t least) {
+    const Shape sizes = detail::spread_sizes(name, option, values, dims, least);
+    return text(option, "=", as_tuples ? text(sizes) : repr(values));
+  };
+  const std::string kernel = checked("kernel_size", kernel_size, 1);
+  return text(kernel, ", ", checked("stride", stride.values().empty() ? kernel_size : stride, 1), ", ",
+              checked("padding", padding, 0));
+}
+
+std::string describe_resizing(const InterpolateOptions& options) {
+  constexpr std::array modes{"nearest", "linear", "bilinear", "trilinear"};
+  const std::vector<double>& factors = options.scale_factor.values();
+  detail::require(factors.empty() != options.size.values().empty(), "Upsample: needs either a size or a scale_factor");
+  std::string listed;
+  for (const double factor : factors) listed += text(listed.empty() ? "" : ", ", Scalar(factor));
+  if (options.scale_factor.is_list()) listed = text("(", listed, factors.size() == 1 ? ",)" : ")");
+  return text(factors.empty() ? "size=" + repr(options.size) : "scale_factor=" + listed, ", mode='",
+              modes.at(static_cast<std::size_t>(options.mode)), "'");
+}
+
+}  // namespace
+
+MaxPool::MaxPool(int64_t dims, const Ints& kernel_size, const MaxPoolOptions& options)
+    : FunctionLayer(
+          [=](const Tensor& x) { return detail::max_pool(dims, x, kernel_size, options); },
+          text(describe_window(text("MaxPool", dims, "d"), dims, kernel_size, options.stride, options.padding, false),
+               ", dilation=", repr(options.dilation), ", ceil_mode=", Scalar(options.ceil_mode))) {}
+
+AvgPool::AvgPool(int64_t dims, const Ints& kernel_size, const AvgPoolOptions& options)
+    : FunctionLayer(
+          [=](const Tensor& x) { return detail::avg_pool(dims, x, kernel_size, options); },
+          describe_window(text("AvgPool", dims, "d"), dims, kernel_size, options.stride, options.padding, dims == 1)) {}
+
+AdaptiveAvgPool::AdaptiveAvgPool(int64_t dims, const Ints& output_size)
+    : FunctionLayer([=](const Tensor& x) { return detail::adaptive_avg_pool(dims, x, output_size); },
+                    "output_size=" + repr(output_size)) {
+  detail::spread_sizes(text("AdaptiveAvgPool", dims, "d"), "output_size", output_size, dims, 1);
+}
+
+Upsample::Upsample(const InterpolateOptions& options)
+    : FunctionLayer([=](const Tensor& x) { return interpolate(x, options); }, describe_resizing(options)) {}
+
+}  // namespace hem::nn

@@ -1,0 +1,91 @@
+// A module's state dict, out and in.
+
+#include <algorithm>
+#include <array>
+#include <hem/ops/creation.hpp>
+#include <hem/tape.hpp>
+#include <set>
+
+#include "autograd/src/tensor_impl.hpp"
+#include "layers/src/slot.hpp"
+
+namespace hem::nn {
+namespace {
+
+bool ends_in(const std::string& key, std::string_view name) {
+  return key == name || key.ends_with("." + std::string(name));
+}
+
+// DataParallel and torch.compile wrap a model, or a part of it, and their names get into its keys.
+std::string unwrapped(std::string key, const StateDict& own) {
+  constexpr std::string_view compiled = "_orig_mod.";
+  constexpr std::string_view parallel = "module.";
+  for (std::size_t at = 0; !own.contains(key) && (at = key.find(compiled)) != std::string::npos;)
+    key.erase(at, compiled.size());
+  while (!own.contains(key) && key.starts_with(parallel)) key.erase(0, parallel.size());
+  return key;
+}
+
+// The model's key for one of the file's.
+std::string own_key(const std::string& key, const StateDict& own) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 2> spellings{
+      {{"parametrizations.weight.original0", "weight_g"}, {"parametrizations.weight.original1", "weight_v"}}};
+  std::string result = key;
+  for (const auto& [theirs, ours] : spellings) {
+    if (!own.contains(result) && ends_in(result, theirs))
+      result.replace(result.size() - theirs.size(), theirs.size(), ours);
+  }
+  return unwrapped(result, own);
+}
+
+std::string listed(const char* title, const std::vector<std::string>& items) {
+  std::string result;
+  for (const std::string& item : items) result += (result.empty() ? detail::text("\n  ", title, ": ") : ", ") + item;
+  return result;
+}
+
+}  // namespace
+
+StateDict Module::state_dict() const {
+  StateDict state;
+  visit_slots({}, [&](const std::string& key, const Slot& slot) { state[key] = slot.tensor.detach(); });
+  return state;
+}
+
+LoadResult Module::load_state_dict(const StateDict& state, const LoadOptions& options) {
+  const NoGrad no_grad;
+  const StateDict own = state_dict();
+  LoadResult result;
+  std::vector<std::string> misshapen;
+  std::set<std::string> found;
+  std::vector<std::pair<Tensor, Tensor>> copies;
+  for (const auto& [given, value] : state) {
+    const std::string key = own_key(given, own);
+    if (!own.contains(key) || (key != given && state.contains(key)) || !found.insert(key).second) {
+      result.unexpected_keys.push_back(given);
+    } else if (!value.defined() || value.shape() != own.at(key).shape()) {
+      misshapen.push_back(detail::text(given, " is ", value.defined() ? detail::text(value.shape()) : "undefined",
+                                       " where the model has ", own.at(key).shape()));
+    } else {
+      copies.emplace_back(own.at(key), value);
+    }
+  }
+  for (const auto& [key, tensor] : own) {
+    if (!found.contains(key) && !ends_in(key, "num_batches_tracked")) result.missing_keys.push_back(key);
+  }
+  const std::string problems =
+      (options.strict ? listed("missing", result.missing_keys) + listed("unexpected", result.unexpected_keys) : "") +
+      listed("wrong shape", misshapen);
+  detail::require(problems.empty(), "load_state_dict: the state does not fit this ", name(), ", which is unchanged",
+                  problems);
+
+  // All values are converted first: that can fail, and the state may be made of the model's own tensors.
+  for (auto& [target, value] : copies) {
+    detail::require_writable("load_state_dict", target);
+    value = empty_like(target).copy_(value);
+  }
+  for (const auto& [target, value] : copies) target.copy_(value);
+  return result;
+}
+
+}  // namespace hem::nn

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "cuda/src/gpu.hpp"
+
+namespace hem::detail::cuda {
+
+// Runs the same grid on the host, backwards, so that a kernel cannot rely on the order of its threads.
+template <class Body>
+void launch(const Gpu& /*gpu*/, int64_t count, const Body& body) {
+  static_assert(sizeof(Body) + sizeof(count) <= 4096, "a kernel's parameters may take 4 KiB");
+  const unsigned blocks = grid_size(count);
+  for (unsigned block = blocks; block-- > 0;) {
+    for (unsigned thread = block_size; thread-- > 0;) run_thread(body, count, blocks, block, thread);
+  }
+}
+
+}  // namespace hem::detail::cuda

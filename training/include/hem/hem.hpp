@@ -1,0 +1,29 @@
+#pragma once
+
+/// All of hem, but for the opt-in <hem/xtensor.hpp> and <hem/cuda.hpp>.
+
+#include <hem/capture.hpp>
+#include <hem/cpu.hpp>
+#include <hem/data.hpp>
+#include <hem/nn/activation.hpp>
+#include <hem/nn/containers.hpp>
+#include <hem/nn/convolution.hpp>
+#include <hem/nn/init.hpp>
+#include <hem/nn/linear.hpp>
+#include <hem/nn/normalization.hpp>
+#include <hem/nn/padding.hpp>
+#include <hem/nn/pooling.hpp>
+#include <hem/ops/activation.hpp>
+#include <hem/ops/convolution.hpp>
+#include <hem/ops/creation.hpp>
+#include <hem/ops/loss.hpp>
+#include <hem/ops/math.hpp>
+#include <hem/ops/normalization.hpp>
+#include <hem/ops/pooling.hpp>
+#include <hem/ops/shaping.hpp>
+#include <hem/optim.hpp>
+#include <hem/progress.hpp>
+#include <hem/schedule.hpp>
+#include <hem/state_dict.hpp>
+#include <hem/tape.hpp>
+#include <hem/tensor.hpp>

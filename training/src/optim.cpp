@@ -1,0 +1,208 @@
+#include <algorithm>
+#include <cmath>
+#include <hem/optim.hpp>
+#include <unordered_set>
+
+#include "autograd/src/op.hpp"
+
+namespace hem {
+namespace detail {
+
+struct ParameterState {
+  Tensor parameter;
+  Array first_moment = {};
+  Array second_moment = {};
+  Array steps = {};
+};
+
+struct ParameterGroup {
+  bool is_adam() const { return rule.kind == UpdateRule::Kind::Adam || rule.kind == UpdateRule::Kind::AdamW; }
+
+  void set_rates(double new_lr, double new_momentum) {
+    require(new_lr >= 0 && std::isfinite(new_lr), "optimizer: the learning rate must be finite and not negative, got ",
+            new_lr);
+    require(new_momentum >= 0 && (is_adam() ? new_momentum < 1 : std::isfinite(new_momentum)), "optimizer: ",
+            is_adam() ? "the first beta must be in [0, 1)" : "the momentum must be finite and not negative", ", got ",
+            new_momentum);
+    lr = new_lr;
+    momentum = new_momentum;
+    for (const Array& copy : rates) write_rates(copy);
+  }
+
+  // The kernels read the rates from the device's memory, so that a recorded launch need not change with them.
+  Array rates_on(Device device) {
+    const auto found = std::ranges::find(rates, device, &Array::device);
+    if (found != rates.end()) return *found;
+    write_rates(rates.emplace_back(Array::empty({2}, DType::Float64, device)));
+    return rates.back();
+  }
+
+  void write_rates(const Array& copy) const {
+    fill(copy.select(0, 0), lr);
+    fill(copy.select(0, 1), momentum);
+  }
+
+  // Brings the state to the parameter's device, dtype and layout, making what is missing.
+  ParameterUpdate prepare(ParameterState& state) {
+    const Array& parameter = array_of(state.parameter);
+    const Shape layout = parameter.layout();
+    const auto follow = [&](Array& moment) {
+      const bool is_new = !moment.defined();
+      moment = is_new ? parameter.like() : dense(moved(converted(moment, parameter.dtype), parameter.device()), layout);
+      if (is_new) fill(moment, 0);
+    };
+    const bool has_momentum = is_adam() || momentum != 0;
+    // SGD's first step with momentum is not dampened.
+    if (!state.steps.defined() || (has_momentum && !state.first_moment.defined()))
+      state.steps = array_of(zeros({}, {.dtype = DType::Float64, .device = parameter.device()}));
+    state.steps = moved(state.steps, parameter.device());
+    if (has_momentum) follow(state.first_moment);
+    if (rule.kind != UpdateRule::Kind::SGD) follow(state.second_moment);
+    return {dense(parameter, layout),
+            dense(array_of(state.parameter.grad()), layout),
+            has_momentum ? state.first_moment : Array{},
+            state.second_moment,
+            state.steps,
+            rates_on(parameter.device())};
+  }
+
+  UpdateRule rule;
+  std::vector<ParameterState> states;
+  double lr = 0;
+  double momentum = 0;
+  std::optional<double> initial_lr;
+  std::vector<Array> rates;  // one copy for each device
+};
+
+}  // namespace detail
+
+namespace optim {
+
+using namespace detail;
+
+Optimizer::Optimizer() = default;
+Optimizer::Optimizer(Optimizer&& other) noexcept = default;
+Optimizer& Optimizer::operator=(Optimizer&& other) noexcept = default;
+Optimizer::~Optimizer() = default;
+
+void Optimizer::add_group(const std::vector<Tensor>& parameters, const UpdateRule& rule, double lr, double momentum) {
+  require(!parameters.empty(), "optimizer: there are no parameters; are they registered with the module?");
+  require(rule.weight_decay >= 0 && rule.eps >= 0, "optimizer: weight_decay and eps must not be negative, got ",
+          rule.weight_decay, " and ", rule.eps);
+  require(rule.square_decay >= 0 && rule.square_decay < 1,
+          "optimizer: the second beta, or alpha, must be in [0, 1), got ", rule.square_decay);
+  require(!rule.nesterov || (momentum > 0 && rule.dampening == 0),
+          "optimizer: Nesterov needs a momentum and no dampening");
+  auto group = std::make_unique<ParameterGroup>();
+  group->rule = rule;
+  group->set_rates(lr, momentum);
+
+  std::unordered_set<const TensorImpl*> elsewhere;
+  for (const auto& other : groups_) {
+    for (const ParameterState& state : other->states) elsewhere.insert(&impl_of(state.parameter));
+  }
+  std::unordered_set<const TensorImpl*> seen;
+  for (const Tensor& parameter : parameters) {
+    require(parameter.is_leaf(), "optimizer: the parameter of shape ", parameter.shape(),
+            " is the result of an op, and gets no gradient; call requires_grad_() last");
+    require(!elsewhere.contains(&impl_of(parameter)), "optimizer: the parameter of shape ", parameter.shape(),
+            " is in another group already");
+    if (seen.insert(&impl_of(parameter)).second) group->states.push_back({parameter});
+  }
+  groups_.push_back(std::move(group));
+}
+
+void Optimizer::step() {
+  const NoGrad no_grad;
+  struct Pending {
+    const Tensor* parameter;
+    const UpdateRule* rule;
+    ParameterUpdate update;
+  };
+  // All that can fail comes before the first update.
+  std::vector<Pending> pending;
+  for (const auto& group : groups_) {
+    for (ParameterState& state : group->states) {
+      if (!state.parameter.grad().defined() || state.parameter.numel() == 0) continue;
+      require_real("optimizer", state.parameter, {state.parameter.grad()});
+      require_writable("optimizer", state.parameter);
+      pending.push_back({&state.parameter, &group->rule, group->prepare(state)});
+    }
+  }
+  for (const auto& [parameter, rule, update] : pending) {
+    backend(update.parameter).update(update, *rule);
+    if (update.parameter.storage != array_of(*parameter).storage) assign(array_of(*parameter), update.parameter);
+    count_write(*parameter);
+  }
+}
+
+void Optimizer::zero_grad() {
+  for (const auto& group : groups_) {
+    for (const ParameterState& state : group->states) state.parameter.set_grad({});
+  }
+}
+
+ParameterGroup& Optimizer::at(std::size_t group) const {
+  require(group < groups_.size(), "optimizer: there is no group ", group, " among its ", groups_.size());
+  return *groups_[group];
+}
+
+std::size_t Optimizer::group_count() const { return groups_.size(); }
+double Optimizer::lr(std::size_t group) const { return at(group).lr; }
+double Optimizer::momentum(std::size_t group) const { return at(group).momentum; }
+void Optimizer::set_lr(double lr, std::size_t group) { at(group).set_rates(lr, momentum(group)); }
+void Optimizer::set_momentum(double momentum, std::size_t group) { at(group).set_rates(lr(group), momentum); }
+
+void Optimizer::set_lr(double lr) {
+  for (std::size_t group = 0; group < groups_.size(); ++group) set_lr(lr, group);
+}
+
+double Optimizer::initial_lr(std::size_t group) {
+  std::optional<double>& initial = at(group).initial_lr;
+  return initial.emplace(initial.value_or(lr(group)));
+}
+
+SGD::SGD(const std::vector<Tensor>& parameters, const SGDOptions& options) { add_param_group(parameters, options); }
+Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options) { add_param_group(parameters, options); }
+AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options) {
+  add_param_group(parameters, options);
+}
+RMSprop::RMSprop(const std::vector<Tensor>& parameters, const RMSpropOptions& options) {
+  add_param_group(parameters, options);
+}
+
+void SGD::add_param_group(const std::vector<Tensor>& parameters, const SGDOptions& options) {
+  add_group(parameters,
+            {.weight_decay = options.weight_decay, .dampening = options.dampening, .nesterov = options.nesterov},
+            options.lr, options.momentum);
+}
+
+void Adam::add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
+  add_group(parameters,
+            {.kind = UpdateRule::Kind::Adam,
+             .weight_decay = options.weight_decay,
+             .square_decay = options.betas[1],
+             .eps = options.eps},
+            options.lr, options.betas[0]);
+}
+
+void AdamW::add_param_group(const std::vector<Tensor>& parameters, const AdamWOptions& options) {
+  add_group(parameters,
+            {.kind = UpdateRule::Kind::AdamW,
+             .weight_decay = options.weight_decay,
+             .square_decay = options.betas[1],
+             .eps = options.eps},
+            options.lr, options.betas[0]);
+}
+
+void RMSprop::add_param_group(const std::vector<Tensor>& parameters, const RMSpropOptions& options) {
+  add_group(parameters,
+            {.kind = UpdateRule::Kind::RMSprop,
+             .weight_decay = options.weight_decay,
+             .square_decay = options.alpha,
+             .eps = options.eps},
+            options.lr, options.momentum);
+}
+
+}  // namespace optim
+}  // namespace hem
