@@ -1,0 +1,74 @@
+"""The reference networks in PyTorch. networks.hpp has the same ones for hem."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+
+class Residual(nn.Module):
+    def __init__(self, body: nn.Sequential) -> None:
+        super().__init__()
+        self.body = body
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.body(x)
+
+
+def lenet() -> nn.Sequential:
+    model = nn.Sequential(nn.ZeroPad2d(2))
+    for inputs, outputs in ((1, 6), (6, 16)):
+        model.extend([nn.Conv2d(inputs, outputs, 5), nn.ReLU(), nn.MaxPool2d(2)])
+    return model.extend([nn.Flatten(), nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)])
+
+
+def fashion() -> nn.Sequential:
+    model = nn.Sequential()
+    stages = ((nn.ZeroPad2d, 1, 32), (nn.ReflectionPad2d, 32, 32), (nn.ReplicationPad2d, 32, 64), (nn.CircularPad2d, 64, 64))
+    for pad, inputs, outputs in stages:
+        model.extend([pad(1), nn.Conv2d(inputs, outputs, 3, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()])
+        if inputs == outputs:
+            model.append(nn.MaxPool2d(2))
+    return model.extend([nn.Flatten(), nn.Linear(3136, 128), nn.ReLU(), nn.Linear(128, 10)])
+
+
+def style() -> nn.Sequential:
+    def stage(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequential:
+        convolution = nn.Conv2d(inputs, outputs, kernel, stride, bias=False)
+        return nn.Sequential(nn.ReflectionPad2d(kernel // 2), convolution, nn.InstanceNorm2d(outputs, affine=True))
+
+    model = stage(3, 32, 7, 1).append(nn.ReLU()) + stage(32, 64, 3, 2).append(nn.ReLU())
+    for _ in range(3):
+        model.append(Residual(stage(64, 64, 3, 1).append(nn.ReLU()) + stage(64, 64, 3, 1)))
+    model.append(nn.Upsample(scale_factor=2)).extend(stage(64, 32, 3, 1))
+    return model.extend([nn.ReLU(), nn.ReflectionPad2d(3), nn.Conv2d(32, 3, 7), nn.Tanh()])
+
+
+def tcn() -> nn.Sequential:
+    model = nn.Sequential(nn.ReplicationPad1d((2, 0)), nn.Conv1d(1, 32, 3))
+    for dilation in (1, 2, 4, 8, 16, 32):
+        convolution = nn.Conv1d(32, 32, 3, dilation=dilation)
+        model.append(Residual(nn.Sequential(nn.ConstantPad1d((2 * dilation, 0), 0.0), convolution, nn.ReLU())))
+    return model.append(nn.Conv1d(32, 1, 1))
+
+
+def periodic3d() -> nn.Sequential:
+    model = nn.Sequential()
+    for inputs in (1, 16):
+        model.extend([nn.CircularPad3d(1), nn.Conv3d(inputs, 16, 3), nn.GELU()])
+    return model.extend([nn.CircularPad3d(1), nn.Conv3d(16, 1, 3)])
+
+
+class Network(NamedTuple):
+    make: Callable[[], nn.Sequential]
+    batch_shape: tuple[int, ...]
+    classifies: bool  # into ten classes; the others map a batch to one of the same shape
+
+
+NETWORKS = {
+    "lenet": Network(lenet, (64, 1, 28, 28), True),
+    "fashion": Network(fashion, (128, 1, 28, 28), True),
+    "style": Network(style, (4, 3, 64, 64), False),
+    "tcn": Network(tcn, (32, 1, 1024), False),
+    "periodic3d": Network(periodic3d, (4, 1, 32, 32, 32), False),
+}

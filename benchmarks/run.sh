@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Usage: [PYTHON=...] benchmarks/run.sh [--only NAME...] [--compile]
+# Times hem against PyTorch. The Python must have torch and safetensors.
+set -euo pipefail
+# shellcheck source=scripts/setup.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../scripts/setup.sh"
+
+python=${PYTHON:-python3}
+if ! "$python" -c 'import safetensors, torch' 2>/dev/null; then
+  say "$python lacks torch or safetensors; install them, or set PYTHON to one that has them"
+  exit 1
+fi
+need_packages "${library_packages[@]}"
+configure HEM_BUILD_BENCHMARKS=ON
+build hem_bench
+exec "$python" "$root/benchmarks/compare.py" "$build_folder/benchmarks/hem_bench" "$@"

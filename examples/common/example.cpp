@@ -1,0 +1,117 @@
+#include "common/example.hpp"
+
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <fstream>
+#include <hem/cpu.hpp>
+#include <hem/error.hpp>
+#include <hem/generator.hpp>
+#include <iomanip>
+#include <iostream>
+#include <limits>
+
+namespace example {
+namespace {
+
+// CLI11's own conversion reads 010 as octal, and wraps or saturates what does not fit.
+CLI::Validator whole_number(std::int64_t least, std::int64_t most) {
+  const auto check = [=](std::string& text) -> std::string {
+    std::int64_t value = 0;
+    const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc() || stop != text.data() + text.size() || value < least || value > most) {
+      return "needs a whole number from " + std::to_string(least) + " to " + std::to_string(most) + ", got \"" + text +
+             "\"";
+    }
+    text = std::to_string(value);
+    return {};
+  };
+  return {check, ""};
+}
+
+void make_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (!error && access(folder.c_str(), W_OK | X_OK) != 0) error.assign(errno, std::generic_category());
+  if (error) throw hem::Error("--out " + folder.string() + ": cannot write there: " + error.message());
+}
+
+}  // namespace
+
+struct Flags::Parser {
+  Parser(const std::string& name, const std::string& description) : app(description, name) {}
+
+  CLI::App app;
+};
+
+Flags::Flags(const std::string& name, const std::string& description)
+    : out("out/" + name), parser_(std::make_unique<Parser>(name, description)) {}
+
+Flags::~Flags() = default;
+
+void Flags::add(const std::string& flag, std::int64_t& value, const std::string& help) {
+  CLI::Option* option = parser_->app.add_option(flag, value, help)->transform(whole_number(1, 1'000'000'000));
+  if (value > 0) option->capture_default_str();
+}
+
+void Flags::add(const std::string& flag, std::string& value, const std::string& help,
+                const std::vector<std::string>& choices) {
+  CLI::Option* option = parser_->app.add_option(flag, value, help)->capture_default_str();
+  if (!choices.empty()) option->check(CLI::IsMember(choices));
+}
+
+int Flags::run(int argc, char** argv, const std::function<void()>& body) {
+  CLI::App& app = parser_->app;
+  std::int64_t seed = 0;
+  std::int64_t threads = hem::get_num_threads();
+  std::string device_name = device.is_cpu() ? "cpu" : "cuda";
+  std::string folder = out.string();
+  app.add_option("--seed", seed, "Seeds every random choice")
+      ->transform(whole_number(0, std::numeric_limits<std::int64_t>::max()))
+      ->capture_default_str();
+  app.add_option("--threads", threads, "CPU threads; the results do not depend on it")
+      ->transform(whole_number(1, 1024))
+      ->capture_default_str();
+  add("--device", device_name, "cpu, cuda or cuda:N");
+  add("--out", folder, "The folder for the results");
+  try {
+    app.parse(argc, argv);
+    hem::manual_seed(seed);
+    hem::set_num_threads(static_cast<int>(threads));
+    device = hem::Device::parse(device_name);
+    const std::string hardware = hem::describe(device);
+    make_folder(out = folder);
+    std::cout << app.get_name() << " on " << hardware << (device.is_cpu() ? "" : ", with " + hem::describe({})) << '\n'
+              << std::unitbuf;
+    body();
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  } catch (const std::exception& error) {
+    std::cerr << app.get_name() << ": " << error.what() << '\n';
+    return 1;
+  }
+}
+
+void write_file(const std::filesystem::path& path, const std::string& content) {
+  // An earlier run's file is replaced only by a whole one.
+  const std::filesystem::path partial = path.string() + ".partial";
+  std::ofstream file(partial, std::ios::binary);
+  file << content;
+  file.close();
+  std::error_code error(file ? 0 : errno, std::generic_category());
+  if (file) std::filesystem::rename(partial, path, error);
+  if (file && !error) return;
+  const std::string cause = error.message();
+  std::filesystem::remove(partial, error);
+  throw hem::Error(path.string() + ": cannot write: " + cause);
+}
+
+std::string fixed(double value, int digits) {
+  std::ostringstream text;
+  text << std::fixed << std::setprecision(digits) << value;
+  return text.str();
+}
+
+}  // namespace example

@@ -1,0 +1,46 @@
+#pragma once
+
+// What every example needs around its real work: flags, an output folder and a clean exit on errors.
+
+#include <filesystem>
+#include <functional>
+#include <hem/device.hpp>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace example {
+
+/// The flags that all examples have, and any that one adds. Each variable's value is its flag's default.
+class Flags {
+ public:
+  Flags(const std::string& name, const std::string& description);
+  Flags(const Flags&) = delete;
+  Flags& operator=(const Flags&) = delete;
+  ~Flags();
+
+  /// A positive number.
+  void add(const std::string& flag, std::int64_t& value, const std::string& help);
+  /// Any text, or one of `choices`.
+  void add(const std::string& flag, std::string& value, const std::string& help,
+           const std::vector<std::string>& choices = {});
+
+  /// Reads the command line, sets the seed and the threads, makes the output folder and calls `body`.
+  /// Returns the exit status: 2 for a bad flag, 1 for any other error.
+  int run(int argc, char** argv, const std::function<void()>& body);
+
+  hem::Device device;
+  std::filesystem::path out;
+
+ private:
+  struct Parser;
+  std::unique_ptr<Parser> parser_;
+};
+
+/// Throws if the file cannot be written.
+void write_file(const std::filesystem::path& path, const std::string& content);
+
+/// With that many digits after the point.
+std::string fixed(double value, int digits);
+
+}  // namespace example

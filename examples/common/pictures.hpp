@@ -1,0 +1,40 @@
+#pragma once
+
+// Plots and image grids as SVG files, which any browser shows.
+
+#include <filesystem>
+#include <hem/tensor.hpp>
+#include <string>
+#include <vector>
+
+namespace example {
+
+struct Curve {
+  std::string name;
+  std::vector<double> x = {};
+  std::vector<double> y = {};
+
+  void add(double at, double value) {
+    x.push_back(at);
+    y.push_back(value);
+  }
+};
+
+struct Plot {
+  std::string title;
+  std::string x_label;
+  std::vector<Curve> curves;
+};
+
+/// One plot below the other.
+void write_plots(const std::filesystem::path& path, const std::vector<Plot>& plots);
+
+struct Tile {
+  hem::Tensor image;  ///< (H, W), from 0 for black to 1 for white
+  std::string caption;
+  std::string warning = {};  ///< a second line, in red
+};
+
+void write_tiles(const std::filesystem::path& path, const std::vector<Tile>& tiles, int columns);
+
+}  // namespace example

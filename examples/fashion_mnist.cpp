@@ -1,0 +1,162 @@
+// Trains a small CNN to tell ten kinds of clothing apart, on Zalando Research's Fashion-MNIST.
+// Read it from the top: the model, the data, one epoch, the score, and then the whole run.
+
+#include <algorithm>
+#include <array>
+#include <hem/hem.hpp>
+#include <iostream>
+
+#include "common/example.hpp"
+#include "common/pictures.hpp"
+
+namespace nn = hem::nn;
+using example::fixed;
+using hem::Tensor;
+
+namespace {
+
+struct Settings {
+  int64_t epochs = 3;
+  int64_t steps = 0;  // no limit
+  int64_t batch_size = 128;
+  std::string data = "/usr/share/datasets/fashion-mnist";
+};
+
+// 1. The model. Each convolution has another kind of padding in front of it. That costs nothing: the convolution
+// reads through the padding, and no padded copy is made.
+nn::Sequential make_model() {
+  const nn::ConvOptions no_bias{.bias = false};  // the BatchNorm after it has its own
+  // clang-format off
+  return nn::Sequential(
+      nn::ZeroPad2d(1),        nn::Conv2d(1, 32, 3, no_bias),  nn::BatchNorm2d(32), nn::ReLU(),
+      nn::ReflectionPad2d(1),  nn::Conv2d(32, 32, 3, no_bias), nn::BatchNorm2d(32), nn::ReLU(), nn::MaxPool2d(2),
+      nn::ReplicationPad2d(1), nn::Conv2d(32, 64, 3, no_bias), nn::BatchNorm2d(64), nn::ReLU(),
+      nn::CircularPad2d(1),    nn::Conv2d(64, 64, 3, no_bias), nn::BatchNorm2d(64), nn::ReLU(), nn::MaxPool2d(2),
+      nn::Flatten(), nn::Linear(int64_t{64} * 7 * 7, 128), nn::ReLU(), nn::Linear(128, 10));
+  // clang-format on
+}
+
+// 2. The data. The images stay bytes, on the device, and each batch is scaled to mean 0 and variance 1 as it is used.
+constexpr std::array class_names{"T-shirt", "trouser", "pullover", "dress", "coat",
+                                 "sandal",  "shirt",   "sneaker",  "bag",   "ankle boot"};
+
+hem::data::ClassificationSet load(const std::string& folder, hem::data::Split split, hem::Device device) {
+  const auto set = hem::data::load_classification(folder, {.split = split});
+  const int64_t count = set.images.size(0);
+  if (count == 0 || set.images.shape() != hem::Shape{count, 1, 28, 28} || set.labels.min().item<int64_t>() < 0 ||
+      set.labels.max().item<int64_t>() >= std::ssize(class_names)) {
+    throw hem::Error(folder + ": this network needs images of 28 by 28 pixels, with labels from 0 to 9");
+  }
+  return {set.images.to(device), set.labels.to(device)};
+}
+
+Tensor scaled(const Tensor& images) { return (images.to(hem::DType::Float32) / 255 - 0.286) / 0.353; }
+
+// 3. One epoch, or its first `steps` batches. Returns the mean loss, and keeps each step's for the plot.
+double train_epoch(nn::Sequential& model, hem::data::DataLoader& loader, hem::optim::Optimizer& optimizer,
+                   hem::optim::Schedule& schedule, int64_t steps, std::vector<Tensor>& losses) {
+  model.train();
+  hem::Progress progress("epoch " + std::to_string(loader.epoch() + 1), steps, {.unit = "images"});
+  for (const auto& [images, labels] : loader) {
+    optimizer.zero_grad();
+    const Tensor loss = hem::cross_entropy(model(scaled(images)), labels);  // records the ops on the tape
+    loss.backward();                                                        // gives each parameter its gradient
+    optimizer.step();
+    schedule.step();
+
+    progress.step(loss, labels.size(0));
+    losses.push_back(loss.detach());
+    if (--steps == 0) break;
+  }
+  return progress.mean_loss();
+}
+
+// 4. The score, on images that the model has not been trained on.
+Tensor predict(nn::Sequential& model, const hem::data::ClassificationSet& set) {
+  model.eval();               // BatchNorm now uses its running statistics
+  const hem::NoGrad no_grad;  // and nothing is recorded
+  std::vector<Tensor> logits;
+  for (const auto& batch : hem::data::DataLoader(set.images, set.labels, {.batch_size = 128}))
+    logits.push_back(model(scaled(batch.inputs)));
+  return hem::cat(logits);
+}
+
+double accuracy(const Tensor& logits, const Tensor& labels) {
+  return (logits.argmax(1) == labels).to(hem::DType::Float64).mean().item<double>();
+}
+
+// The training loss, averaged down to about 150 points.
+example::Curve smoothed(const std::vector<Tensor>& losses, int64_t steps_per_epoch) {
+  const int64_t window = std::max<int64_t>(std::ssize(losses) / 150, 1);
+  example::Curve curve{"training"};
+  for (const double loss : hem::avg_pool1d(hem::stack(losses).unsqueeze(0), window).to_vector<double>()) {
+    curve.add(static_cast<double>((std::ssize(curve.x) + 1) * window) / static_cast<double>(steps_per_epoch), loss);
+  }
+  return curve;
+}
+
+std::vector<example::Tile> sample_predictions(const hem::data::ClassificationSet& set, const Tensor& logits) {
+  const std::vector<int64_t> guesses = logits.argmax(1).to_vector<int64_t>();
+  const std::vector<int64_t> labels = set.labels.to_vector<int64_t>();
+  std::vector<example::Tile> tiles;
+  for (int64_t i = 0; i < std::min<int64_t>(32, std::ssize(labels)); ++i) {
+    const std::string truth = class_names.at(labels[i]);
+    tiles.push_back({set.images.select(0, i).squeeze(0) / 255, class_names.at(guesses[i]),
+                     guesses[i] == labels[i] ? "" : "really " + truth});
+  }
+  return tiles;
+}
+
+// 5. The whole run.
+void run(const Settings& settings, hem::Device device, const std::filesystem::path& out) {
+  const auto training = load(settings.data, hem::data::Split::Train, device);
+  const auto test = load(settings.data, hem::data::Split::Test, device);
+  hem::data::DataLoader loader(training.images, training.labels, {.batch_size = settings.batch_size, .shuffle = true});
+  int64_t total_steps = settings.epochs * loader.size();
+  if (settings.steps > 0) total_steps = std::min(total_steps, settings.steps);
+
+  nn::Sequential model = make_model();
+  model.to(device);
+  hem::optim::AdamW optimizer(model.parameters());
+  hem::optim::OneCycleLR schedule(optimizer, {.max_lr = 3e-3, .total_steps = total_steps});
+
+  std::string metrics = "epoch,step,train_loss,test_loss,test_accuracy\n";
+  std::vector<Tensor> losses;
+  example::Curve test_losses{"test"};
+  example::Curve accuracies{"test"};
+  Tensor logits;
+  while (schedule.steps_taken() < total_steps) {
+    const int64_t steps = std::min(loader.size(), total_steps - schedule.steps_taken());
+    const double training_loss = train_epoch(model, loader, optimizer, schedule, steps, losses);
+
+    logits = predict(model, test);
+    const double epochs_done = static_cast<double>(schedule.steps_taken()) / static_cast<double>(loader.size());
+    test_losses.add(epochs_done, hem::cross_entropy(logits, test.labels).item<double>());
+    accuracies.add(epochs_done, accuracy(logits, test.labels));
+    std::cout << "epoch " << loader.epoch() << "  on the test images: loss " << fixed(test_losses.y.back(), 4)
+              << ", accuracy " << fixed(accuracies.y.back(), 4) << '\n';
+    metrics += std::to_string(loader.epoch()) + ',' + std::to_string(schedule.steps_taken()) + ',' +
+               fixed(training_loss, 6) + ',' + fixed(test_losses.y.back(), 6) + ',' + fixed(accuracies.y.back(), 6) +
+               '\n';
+  }
+
+  hem::save(model.state_dict(), out / "model.safetensors");  // the same model in PyTorch loads this as it is
+  example::write_file(out / "metrics.csv", metrics);
+  example::write_plots(out / "curves.svg", {{"Loss", "epoch", {smoothed(losses, loader.size()), test_losses}},
+                                            {"Accuracy", "epoch", {accuracies}}});
+  example::write_tiles(out / "predictions.svg", sample_predictions(test, logits), 8);
+  std::cout << "wrote model.safetensors, metrics.csv, curves.svg and predictions.svg to " << out.string() << '\n'
+            << "test accuracy " << fixed(accuracies.y.back(), 4) << '\n';
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  Settings settings;
+  example::Flags flags("fashion_mnist", "Trains a CNN on Fashion-MNIST.");
+  flags.add("--epochs", settings.epochs, "Passes over the training images");
+  flags.add("--steps", settings.steps, "Stop after this many batches, if that is sooner");
+  flags.add("--batch-size", settings.batch_size, "Images in a batch");
+  flags.add("--data", settings.data, "The folder of the four IDX files");
+  return flags.run(argc, argv, [&] { run(settings, flags.device, flags.out); });
+}

@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Usage: examples/run.sh [NAME] [FLAGS]
+# Installs what is missing, builds one example and runs it. The default is fashion_mnist; --help lists its flags.
+set -euo pipefail
+# shellcheck source=scripts/setup.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../scripts/setup.sh"
+
+name=fashion_mnist
+if [[ $# -gt 0 && $1 != -* ]]; then
+  name=$1
+  shift
+fi
+
+names=()
+for file in "$root"/examples/*.cpp; do names+=("$(basename "$file" .cpp)"); done
+if [[ $name == *" "* || " ${names[*]} " != *" $name "* ]]; then
+  say "there is no example \"$name\"; choose from: ${names[*]}"
+  exit 2
+fi
+
+case $name in
+  fashion_mnist | restore_images) data=(dataset-fashion-mnist) ;;
+  denoise_speech) data=(asterisk-core-sounds-en-wav) ;;
+  *) data=() ;;
+esac
+for flag in "$@"; do
+  case $flag in --data | --data=* | --help | -h) data=() ;; esac
+done
+
+need_packages "${library_packages[@]}" libcli11-dev "${data[@]}"
+configure HEM_BUILD_EXAMPLES=ON
+build "$name"
+exec "$build_folder/examples/$name" "$@"
