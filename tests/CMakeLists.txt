@@ -1,0 +1,57 @@
+# A test case tagged [device] runs on every device and instruction set; the others run once.
+hem_require(Catch2 2.13 catch2)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp support/support.cpp)
+hem_add_objects(hem_test_cases ${test_sources})
+target_link_libraries(hem_test_cases PRIVATE Catch2::Catch2 hem_xtensor ZLIB::ZLIB)
+# Optimising the test cases would take far longer than running them.
+target_compile_options(hem_test_cases PRIVATE -O0)
+
+add_executable(hem_tests $<TARGET_OBJECTS:hem_test_cases>)
+target_link_libraries(hem_tests PRIVATE hem::hem Catch2::Catch2WithMain ZLIB::ZLIB)
+
+# The CUDA back end as plain C++, on a stand-in for the toolkit. Copies keep nvcc's view of the files apart.
+foreach(source IN LISTS hem_cuda_sources)
+  cmake_path(GET source STEM name)
+  file(GENERATE OUTPUT cuda_on_host/${name}.cpp CONTENT "#include \"${source}\" // NOLINT(bugprone-suspicious-include)\n")
+  list(APPEND host_sources ${CMAKE_CURRENT_BINARY_DIR}/cuda_on_host/${name}.cpp)
+endforeach()
+hem_add_objects(hem_cuda_on_host ${host_sources} cuda_on_host/gpu.cpp)
+target_include_directories(hem_cuda_on_host PRIVATE cuda_on_host)
+add_executable(hem_tests_cuda_on_host $<TARGET_OBJECTS:hem_test_cases> ${hem_objects} $<TARGET_OBJECTS:hem_cuda_on_host>)
+target_link_libraries(hem_tests_cuda_on_host PRIVATE Catch2::Catch2WithMain OpenMP::OpenMP_CXX ZLIB::ZLIB)
+
+add_executable(run_if_present support/run_if_present.cpp)
+hem_set_flags(run_if_present)
+target_link_libraries(run_if_present PRIVATE hem::hem)
+
+add_custom_target(all_tests DEPENDS hem_tests hem_tests_cuda_on_host run_if_present)
+
+function(hem_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "COMMAND;ENVIRONMENT")
+  add_test(NAME ${name} COMMAND ${test_COMMAND})
+  # Threads that spin would starve the tests that run beside them.
+  list(APPEND test_ENVIRONMENT HEM_SOURCE_DIR=${PROJECT_SOURCE_DIR} OMP_WAIT_POLICY=passive
+       ASAN_OPTIONS=allocator_may_return_null=1)
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${test_ENVIRONMENT}")
+endfunction()
+
+hem_add_test(general COMMAND hem_tests "~[device]~[large]~[gpu]~[.]")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(instruction_sets sse2 avx2 avx512)
+else()
+  set(instruction_sets neon)
+endif()
+foreach(set IN LISTS instruction_sets)
+  hem_add_test(${set} COMMAND run_if_present ${set} $<TARGET_FILE:hem_tests> "[device]" ENVIRONMENT HEM_SIMD=${set})
+endforeach()
+hem_add_test(cuda_on_host COMMAND hem_tests_cuda_on_host "[device],[gpu]" ENVIRONMENT HEM_TEST_DEVICE=cuda)
+hem_add_test(cuda COMMAND run_if_present cuda $<TARGET_FILE:hem_tests> "[device],[gpu],[large]"
+             ENVIRONMENT HEM_TEST_DEVICE=cuda)
+
+# These take 6 GB, and too long under the sanitizers.
+if(NOT HEM_SANITIZE)
+  hem_add_test(large COMMAND hem_tests "[large]")
+  hem_add_test(large_cuda_on_host COMMAND hem_tests_cuda_on_host "[large]" ENVIRONMENT HEM_TEST_DEVICE=cuda)
+  set_tests_properties(large large_cuda_on_host cuda PROPERTIES RESOURCE_LOCK memory)
+endif()
