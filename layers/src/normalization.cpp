@@ -14,11 +14,11 @@ Norm::Norm(const Shape& shape, bool has_weight, bool has_bias, double eps) : eps
   require(!shape.empty() && std::ranges::min(shape) > 0, "a norm layer needs positive sizes, got ", shape);
   require(eps >= 0, "a norm layer's eps must not be negative, got ", eps);
   weight_ = &register_parameter("weight", has_weight ? ones(shape) : Tensor());
-  bias_ = &register_parameter("bias", has_bias ? zeros(shape) : Tensor());
+  bias_ = &register_parameter("bias", has_weight && has_bias ? zeros(shape) : Tensor());
 }
 
 ChannelNorm::ChannelNorm(int64_t dims, int64_t num_features, const BatchNormOptions& options)
-    : Norm({num_features}, options.affine, options.affine, options.eps),
+    : Norm({num_features}, options.affine, options.bias, options.eps),
       dims_(dims),
       num_features_(num_features),
       momentum_(options.momentum) {
@@ -30,8 +30,9 @@ ChannelNorm::ChannelNorm(int64_t dims, int64_t num_features, const BatchNormOpti
 }
 
 ChannelNorm::ChannelNorm(int64_t dims, int64_t num_features, const InstanceNormOptions& options)
-    : ChannelNorm(dims, num_features,
-                  BatchNormOptions{options.eps, options.momentum, options.affine, options.track_running_stats}) {
+    : ChannelNorm(
+          dims, num_features,
+          BatchNormOptions{options.eps, options.momentum, options.affine, options.track_running_stats, options.bias}) {
   per_instance_ = true;
 }
 
@@ -55,11 +56,12 @@ Tensor ChannelNorm::normalize(const Tensor& x, bool then_relu) {
 
 std::string ChannelNorm::extra_repr() const {
   return text(num_features_, ", eps=", Scalar(eps()), ", momentum=", Scalar(momentum_),
-              ", affine=", Scalar(weight().defined()), ", track_running_stats=", Scalar(running_mean_->defined()));
+              ", affine=", Scalar(weight().defined()), ", bias=", Scalar(bias().defined()),
+              ", track_running_stats=", Scalar(running_mean_->defined()));
 }
 
 GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options)
-    : Norm({num_channels}, options.affine, options.affine, options.eps),
+    : Norm({num_channels}, options.affine, options.bias, options.eps),
       num_groups_(num_groups),
       num_channels_(num_channels) {
   require(num_groups > 0 && num_channels % num_groups == 0, "GroupNorm: ", num_groups, " groups do not divide ",
@@ -69,18 +71,19 @@ GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOp
 Tensor GroupNorm::forward(const Tensor& x) { return group_norm(x, num_groups_, {weight(), bias(), eps()}); }
 
 std::string GroupNorm::extra_repr() const {
-  return text(num_groups_, ", ", num_channels_, ", eps=", Scalar(eps()), ", affine=", Scalar(weight().defined()));
+  return text(num_groups_, ", ", num_channels_, ", eps=", Scalar(eps()), ", affine=", Scalar(weight().defined()),
+              ", bias=", Scalar(bias().defined()));
 }
 
 LayerNorm::LayerNorm(const Ints& normalized_shape, const LayerNormOptions& options)
-    : Norm(normalized_shape.values(), options.elementwise_affine, options.elementwise_affine && options.bias,
-           options.eps),
+    : Norm(normalized_shape.values(), options.elementwise_affine, options.bias, options.eps),
       normalized_shape_(normalized_shape.values()) {}
 
 Tensor LayerNorm::forward(const Tensor& x) { return layer_norm(x, normalized_shape_, {weight(), bias(), eps()}); }
 
 std::string LayerNorm::extra_repr() const {
-  return text(normalized_shape_, ", eps=", Scalar(eps()), ", elementwise_affine=", Scalar(weight().defined()));
+  return text(normalized_shape_, ", eps=", Scalar(eps()), ", elementwise_affine=", Scalar(weight().defined()),
+              ", bias=", Scalar(bias().defined()));
 }
 
 }  // namespace hem::nn

@@ -9,6 +9,7 @@ struct BatchNormOptions {
   double momentum = 0.1;
   bool affine = true;
   bool track_running_stats = true;
+  bool bias = true;  ///< only if affine
 };
 
 struct InstanceNormOptions {
@@ -16,11 +17,13 @@ struct InstanceNormOptions {
   double momentum = 0.1;
   bool affine = false;
   bool track_running_stats = false;
+  bool bias = true;  ///< only if affine
 };
 
 struct GroupNormOptions {
   double eps = 1e-5;
   bool affine = true;
+  bool bias = true;  ///< only if affine
 };
 
 struct LayerNormOptions {
