@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <hem/nn/containers.hpp>
 #include <unordered_set>
 
 #include "autograd/src/tensor_impl.hpp"
@@ -29,11 +30,14 @@ using detail::dotted;
 using detail::require;
 
 Module::Module() = default;
-Module::Module(Module&& other) noexcept = default;
 Module::~Module() = default;
+
+// The new module is a root, wherever the old one was.
+Module::Module(Module&& other) noexcept { *this = std::move(other); }
 
 // The target keeps its place in its tree.
 Module& Module::operator=(Module&& other) noexcept {
+  if (this == &other) return *this;
   training_ = other.training_;
   slots_ = std::move(other.slots_);
   children_ = std::move(other.children_);
@@ -169,8 +173,18 @@ std::ostream& operator<<(std::ostream& stream, const Module& module) {
   std::string inside = module.extra_repr();
   if (module.children_.empty() && inside.find('\n') == std::string::npos)
     return stream << module.name() << '(' << inside << ')';
-  for (const auto& [name, child] : module.children_)
-    inside += detail::text(inside.empty() ? "(" : "\n(", name, "): ", *child);
+  // As in PyTorch, a list prints a run of equal modules once.
+  const bool is_list = dynamic_cast<const ModuleList*>(&module) != nullptr;
+  const auto joins_runs = [&](std::size_t index) {
+    return is_list && index < module.children_.size() && module.children_[index].first == std::to_string(index);
+  };
+  for (std::size_t first = 0, end = 1; first < module.children_.size(); first = end++) {
+    const auto& [name, child] = module.children_[first];
+    const std::string form = detail::text(*child);
+    while (joins_runs(first) && joins_runs(end) && detail::text(*module.children_[end].second) == form) ++end;
+    inside += detail::text(inside.empty() ? "(" : "\n(", name,
+                           end - first > 1 ? detail::text("-", end - 1, "): ", end - first, " x ") : "): ", form);
+  }
   stream << module.name() << "(\n  ";
   for (const char letter : inside) stream << letter << (letter == '\n' ? "  " : "");
   return stream << "\n)";

@@ -33,7 +33,6 @@ class Module {
  public:
   Module();
   Module(Module&& other) noexcept;
-  Module& operator=(Module&& other) noexcept;
   virtual ~Module();
 
   /// Each is listed once, even if it is registered in several places.
@@ -76,6 +75,10 @@ class Module {
   friend std::ostream& operator<<(std::ostream& stream, const Module& module);
 
  protected:
+  /// Not public, since assigning through a base, as in `model[0] = Linear(...)`, would replace only a part of the
+  /// layer. `model.at<Linear>(0) = Linear(...)` replaces all of it.
+  Module& operator=(Module&& other) noexcept;
+
   template <std::derived_from<Module> Child>
   Child& register_module(const std::string& name, Child module) {
     return static_cast<Child&>(adopt(name, std::make_unique<Child>(std::move(module))));
@@ -109,9 +112,15 @@ class Module {
 /// A module that maps one tensor to another. Override `forward`, and call the layer itself.
 class Layer : public Module {
  public:
+  Layer() = default;
+  Layer(Layer&&) noexcept = default;
+
   virtual Tensor forward(const Tensor& x) = 0;
   /// Calls `forward`, and adds the layer's path to any error.
   Tensor operator()(const Tensor& x);
+
+ protected:
+  Layer& operator=(Layer&&) noexcept = default;
 };
 
 /// A table of each layer's output shape and parameter count, from one pass in eval mode that changes nothing.
