@@ -12,7 +12,7 @@ using detail::require;
 namespace {
 
 Tensor lengths(const Tensor& direction, const std::vector<int64_t>& axes) {
-  return sqrt(pow(direction, 2).sum(axes, true));
+  return sqrt(pow(direction, 2).sum(axes, std::ssize(axes) < direction.dim()));
 }
 
 Shape linear_shape(int64_t in_features, int64_t out_features) {
@@ -54,12 +54,13 @@ Tensor WeightedLayer::effective_weight() const {
 void WeightedLayer::add_weight_norm(int64_t dim) {
   require(weight_v_ == nullptr, "weight_norm: the layer is under it already");
   const Tensor direction = weight_->detach().clone();
-  dim = detail::checked_axis("weight_norm", dim, direction.dim());
+  if (dim != -1) dim = detail::checked_axis("weight_norm", dim, direction.dim());
   for (int64_t axis = 0; axis < direction.dim(); ++axis) {
     if (axis != dim) norm_axes_.push_back(axis);
   }
   weight_g_ = &register_parameter("weight_g", lengths(direction, norm_axes_));
   weight_v_ = &register_parameter("weight_v", direction);
+  for (const Tensor* part : {weight_g_, weight_v_}) part->requires_grad_(weight_->requires_grad());
   *weight_ = {};
 }
 

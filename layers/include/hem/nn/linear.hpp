@@ -32,6 +32,7 @@ class WeightedLayer : public Layer {
 };
 
 /// Trains the weight as a direction `weight_v` and a length `weight_g`, one for each index of axis `dim`.
+/// As in PyTorch, -1 does not name the last axis: it gives one length for the whole weight.
 template <std::derived_from<WeightedLayer> Weighted>
 Weighted weight_norm(Weighted layer, int64_t dim = 0) {
   layer.add_weight_norm(dim);
