@@ -40,7 +40,9 @@ MaxPool::MaxPool(int64_t dims, const Ints& kernel_size, const MaxPoolOptions& op
     : FunctionLayer(
           [=](const Tensor& x) { return detail::max_pool(dims, x, kernel_size, options); },
           text(describe_window(text("MaxPool", dims, "d"), dims, kernel_size, options.stride, options.padding, false),
-               ", dilation=", repr(options.dilation), ", ceil_mode=", Scalar(options.ceil_mode))) {}
+               ", dilation=", repr(options.dilation), ", ceil_mode=", Scalar(options.ceil_mode))) {
+  detail::spread_sizes(text("MaxPool", dims, "d"), "dilation", options.dilation, dims, 1);
+}
 
 AvgPool::AvgPool(int64_t dims, const Ints& kernel_size, const AvgPoolOptions& options)
     : FunctionLayer(

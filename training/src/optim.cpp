@@ -87,8 +87,10 @@ Optimizer::~Optimizer() = default;
 
 void Optimizer::add_group(const std::vector<Tensor>& parameters, const UpdateRule& rule, double lr, double momentum) {
   require(!parameters.empty(), "optimizer: there are no parameters; are they registered with the module?");
-  require(rule.weight_decay >= 0 && rule.eps >= 0, "optimizer: weight_decay and eps must not be negative, got ",
-          rule.weight_decay, " and ", rule.eps);
+  require(rule.weight_decay >= 0 && rule.eps >= 0 && std::isfinite(rule.weight_decay + rule.eps),
+          "optimizer: weight_decay and eps must be finite and not negative, got ", rule.weight_decay, " and ",
+          rule.eps);
+  require(std::isfinite(rule.dampening), "optimizer: the dampening must be finite, got ", rule.dampening);
   require(rule.square_decay >= 0 && rule.square_decay < 1,
           "optimizer: the second beta, or alpha, must be in [0, 1), got ", rule.square_decay);
   require(!rule.nesterov || (momentum > 0 && rule.dampening == 0),

@@ -31,9 +31,9 @@ const OneCycleOptions& checked(const OneCycleOptions& options) {
           options.pct_start);
   require(options.div_factor > 0 && options.final_div_factor > 0,
           "OneCycleLR: div_factor and final_div_factor must be positive");
-  require(std::min(options.base_momentum, options.max_momentum) >= 0 &&
-              std::max(options.base_momentum, options.max_momentum) < 1,
-          "OneCycleLR: base_momentum and max_momentum must be in [0, 1)");
+  require(
+      options.base_momentum >= 0 && options.base_momentum < 1 && options.max_momentum >= 0 && options.max_momentum < 1,
+      "OneCycleLR: base_momentum and max_momentum must be in [0, 1)");
   return options;
 }
 
@@ -101,8 +101,9 @@ SequentialLR::SequentialLR(Optimizer& optimizer, const std::vector<Schedule>& sc
 
 Schedule::Curve SequentialLR::joined(const Optimizer& optimizer, const std::vector<Schedule>& schedules,
                                      const std::vector<int64_t>& milestones) {
-  require(schedules.size() == milestones.size() + 1 && std::ranges::is_sorted(milestones),
-          "SequentialLR: needs rising milestones, one fewer than the ", schedules.size(), " schedules; got ",
+  require(schedules.size() == milestones.size() + 1 && std::ranges::is_sorted(milestones) &&
+              (milestones.empty() || milestones.front() >= 0),
+          "SequentialLR: needs milestones rising from 0, one fewer than the ", schedules.size(), " schedules; got ",
           Shape(milestones));
   for (const Schedule& schedule : schedules)
     require(schedule.optimizer_ == &optimizer, "SequentialLR: one of the schedules belongs to another optimizer");
@@ -120,6 +121,9 @@ ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions&
           options.factor);
   require(options.patience >= 0 && options.cooldown >= 0,
           "ReduceLROnPlateau: patience and cooldown must not be negative");
+  require(options.threshold >= 0 && options.min_lr >= 0 && options.eps >= 0,
+          "ReduceLROnPlateau: threshold, min_lr and eps must not be negative, got ", options.threshold, ", ",
+          options.min_lr, " and ", options.eps);
 }
 
 void ReduceLROnPlateau::step(double metric) {
