@@ -12,30 +12,32 @@ namespace {
 namespace fs = std::filesystem;
 using detail::io::require_of;
 
-// "emnist-digits-test-images.idx3-ubyte.gz" has the words emnist, digits, test, images, idx3, ubyte and gz.
-std::vector<std::string> words_of(const std::string& name) {
+// "emnist-digits-test-images.idx3-ubyte.gz" has the words emnist, digits, test, images, idx3 and ubyte.
+std::vector<std::string> words_of(const fs::path& file) {
   std::vector<std::string> words(1);
-  for (const unsigned char letter : name) {
+  for (const unsigned char letter : file.filename().string()) {
     if (std::isalnum(letter) != 0) {
       words.back() += static_cast<char>(std::tolower(letter));
     } else {
       words.emplace_back();
     }
   }
+  if (words.back() == "gz") words.pop_back();
   return words;
 }
 
 bool is_named_for(const fs::path& file, Split split, const std::string& content) {
-  std::vector<std::string> words = words_of(file.filename().string());
-  if (words.back() == "gz") words.pop_back();
+  const std::vector<std::string> words = words_of(file);
   if (words.size() < 4 || words.front().empty()) return false;
   const auto last = words.rbegin();
   const bool in_split = split == Split::Train ? last[3] == "train" : last[3] == "t10k" || last[3] == "test";
   return in_split && last[2] == content && last[1].starts_with("idx");
 }
 
-std::string without_gz(const fs::path& file) {
-  return (file.extension() == ".gz" ? file.stem() : file.filename()).string();
+// The words before the split's, of a file that is named for one.
+std::vector<std::string> prefix_of(const fs::path& file) {
+  const std::vector<std::string> words = words_of(file);
+  return {words.begin(), words.end() - 4};
 }
 
 fs::path find_file(const fs::path& root, Split split, const std::string& content) {
@@ -53,9 +55,8 @@ fs::path find_file(const fs::path& root, Split split, const std::string& content
     // An unpacked file often lies beside its archive.
     std::ranges::sort(found);
     for (const fs::path& other : found) {
-      require_of(folder, words_of(without_gz(other)) == words_of(without_gz(found.front())), "both ",
-                 found.front().filename(), " and ", other.filename(), " could be the ", content,
-                 "; put each data set in its own folder");
+      require_of(folder, words_of(other) == words_of(found.front()), "both ", found.front().filename(), " and ",
+                 other.filename(), " could be the ", content, "; put each data set in its own folder");
     }
     return found.front();
   }
@@ -68,6 +69,8 @@ fs::path find_file(const fs::path& root, Split split, const std::string& content
 ClassificationSet load_classification(const fs::path& path, const ClassificationOptions& options) {
   const fs::path image_file = find_file(path, options.split, "images");
   const fs::path label_file = find_file(path, options.split, "labels");
+  require_of(path, prefix_of(image_file) == prefix_of(label_file), image_file.filename(), " and ",
+             label_file.filename(), " are named for different data sets");
   const Tensor images = load_tensor(image_file);
   const Tensor labels = load_tensor(label_file);
   require_of(image_file, images.dim() == 3, "images must have shape (N, H, W), got ", images.shape());

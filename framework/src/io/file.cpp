@@ -31,10 +31,13 @@ void InputFile::read(void* target, int64_t offset, int64_t bytes) {
   require_of(path_, whole, "cannot read ", bytes, " bytes at byte ", offset);
 }
 
-ReplacingFile::ReplacingFile(const fs::path& path) {
-  // A link stays a link: the file that it points to is the one replaced.
+ReplacingFile::ReplacingFile(const fs::path& path) : path_(path) {
+  // A link stays a link: the file that it points to is the one replaced, or made.
   std::error_code error;
-  path_ = fs::is_symlink(path, error) ? fs::weakly_canonical(path, error) : path;
+  for (int links = 0; fs::is_symlink(path_, error); ++links) {
+    require_of(path, links < 40, "cannot write: too many levels of symbolic links");
+    path_ = path_.parent_path() / fs::read_symlink(path_, error);
+  }
   require_of(path, !path_.empty(), "cannot write: not a file's path");
   const fs::file_status old = fs::status(path_, error);
   require_of(path, !fs::exists(old) || fs::is_regular_file(old), "cannot write: it is not a regular file");

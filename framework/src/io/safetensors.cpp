@@ -43,10 +43,10 @@ class HeaderCheck : public Json::json_sax_t {
   bool binary(binary_t& /*value*/) override { return true; }
   bool start_object(std::size_t /*size*/) override { return enter(); }
   bool start_array(std::size_t /*size*/) override { return enter(); }
-  bool end_object() override { return --depth_ >= 0; }
-  bool end_array() override { return --depth_ >= 0; }
+  bool end_object() override { return leave(); }
+  bool end_array() override { return leave(); }
   bool key(string_t& name) override {
-    require(depth_ > 1 || names_.insert(name).second, "the header names \"", name, "\" twice");
+    require(names_.back().insert(name).second, "the header names \"", name, "\" twice");
     return true;
   }
   bool parse_error(std::size_t place, const std::string& /*token*/, const Json::exception& /*error*/) override {
@@ -55,13 +55,17 @@ class HeaderCheck : public Json::json_sax_t {
 
  private:
   bool enter() {
-    constexpr int max_depth = 16;
-    require(++depth_ <= max_depth, "the header is nested more than ", max_depth, " deep");
+    constexpr std::size_t max_depth = 16;
+    require(names_.size() < max_depth, "the header is nested more than ", max_depth, " deep");
+    names_.emplace_back();
+    return true;
+  }
+  bool leave() {
+    names_.pop_back();
     return true;
   }
 
-  int depth_ = 0;
-  std::set<std::string> names_;
+  std::vector<std::set<std::string>> names_;  // of each open object or list
 };
 
 Shape read_counts(const Json& entry, const char* field) {
