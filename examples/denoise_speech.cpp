@@ -17,7 +17,6 @@ using hem::Tensor;
 
 namespace {
 
-constexpr int64_t batch_size = 32;
 constexpr int64_t clip_length = 1024;
 constexpr int64_t filter_taps = 128;  // the network sees 129 samples
 constexpr double noise_level = 0.5;   // against speech of unit power: 6 dB
@@ -51,7 +50,10 @@ Speech load_speech(const fs::path& folder, hem::Device device) {
   std::vector<fs::path> files;
   if (fs::is_directory(folder)) {
     for (const auto& entry : fs::directory_iterator(folder)) {
-      if (entry.path().extension() == ".wav") files.push_back(entry.path());
+      // Recorders write .WAV, and macOS leaves a hidden ._name.wav beside each file.
+      const fs::path& file = entry.path();
+      const bool is_hidden = file.filename().string().starts_with('.');
+      if (!is_hidden && (file.extension() == ".wav" || file.extension() == ".WAV")) files.push_back(file);
     }
   }
   std::ranges::sort(files);
@@ -120,7 +122,7 @@ double decibels(const Tensor& estimate, const Tensor& clean) {
   return 10 * std::log10((clean.pow(2).mean() / hem::mse_loss(estimate, clean)).item<double>());
 }
 
-void run(const fs::path& data, int64_t steps, hem::Device device, const fs::path& out) {
+void run(const fs::path& data, int64_t steps, int64_t batch_size, hem::Device device, const fs::path& out) {
   const Speech speech = load_speech(data, device);
   nn::Sequential model = make_model();
   model.to(device);
@@ -176,9 +178,11 @@ void run(const fs::path& data, int64_t steps, hem::Device device, const fs::path
 
 int main(int argc, char** argv) {
   int64_t steps = 1500;
+  int64_t batch_size = 32;
   std::string data = "/usr/share/asterisk/sounds/en_US_f_Allison";
   example::Flags flags("denoise_speech", "Trains a causal network to take noise out of speech.");
   flags.add("--steps", steps, "Training steps");
+  flags.add("--batch-size", batch_size, "Clips in a batch");
   flags.add("--data", data, "A folder of mono 16-bit WAV files");
-  return flags.run(argc, argv, [&] { run(data, steps, flags.device, flags.out); });
+  return flags.run(argc, argv, [&] { run(data, steps, batch_size, flags.device, flags.out); });
 }

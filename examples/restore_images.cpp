@@ -15,7 +15,6 @@ using hem::Tensor;
 
 namespace {
 
-constexpr int64_t batch_size = 64;
 constexpr int64_t crop_size = 20;
 constexpr int64_t border = 2;
 constexpr double noise_level = 0.25;
@@ -72,7 +71,8 @@ double report(const std::string& name, const Tensor& estimate, const Tensor& cle
   return errors.mean().item<double>();
 }
 
-void run(const std::string& data, PadMode mode, int64_t steps, hem::Device device, const std::filesystem::path& out) {
+void run(const std::string& data, PadMode mode, int64_t steps, int64_t batch_size, hem::Device device,
+         const std::filesystem::path& out) {
   const Tensor training = load_images(data, hem::data::Split::Train, device);
   const Tensor test = load_images(data, hem::data::Split::Test, device);
   UNet model(mode);
@@ -117,6 +117,7 @@ void run(const std::string& data, PadMode mode, int64_t steps, hem::Device devic
 
 int main(int argc, char** argv) {
   int64_t steps = 800;
+  int64_t batch_size = 64;
   std::string data = "/usr/share/datasets/fashion-mnist";
   std::string padding = "reflect";
   const std::map<std::string, PadMode> modes{{"zeros", PadMode::Constant},
@@ -128,6 +129,7 @@ int main(int argc, char** argv) {
   flags.add("--padding", padding, "The convolutions' padding mode",
             {"zeros", "reflect", "replicate", "circular", "symmetric"});
   flags.add("--steps", steps, "Training steps");
+  flags.add("--batch-size", batch_size, "Crops in a batch");
   flags.add("--data", data, "The folder of the four IDX files");
-  return flags.run(argc, argv, [&] { run(data, modes.at(padding), steps, flags.device, flags.out); });
+  return flags.run(argc, argv, [&] { run(data, modes.at(padding), steps, batch_size, flags.device, flags.out); });
 }

@@ -30,6 +30,12 @@ CLI::Validator whole_number(std::int64_t least, std::int64_t most) {
   return {check, ""};
 }
 
+hem::Device parse_device(const std::string& name) try {
+  return hem::Device::parse(name);
+} catch (const hem::Error& error) {
+  throw CLI::ValidationError("--device", error.what());
+}
+
 void make_folder(const std::filesystem::path& folder) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
@@ -79,7 +85,7 @@ int Flags::run(int argc, char** argv, const std::function<void()>& body) {
     app.parse(argc, argv);
     hem::manual_seed(seed);
     hem::set_num_threads(static_cast<int>(threads));
-    device = hem::Device::parse(device_name);
+    device = parse_device(device_name);
     const std::string hardware = hem::describe(device);
     make_folder(out = folder);
     std::cout << app.get_name() << " on " << hardware << (device.is_cpu() ? "" : ", with " + hem::describe({})) << '\n'
