@@ -1,0 +1,331 @@
+// safetensors, IDX and folders of IDX files.
+
+#include <sys/resource.h>
+#include <zlib.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "tests/support/support.hpp"
+
+namespace fs = std::filesystem;
+using namespace hem;
+using namespace std::string_literals;
+using test::holds;
+using test::identical;
+
+namespace {
+
+fs::path write(const fs::path& path, const std::string& bytes) {
+  fs::create_directories(path.parent_path());
+  std::ofstream(path, std::ios::binary) << bytes;
+  return path;
+}
+
+std::string read(const fs::path& path) {
+  return (std::ostringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str();
+}
+
+int64_t count_files(const fs::path& folder) { return std::distance(fs::directory_iterator(folder), {}); }
+
+std::string safetensors(const std::string& header, const std::string& data = "") {
+  std::string length;
+  for (int byte = 0; byte < 8; ++byte) length += static_cast<char>(std::uint64_t{header.size()} >> (8 * byte));
+  return length + header + data;
+}
+
+std::string entry(const std::string& name, const std::string& dtype, const std::string& shape,
+                  const std::string& offsets) {
+  return '"' + name + R"(":{"data_offsets":[)" + offsets + R"(],"dtype":")" + dtype + R"(","shape":[)" + shape + "]}";
+}
+
+std::string idx(char type, const std::vector<std::uint32_t>& shape, const std::string& data) {
+  std::string bytes{'\0', '\0', type, static_cast<char>(shape.size())};
+  for (const std::uint32_t size : shape) {
+    for (const int shift : {24, 16, 8, 0}) bytes += static_cast<char>(size >> shift);
+  }
+  return bytes + data;
+}
+
+std::string gzipped(const std::string& bytes) {
+  const test::TemporaryFolder folder;
+  gzFile file = gzopen((folder / "packed").c_str(), "wb");
+  gzwrite(file, bytes.data(), static_cast<unsigned>(bytes.size()));
+  gzclose(file);
+  return read(folder / "packed");
+}
+
+// While it lives, writes past that size fail as on a full disk.
+class FileSizeLimit {
+ public:
+  explicit FileSizeLimit(rlim_t bytes) : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
+    getrlimit(RLIMIT_FSIZE, &previous_);
+    const rlimit lower{bytes, previous_.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &lower);
+  }
+  ~FileSizeLimit() {
+    setrlimit(RLIMIT_FSIZE, &previous_);
+    std::signal(SIGXFSZ, handler_);
+  }
+
+ private:
+  void (*handler_)(int);
+  rlimit previous_{};
+};
+
+}  // namespace
+
+TEST_CASE("safetensors keeps every dtype, shape and name, the order and the metadata", "[device]") {
+  StateDict state;
+  for (const DType dtype : {DType::UInt8, DType::Float64, DType::Bool, DType::Float16, DType::Int64, DType::BFloat16,
+                            DType::Float32, DType::Int32}) {
+    state[test::printed(dtype)] = test::scattered(test::values({0, 1, 2, 3, 100, 255}, {2, 3}).to(dtype));
+  }
+  state["special"] = test::values({-0.0, test::inf, test::not_a_number, 1e-40}).requires_grad_();
+  state["scalar"] = full({}, INT64_MAX, test::on_device(DType::Int64));
+  state["empty"] = empty({0, 3}, test::on_device());
+  state["expanded"] = test::values({7}).expand({2, 2});
+  state["größe \"a\"\\\n"] = state.at("special");
+  state.metadata = {{"epoch", "3"}, {"", "größe\n"}};
+
+  const test::TemporaryFolder folder;
+  save(state, folder / "any name.bin");
+  const StateDict loaded = load(folder / "any name.bin");
+  REQUIRE(loaded.size() == state.size());
+  for (auto original = state.begin(); const auto& [name, value] : loaded) {
+    CAPTURE(name);
+    CHECK(name == original->first);
+    CHECK(identical(value, original->second));
+    CHECK(value.device().is_cpu());
+    CHECK(!value.requires_grad());
+    ++original;
+  }
+  CHECK(loaded.metadata == state.metadata);
+
+  save({}, folder / "any name.bin");
+  CHECK(load(folder / "any name.bin").empty());
+  CHECK(count_files(folder.path()) == 1);
+}
+
+TEST_CASE("a saved file is the format's bytes: a padded header, then row-major little-endian data") {
+  const test::TemporaryFolder folder;
+  save({{"w", tensor({1, 2, 3, 258}).reshape({2, 2}).transpose(0, 1)}, {"on", full({}, true)}}, folder / "file");
+  std::string header = '{' + entry("w", "I32", "2,2", "0,16") + ',' + entry("on", "BOOL", "", "16,17") + '}';
+  REQUIRE(header.size() % 8 != 0);
+  header.append(8 - header.size() % 8, ' ');
+  CHECK(read(folder / "file") == safetensors(header, "\1\0\0\0\3\0\0\0\2\0\0\0\2\1\0\0\1"s));
+}
+
+TEST_CASE("safetensors from other writers load: any order, unaligned data, shared offsets and unknown fields") {
+  const test::TemporaryFolder folder;
+  const std::string header = "{\n" + entry("float", "F32", "", "3,7") + ", " + entry("none", "F64", "2,0", "3,3") +
+                             ',' + entry("nothing", "U8", "0", "3,3") + ',' + entry("half", "F16", "1", "7,9") + ',' +
+                             entry("brain", "BF16", "1", "9,11") + R"(, "__metadata__": null,
+      "flags": {"shape": [3], "note": {"shape": 1}, "dtype": "BOOL", "data_offsets": [0, 3]}})";
+  const StateDict state = load(write(folder / "file", safetensors(header, "\0\1\7\0\0\xc0\x3f\0\xc1\x20\x40"s)));
+  CHECK(state.size() == 6);
+  CHECK(identical(state.at("flags").to(DType::Int32), tensor({0, 1, 1})));
+  CHECK(identical(state.at("float"), full({}, 1.5)));
+  CHECK(identical(state.at("half"), full({1}, -2.5, {.dtype = DType::Float16})));
+  CHECK(identical(state.at("brain"), full({1}, 2.5, {.dtype = DType::BFloat16})));
+  CHECK(state.at("none").shape() == Shape{2, 0});
+  CHECK(state.metadata.empty());
+}
+
+TEST_CASE("a damaged safetensors file is refused with its path and the cause") {
+  const test::TemporaryFolder folder;
+  const fs::path path = folder / "file";
+  const auto check = [&](const std::string& bytes, const std::string& cause) {
+    CAPTURE(bytes.substr(0, 200));
+    CHECK_REFUSES(load(write(path, bytes)), path.string() + ": ", cause);
+  };
+  const auto of = [](const std::string& entries, std::size_t data_bytes) {
+    return safetensors('{' + entries + '}', std::string(data_bytes, '\0'));
+  };
+  const std::string good = entry("a", "F32", "2", "0,8");
+
+  CHECK_REFUSES(load(path), path.string(), "No such file");
+  CHECK_REFUSES(load(folder.path()), folder.path().string(), "directory");
+  check("version https://git-lfs.github.com/spec/v1\n", "not a safetensors file");
+  check("\x01\xe1\xf5\x05\0\0\0\0{}"s, "the limit is 100000000");
+  check(safetensors("{\"a\":}"), "not valid JSON at byte 13");
+  check(safetensors("{\"\xff\":1}"), "not valid JSON");
+  check(safetensors("{} {}"), "not valid JSON");
+  check(safetensors("[]"), "not a JSON object");
+  check(safetensors(std::string(100000, '[')), "nested");
+  check(of(good + ',' + good, 8), "\"a\" twice");
+  check(of(R"("a":{"dtype":"I32","dtype":"F32","shape":[],"data_offsets":[0,4]})", 4), "\"dtype\" twice");
+  check(of(R"("__metadata__":{"k":"1","k":"2"})", 0), "\"k\" twice");
+  check(of(R"("__metadata__":{"epoch":3})", 0), "strings to strings");
+  check(of(R"("__metadata__":"text")", 0), "strings to strings");
+  check(of(R"("a":5)", 0), "\"a\" has no \"dtype\"");
+  check(of(R"("a":{"dtype":"U8","data_offsets":[0,1]})", 1), "\"shape\"");
+  check(of(entry("a", "C64", "1", "0,8"), 8), "dtype C64");
+  for (const char* shape : {"-2", "2.0", "\"2\"", "18446744073709551615"})
+    check(of(entry("a", "F32", shape, "0,8"), 8), "bad number in \"shape\"");
+  check(of(entry("a", "U8", "4294967296,4294967296", "0,0"), 0), "too many elements");
+  check(of(entry("a", "F32", "3", "0,8"), 8), "needs 12 bytes");
+  check(of(entry("a", "F32", "2", "8,0"), 8), "needs 8 bytes");
+  check(of(entry("a", "F32", "2", "8"), 8), "two \"data_offsets\"");
+  check(of(good + ',' + entry("b", "U8", "4", "4,8"), 8), "\"b\" starts at data byte 4, not 8");
+  check(of(good + ',' + entry("b", "U8", "1", "9,10"), 10), "\"b\" starts at data byte 9, not 8");
+  check(of(good, 9), "describes 8 bytes of data, and the file has 9");
+  check(of(entry("a", "U8", "1000000000000000", "0,1000000000000000"), 8), "truncated");
+
+  const std::string whole = of(good, 8);
+  for (std::size_t size = 0; size < whole.size(); ++size)
+    check(whole.substr(0, size), size <= 8 ? "not a safetensors file" : "truncated");
+  CHECK(holds(load(write(path, whole)).at("a"), {0, 0}));
+}
+
+TEST_CASE("a save that fails leaves the old file whole, and nothing beside it") {
+  const test::TemporaryFolder folder;
+  const fs::path path = write(folder / "file", "the old file");
+  const StateDict state{{"a", ones({1})}};
+  const auto save_on_full_disk = [&](int64_t elements) {
+    const FileSizeLimit limit(100);
+    save({{"a", ones({elements})}}, path);
+  };
+  // The small one fails only when the buffer is flushed.
+  for (const int64_t elements : {100, 10000}) CHECK_REFUSES(save_on_full_disk(elements), path.string(), "cannot write");
+  CHECK_REFUSES(save({{"a", ones({1})}, {"b", Tensor()}}, path), path.string(), "\"b\"", "undefined");
+  CHECK_REFUSES(save({{"__metadata__", ones({1})}}, path), path.string(), "reserved");
+  CHECK_REFUSES(save({{"\xff", ones({1})}}, path), path.string(), "UTF-8");
+  CHECK_REFUSES(save(state, folder / "absent/file"), "absent/file", "No such file");
+  CHECK_REFUSES(save(state, path / "file"), "Not a directory");
+  CHECK_REFUSES(save(state, folder.path()), "not a regular file");
+  CHECK_REFUSES(save(state, ""), "not a file's path");
+  CHECK(read(path) == "the old file");
+  CHECK(count_files(folder.path()) == 1);
+}
+
+TEST_CASE("saving keeps a link and a file's permissions") {
+  const test::TemporaryFolder folder;
+  fs::create_directory(folder / "run");
+  fs::create_symlink("model", folder / "run/best");
+  fs::create_symlink("run/best", folder / "latest");
+  save({{"a", full({1}, 1)}}, folder / "latest");
+  CHECK(holds(load(folder / "run/model").at("a"), {1}));
+
+  const fs::perms private_file = fs::perms::owner_read | fs::perms::owner_write;
+  fs::permissions(folder / "run/model", private_file);
+  save({{"a", full({1}, 2)}}, folder / "latest");
+  CHECK(holds(load(folder / "run/model").at("a"), {2}));
+  CHECK(fs::status(folder / "run/model").permissions() == private_file);
+  CHECK(fs::is_symlink(folder / "latest"));
+
+  fs::create_symlink("loop", folder / "loop");
+  CHECK_REFUSES(save({}, folder / "loop"), "loop", "links");
+}
+
+TEST_CASE("IDX files of all six types load, gzipped or not, whatever their name") {
+  const test::TemporaryFolder folder;
+  const auto check = [&](const std::string& bytes, const Tensor& expected) {
+    CHECK(identical(load_tensor(write(folder / "plain.gz", bytes)), expected));
+    CHECK(identical(load_tensor(write(folder / "packed", gzipped(bytes))), expected));
+    // As `cat` joins two archives.
+    CHECK(identical(load_tensor(write(folder / "joined", gzipped(bytes.substr(0, 3)) + gzipped(bytes.substr(3)))),
+                    expected));
+  };
+  check(idx(0x08, {2, 1, 2}, "\0\1\x80\xff"s), tensor<std::uint8_t>({0, 1, 128, 255}).reshape({2, 1, 2}));
+  check(idx(0x09, {3}, "\x7f\x80\xff"), tensor({127, -128, -1}));
+  check(idx(0x0B, {3}, "\1\2\x80\0\xff\xfe"s), tensor({258, -32768, -2}));
+  check(idx(0x0C, {2}, "\1\2\3\4\xff\xff\xff\xfe"), tensor({0x01020304, -2}));
+  check(idx(0x0D, {2}, "\x3f\xc0\0\0\xc0\x20\0\0"s), tensor({1.5F, -2.5F}));
+  check(idx(0x0E, {}, "\x3f\xb9\x99\x99\x99\x99\x99\x9a"), tensor({0.1}).reshape({}));
+  check(idx(0x08, {0, 300}, ""), empty({0, 300}, {.dtype = DType::UInt8}));
+
+  // Larger than zlib's buffers and the reader's.
+  const Tensor noise = randint(0, 256, {70000}).to(DType::UInt8);
+  check(idx(0x08, {70000}, {noise.data<std::uint8_t>(), noise.data<std::uint8_t>() + 70000}), noise);
+}
+
+TEST_CASE("a damaged IDX file is refused with its path and the cause") {
+  const test::TemporaryFolder folder;
+  const fs::path path = folder / "file";
+  const auto check = [&](const std::string& bytes, const std::string& cause) {
+    CAPTURE(bytes.size());
+    CHECK_REFUSES(load_tensor(write(path, bytes)), path.string() + ": ", cause);
+    CHECK_REFUSES(load_tensor(write(path, gzipped(bytes))), path.string() + ": ", cause);
+  };
+  CHECK_REFUSES(load_tensor(path), path.string(), "No such file");
+  CHECK_REFUSES(load_tensor(folder.path()), "directory");
+  check("<html>Not Found</html>", "not an IDX file");
+  check(idx(0x0A, {1}, "a"), "not an IDX file");
+  check(idx(0x08, std::vector<std::uint32_t>(33, 1), "a"), "33 axes");
+  check(idx(0x08, {1}, "ab"), "more data");
+  check(idx(0x0E, {0xFFFFFFFF, 0xFFFFFFFF}, "a"), "too many elements");
+  check(idx(0x0E, {0xFFFFFFFF, 0xFFFF}, "a"), "truncated");
+
+  const std::string whole = idx(0x0B, {2, 1}, "abcd");
+  for (std::size_t size = 0; size < whole.size(); ++size)
+    check(whole.substr(0, size), size < 4 ? "not an IDX file" : "truncated");
+  std::string packed = gzipped(whole);
+  for (std::size_t size = 2; size < packed.size(); ++size) {
+    CAPTURE(size);
+    CHECK_REFUSES(load_tensor(write(path, packed.substr(0, size))), "truncated");
+  }
+  packed[packed.size() - 5] ^= 1;  // in the checksum
+  CHECK_REFUSES(load_tensor(write(path, packed)), "damaged");
+}
+
+TEST_CASE("load_classification finds each split under the names in use") {
+  struct Names {
+    std::string training;
+    std::string test;
+    std::string separator;
+    std::string ending;
+  };
+  for (const Names& names :
+       {Names{"train", "t10k", "-", ""}, Names{"train", "t10k", "-", ".gz"}, Names{"train", "test", ".", ""},
+        Names{"raw/train", "raw/t10k", "-", ""}, Names{"emnist-digits-train", "emnist-digits-test", "-", ".gz"},
+        Names{"TRAIN", "T10K", "-", ".GZ"}}) {
+    CAPTURE(names.training, names.separator, names.ending);
+    const test::TemporaryFolder folder;
+    const auto add = [&](const std::string& stem, const std::string& rank, const std::string& bytes) {
+      const std::string name = stem + names.separator + "idx" + rank + "-ubyte";
+      write(folder / (name + names.ending), names.ending.empty() ? bytes : gzipped(bytes));
+      // Neither an unpacked copy nor what macOS leaves behind is a rival.
+      if (stem.ends_with("labels")) write(folder / name, bytes);
+      write(folder / ("._" + name), "junk");
+    };
+    add(names.training + "-images", "3", idx(0x08, {2, 1, 3}, "\1\2\3\4\5\6"));
+    add(names.training + "-labels", "1", idx(0x08, {2}, "\xc8\0"s));
+    add(names.test + "-images", "3", idx(0x08, {1, 1, 3}, "\7\7\7"));
+    add(names.test + "-labels", "1", idx(0x0C, {1}, "\0\0\1\0"s));
+
+    const data::ClassificationSet training = data::load_classification(folder.path());
+    CHECK(identical(training.images, tensor<std::uint8_t>({1, 2, 3, 4, 5, 6}).reshape({2, 1, 1, 3})));
+    CHECK(identical(training.labels, tensor<int64_t>({200, 0})));
+    const data::ClassificationSet held_out = data::load_classification(folder.path(), {.split = data::Split::Test});
+    CHECK(holds(held_out.images, {7, 7, 7}));
+    CHECK(identical(held_out.labels, tensor<int64_t>({256})));
+  }
+}
+
+TEST_CASE("load_classification refuses a folder that is incomplete, ambiguous or inconsistent") {
+  const test::TemporaryFolder folder;
+  const auto check = [&](const std::string& cause) {
+    CHECK_REFUSES(data::load_classification(folder.path()), folder.path().string(), cause);
+  };
+  CHECK_REFUSES(data::load_classification(folder / "absent"), "absent", "No such file");
+  check("train-images-idx3-ubyte");
+  const fs::path images = write(folder / "a-train-images-idx3-ubyte", idx(0x08, {2, 1, 1}, "ab"));
+  CHECK_REFUSES(data::load_classification(images), images.string(), "Not a directory");
+  check("train-labels-idx1-ubyte");
+
+  const fs::path strangers = write(folder / "b-train-labels-idx1-ubyte", idx(0x08, {2}, "ab"));
+  check("different data sets");
+  const fs::path labels = write(folder / "a-train-labels-idx1-ubyte", idx(0x08, {3}, "abc"));
+  check("could be the labels");
+  fs::remove(strangers);
+  check("2 images, but \"a-train-labels-idx1-ubyte\" has 3 labels");
+  write(labels, idx(0x08, {2, 1}, "ab"));
+  check("labels must have shape (N), got (2, 1)");
+  for (const std::string& fraction_or_nan : {"\x3f\xc0\0\0"s, "\x7f\xc0\0\0"s}) {
+    write(labels, idx(0x0D, {2}, "\0\0\0\0"s + fraction_or_nan));
+    check("whole numbers");
+  }
+  write(images, idx(0x08, {2, 1}, "ab"));
+  check("images must have shape (N, H, W), got (2, 1)");
+}
