@@ -55,3 +55,9 @@ if(NOT HEM_SANITIZE)
   hem_add_test(large_cuda_on_host COMMAND hem_tests_cuda_on_host "[large]" ENVIRONMENT HEM_TEST_DEVICE=cuda)
   set_tests_properties(large large_cuda_on_host cuda PROPERTIES RESOURCE_LOCK memory)
 endif()
+
+if(HEM_BUILD_EXAMPLES)
+  add_dependencies(all_tests fashion_mnist denoise_speech restore_images periodic3d custom_layer)
+  hem_add_test(examples COMMAND hem_tests "[examples]$<$<BOOL:${HEM_SANITIZE}>:~[slow]>"
+               ENVIRONMENT HEM_EXAMPLES_DIR=$<TARGET_FILE_DIR:fashion_mnist>)
+endif()

@@ -1,0 +1,241 @@
+// Runs the example programs for a few steps on generated data. The cases are hidden, since they need
+// HEM_EXAMPLES_DIR; those tagged [slow] would take minutes under the sanitizers.
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <fstream>
+
+#include "tests/support/support.hpp"
+
+namespace fs = std::filesystem;
+using namespace std::string_literals;
+
+namespace {
+
+void write(const fs::path& path, const std::string& bytes) {
+  fs::create_directories(path.parent_path());
+  std::ofstream(path, std::ios::binary) << bytes;
+}
+
+std::string read(const fs::path& path) {
+  return (std::ostringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str();
+}
+
+std::string shell_word(const std::string& text) {
+  std::string word = "'";
+  for (const char letter : text) word += letter == '\'' ? R"('\'')" : std::string(1, letter);
+  return word + "'";
+}
+
+// Turns "error 12.34" into "error #.##", so that a line can be checked without its values.
+std::string masked(const std::string& text) {
+  std::string result;
+  bool in_fraction = false;
+  for (const char letter : text) {
+    const bool is_digit = letter >= '0' && letter <= '9';
+    if (!is_digit) in_fraction = letter == '.';
+    if (!is_digit && letter != '-') result += letter;
+    if (is_digit && (in_fraction || !result.ends_with('#'))) result += '#';
+  }
+  return result;
+}
+
+std::string little_endian(int value, int bytes) {
+  std::string result;
+  for (int byte = 0; byte < bytes; ++byte) result += static_cast<char>(value >> (8 * byte));
+  return result;
+}
+
+std::string wav(int samples, int rate = 8000, int channels = 1) {
+  std::string data;
+  for (int i = 0; i < samples; ++i) data += little_endian(static_cast<int>(8000 * std::sin(0.1 * i)), 2);
+  return "RIFF" + little_endian(36 + 2 * samples, 4) + "WAVEfmt " + little_endian(16, 4) + little_endian(1, 2) +
+         little_endian(channels, 2) + little_endian(rate, 4) + little_endian(2 * channels * rate, 4) +
+         little_endian(2 * channels, 2) + little_endian(16, 2) + "data" + little_endian(2 * samples, 4) + data;
+}
+
+// An example with a working folder of its own.
+class Example {
+ public:
+  explicit Example(std::string name) : name_(std::move(name)) {}
+
+  fs::path operator/(const std::string& name) const { return folder_ / name; }
+
+  void write_images(const std::string& split, char count, char side = 28, char label = 3) const {
+    std::string pixels;
+    for (int i = 0; i < count * side * side; ++i) pixels += static_cast<char>(i * 37);
+    write(folder_ / ("data/" + split + "-images-idx3-ubyte"),
+          "\0\0\x08\3\0\0\0"s + count + "\0\0\0"s + side + "\0\0\0"s + side + pixels);
+    write(folder_ / ("data/" + split + "-labels-idx1-ubyte"), "\0\0\x08\1\0\0\0"s + count + std::string(count, label));
+  }
+
+  int run(const std::string& flags) const {
+    const char* programs = std::getenv("HEM_EXAMPLES_DIR");
+    REQUIRE(programs != nullptr);
+    const std::string command = "cd " + shell_word(folder_.path()) + " && " +
+                                shell_word(fs::absolute(programs) / name_) + " " + flags + " >stdout 2>stderr";
+    const int status = std::system(command.c_str());
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+
+  // Checks the form of the last line, and that the folder `out` has just these files. Returns the last line.
+  std::string check_success(const std::string& flags, const std::string& form,
+                            const std::vector<std::string>& files) const {
+    const int status = run("--device cpu --out out " + flags);
+    const std::string output = read(folder_ / "stdout");
+    const std::string errors = read(folder_ / "stderr");
+    CAPTURE(flags, output, errors);
+    REQUIRE(status == 0);
+    CHECK(errors.empty());
+    CHECK(output.starts_with(name_ + " on cpu ("));
+    CHECK(output.find_first_of("\r\033") == std::string::npos);
+    std::string last_line = output.substr(output.rfind('\n', output.size() - 2) + 1);
+    CHECK(masked(last_line) == masked(form) + '\n');
+
+    CHECK(std::distance(fs::directory_iterator(folder_ / "out"), {}) == std::ssize(files));
+    for (const std::string& file : files) {
+      CAPTURE(file);
+      const std::string content = read(folder_ / "out" / file);
+      CHECK(!content.empty());
+      if (!file.ends_with(".svg")) continue;
+      CHECK((content.starts_with("<svg ") && content.ends_with("</svg>\n")));
+      CHECK((content.find("nan") == std::string::npos && content.find("inf") == std::string::npos));
+    }
+    return last_line;
+  }
+
+  void check_failure(const std::string& flags, int status, const std::string& cause) const {
+    const int found = run(flags);
+    const std::string errors = read(folder_ / "stderr");
+    CAPTURE(name_, flags, errors);
+    CHECK(found == status);
+    CHECK(errors.find(cause) != std::string::npos);
+  }
+
+ private:
+  std::string name_;
+  test::TemporaryFolder folder_;
+};
+
+}  // namespace
+
+TEST_CASE("every example explains its flags, and refuses bad ones before it makes anything", "[.][examples]") {
+  for (const char* name : {"fashion_mnist", "denoise_speech", "restore_images", "periodic3d", "custom_layer"}) {
+    CAPTURE(name);
+    const Example example(name);
+    CHECK(example.run("--help") == 0);
+    for (const char* flag : {"--steps", "--seed", "--threads", "--device", "--out"})
+      CHECK(read(example / "stdout").find(flag) != std::string::npos);
+
+    example.check_failure("--stepz 1", 2, "--stepz");
+    for (const char* number : {"0", "1.5", "ten", "99999999999999999999"})
+      example.check_failure("--steps "s + number, 2, "--steps: needs a whole number");
+    example.check_failure("--seed=-1", 2, "--seed");
+    example.check_failure("--threads 0", 2, "--threads");
+    example.check_failure("--device tpu", 2, "use cpu, cuda or cuda:N");
+    example.check_failure("--device cuda:1000", 1, "cuda");
+    CHECK(!fs::exists(example / "out"));
+
+    write(example / "notes", "mine");
+    example.check_failure("--out notes", 1, "--out notes: cannot write there");
+    example.check_failure("--out notes/below", 1, "--out notes/below: cannot write there");
+    CHECK(read(example / "notes") == "mine");
+  }
+}
+
+TEST_CASE("fashion_mnist trains, reports and saves; a run that fails leaves the last one's files", "[.][examples]") {
+  const Example example("fashion_mnist");
+  example.write_images("train", 3);
+  example.write_images("t10k", 1);
+  const std::vector<std::string> files{"model.safetensors", "metrics.csv", "curves.svg", "predictions.svg"};
+  example.check_success("--data data --batch-size 2 --epochs 5 --steps 3", "test accuracy 0.9250", files);
+
+  const std::string metrics = read(example / "out/metrics.csv");
+  CHECK(masked(metrics) == "epoch,step,train_loss,test_loss,test_accuracy\n" +
+                               masked("1,2,0.123456,0.123456,0.123456\n2,3,0.123456,0.123456,0.123456\n"));
+  CHECK(metrics.find("\n1,2,") < metrics.find("\n2,3,"));
+  CHECK(metrics.find("\n2,3,") != std::string::npos);
+  const hem::StateDict state = hem::load(example / "out/model.safetensors");
+  CHECK(state.size() == 4 * 6 + 2 * 2);
+  CHECK(state.at("19.weight").shape() == hem::Shape{128, 3136});
+  CHECK(test::holds(state.at("2.num_batches_tracked"), {3}));
+
+  const std::string model = read(example / "out/model.safetensors");
+  example.check_failure("--out out --data absent", 1, "absent: cannot read the folder");
+  example.write_images("t10k", 1, 27);
+  example.check_failure("--out out --data data", 1, "28 by 28");
+  example.write_images("t10k", 1, 28, 10);
+  example.check_failure("--out out --data data", 1, "labels from 0 to 9");
+  example.write_images("t10k", 0);
+  example.check_failure("--out out --data data", 1, "needs images");
+  fs::resize_file(example / "data/train-images-idx3-ubyte", 100);
+  example.check_failure("--out out --data data", 1, "train-images-idx3-ubyte: truncated");
+  CHECK((read(example / "out/model.safetensors") == model));
+  CHECK(read(example / "out/metrics.csv") == metrics);
+}
+
+TEST_CASE("restore_images trains with the padding that it is given", "[.][examples]") {
+  const Example example("restore_images");
+  example.write_images("train", 2, 21);
+  example.write_images("t10k", 1, 20);
+  const auto picture = [&](const std::string& padding) {
+    example.check_success("--data data --steps 1 --batch-size 1 --padding " + padding,
+                          "held-out error 30.0% of the noisy input's", {"restored.svg"});
+    CHECK(masked(read(example / "stdout")).find("restored error: border #.#####, interior #.#####\n") !=
+          std::string::npos);
+    return read(example / "out/restored.svg");
+  };
+  CHECK((picture("zeros") != picture("circular")));
+
+  example.check_failure("--padding mirror", 2, "symmetric");
+  example.write_images("t10k", 1, 19);
+  example.check_failure("--data data", 1, "at least 20 by 20");
+}
+
+TEST_CASE("denoise_speech trains on a folder of recordings, and writes sound", "[.][examples]") {
+  const Example example("denoise_speech");
+  write(example / "data/a.wav", wav(1100));
+  write(example / "data/b.WAV", wav(1200));
+  write(example / "data/._a.wav", "junk");
+  write(example / "data/notes.txt", "junk");
+  example.check_success("--data data --steps 1 --batch-size 1",
+                        "held-out signal-to-noise ratio: noisy 6.00 dB, filter 9.20 dB, network 12.60 dB",
+                        {"clean.wav", "noisy.wav", "filter.wav", "network.wav", "waveforms.svg"});
+  const std::string sound = read(example / "out/network.wav");
+  CHECK(sound.size() == wav(1100).size());
+  CHECK(sound.substr(0, 44) == wav(1100).substr(0, 44));
+
+  example.check_failure("--out out --data absent", 1, "absent: needs a folder with several WAV files");
+  for (const auto& [content, cause] : {std::pair("junk"s, "not a WAV file"),
+                                       {wav(100).substr(0, 100), "truncated"},
+                                       {wav(100, 8000, 2), "only mono 16-bit PCM"},
+                                       {wav(100, 16000), "the files differ in sample rate"}}) {
+    write(example / "data/c.wav", content);
+    example.check_failure("--out out --data data", 1, "c.wav: "s + cause);
+  }
+  CHECK((read(example / "out/network.wav") == sound));
+}
+
+TEST_CASE("custom_layer passes its gradient check, and its result follows the seed alone", "[.][examples]") {
+  const Example example("custom_layer");
+  const auto result = [&](const std::string& flags) {
+    return example.check_success("--steps 3 " + flags, "held-out error 0.1000% of the target's variance", {"fit.svg"});
+  };
+  const std::string first = result("--seed 10 --threads 1");
+  CHECK(result("--seed 010 --threads 3") == first);
+  CHECK(result("--seed 11") != first);
+
+  write(example / "blocked/fit.svg/notes", "mine");
+  example.check_failure("--steps 1 --out blocked", 1, "blocked/fit.svg: cannot write");
+  CHECK(read(example / "blocked/fit.svg/notes") == "mine");
+  CHECK(std::distance(fs::directory_iterator(example / "blocked"), {}) == 1);
+}
+
+TEST_CASE("periodic3d trains and rolls out both networks", "[.][examples][slow]") {
+  Example("periodic3d")
+      .check_success("--steps 2", "held-out relative error after 40 steps: circular 0.1000, zeros 0.2000",
+                     {"rollout.svg", "errors.svg"});
+}
