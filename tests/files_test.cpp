@@ -283,7 +283,7 @@ TEST_CASE("load_classification finds each split under the names in use") {
     CAPTURE(names.training, names.separator, names.ending);
     const test::TemporaryFolder folder;
     const auto add = [&](const std::string& stem, const std::string& rank, const std::string& bytes) {
-      const std::string name = stem + names.separator + "idx" + rank + "-ubyte";
+      const std::string name = (std::ostringstream() << stem << names.separator << "idx" << rank << "-ubyte").str();
       write(folder / (name + names.ending), names.ending.empty() ? bytes : gzipped(bytes));
       // Neither an unpacked copy nor what macOS leaves behind is a rival.
       if (stem.ends_with("labels")) write(folder / name, bytes);
