@@ -1,7 +1,7 @@
 # A test case tagged [device] runs on every device and instruction set; the others run once.
 hem_require(Catch2 2.13 catch2)
 
-file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp support/support.cpp)
+file(GLOB test_sources CONFIGURE_DEPENDS *.cpp support/support.cpp)
 hem_add_objects(hem_test_cases ${test_sources})
 target_link_libraries(hem_test_cases PRIVATE Catch2::Catch2 hem_xtensor ZLIB::ZLIB)
 # Optimising the test cases would take far longer than running them.

@@ -141,7 +141,8 @@ HEM_PORTABLE V exponential(V x) {
 
 template <class V>
 HEM_PORTABLE V sigmoid(V x) {
-  return V(1) / (V(1) + exponential(-x));
+  const V small = exponential(-abs(x));
+  return select(x < V(0), small, V(1)) / (V(1) + small);
 }
 
 template <class V>

@@ -1,0 +1,83 @@
+// Values at the edges of the ops behind layers and losses.
+
+#include "tests/support/support.hpp"
+
+using namespace hem;
+using test::holds;
+using test::values;
+
+TEST_CASE("BatchNorm's statistics", "[device]") {
+  nn::BatchNorm2d norm(1);
+  norm.to(test::device());
+  const Tensor single = values({5}, {1, 1, 1, 1});
+  CHECK_REFUSES(norm(single), "more than one value");
+  CHECK(holds(norm.running_mean(), {0}));
+  CHECK(holds(norm.running_var(), {1}));
+  CHECK(holds(norm.state_dict().at("num_batches_tracked"), {0}));
+  norm.eval();
+  CHECK(holds(norm(single), {5}, 1e-5));
+
+  norm.train();
+  norm(values({1, 3}, {1, 1, 1, 2}));
+  CHECK(holds(norm.running_mean(), {0.2}, 1e-6));
+  CHECK(holds(norm.running_var(), {1.1}, 1e-6));
+  CHECK(holds(norm(values({10000, 10001}, {1, 1, 1, 2})), {-1, 1}, 1e-4));
+}
+
+TEST_CASE("cross-entropy at the extremes", "[device]") {
+  const auto labels = [](const std::vector<double>& classes) { return values(classes, {-1}, DType::Int64); };
+  CHECK(holds(cross_entropy(values({-test::inf, 0}, {1, 2}), labels({1})), {0}));
+  const Tensor sure = values({1000, 0}, {1, 2}).requires_grad_();
+  CHECK(holds(cross_entropy(sure, labels({1})), {1000}));
+  CHECK(holds(grad(cross_entropy(sure, labels({1})), {sure})[0], {1, -1}));
+  CHECK_REFUSES(cross_entropy(sure, labels({2})), "cross_entropy", "2 is out of range");
+  CHECK_REFUSES(nll_loss(sure, labels({-1})), "nll_loss", "-1 is out of range");
+
+  for (const Tensor& logits : {values({0, 0, 5, 1}, {2, 2}), values({0, 0, -test::inf, -test::inf}, {2, 2})}) {
+    for (const double smoothing : {0.0, 0.5}) {
+      const Tensor loss = cross_entropy(logits.requires_grad_(), labels({0, -100}), {.label_smoothing = smoothing});
+      CHECK(holds(loss, {0.693147}, 1e-6));
+      CHECK(holds(grad(loss, {logits})[0], {(smoothing - 1) / 2, (1 - smoothing) / 2, 0, 0}, 1e-6));
+    }
+  }
+}
+
+TEST_CASE("max pooling at the extremes", "[device]") {
+  const Tensor ties = values({1, 2, 2, 2}, {1, 1, 2, 2}).requires_grad_();
+  max_pool2d(ties, 2).backward();
+  CHECK(holds(ties.grad(), {0, 1, 0, 0}));
+  CHECK(holds(max_pool1d(values({1, test::not_a_number, 3}, {1, 3}), 3), {test::not_a_number}));
+  CHECK(holds(max_pool1d(values({-3, -1, -2}, {1, 3}), 3, {.stride = 1, .padding = 1}), {-1, -1, -1}));
+  CHECK(holds(max_pool1d(values({1, 2}, {1, 2}), 1, {.stride = 2, .ceil_mode = true}), {1}));
+  CHECK(holds(max_pool1d(values({1, 2, 3}, {1, 3}), 2, {.stride = 2, .ceil_mode = true}), {2, 3}));
+}
+
+TEST_CASE("dropout zeroes its share, scales the rest, and sends the gradient the same way", "[device]") {
+  manual_seed(10);
+  const Tensor x = ones({40, 50, 2, 3}, test::on_device()).requires_grad_();
+  const Tensor y = dropout(x, 0.75);
+  CHECK(((y == 0) + (y == 4)).min().item<bool>());
+  CHECK(holds(y.mean(), {1}, 0.06));
+  CHECK(test::identical(grad(y.sum(), {x})[0], y));
+  const Tensor planes = dropout2d(x, 0.5);
+  CHECK(test::identical(planes.max({2, 3}), planes.min({2, 3})));
+  CHECK(holds(planes.mean(), {1}, 0.1));
+  CHECK(test::identical(dropout(x, 0.5, false), x));
+  CHECK(holds(dropout(x, 1).sum(), {0}));
+  CHECK_REFUSES(dropout(x, 1.5), "from 0 to 1");
+}
+
+TEST_CASE("bad arguments of pooling, norms and losses say why") {
+  const Tensor x = ones({2, 4, 5, 5});
+  CHECK_REFUSES(max_pool2d(x, 6), "max_pool2d", "does not fit");
+  CHECK_REFUSES(avg_pool2d(x, 2, {.padding = 2}), "at most half");
+  CHECK_REFUSES(adaptive_avg_pool2d(x, 0), "output_size");
+  CHECK_REFUSES(interpolate(x, {}), "either a size or a scale_factor");
+  CHECK_REFUSES(interpolate(x, {.scale_factor = 0.1}), "scale_factor");
+  CHECK_REFUSES(batch_norm(x, {.weight = ones({3})}), "4 channels");
+  CHECK_REFUSES(group_norm(x, 3), "3 groups");
+  CHECK_REFUSES(layer_norm(x, {4}), "does not end in (4,)");
+  CHECK_REFUSES(mse_loss(ones({3, 1}), ones({3})), "(3, 1)", "(3,)");
+  CHECK_REFUSES(cross_entropy(ones({2, 3}), ones({2})), "must be integers");
+  CHECK_REFUSES(cross_entropy(ones({2, 3}), full({3}, 0)), "labels of shape (2,)");
+}
