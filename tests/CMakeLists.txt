@@ -61,3 +61,8 @@ if(HEM_BUILD_EXAMPLES)
   hem_add_test(examples COMMAND hem_tests "[examples]$<$<BOOL:${HEM_SANITIZE}>:~[slow]>"
                ENVIRONMENT HEM_EXAMPLES_DIR=$<TARGET_FILE_DIR:fashion_mnist>)
 endif()
+
+# Built here as well, so that the warnings and the linter reach it.
+add_executable(package_user package/user.cpp)
+hem_set_flags(package_user)
+target_link_libraries(package_user PRIVATE hem::hem)
