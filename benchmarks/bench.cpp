@@ -1,61 +1,36 @@
 // hem's side of compare.py, which chooses the cases. Prints one JSON object, with times in milliseconds.
-//   hem_bench train NETWORK CASE.safetensors    the case holds the weights, "input" and "target"
-//   hem_bench pad MODE SHAPE AMOUNTS            the lists are separated by commas
+//   hem_bench machine
+//   hem_bench train|infer NETWORK CASE          the case is a safetensors file of the weights, "input" and "target"
+//   hem_bench pad LAYOUT SHAPE AMOUNTS          the lists are separated by commas
+//   hem_bench merge SHAPE
+//   hem_bench tape
+// With HEM_PROFILE set, train and infer also print the profile of ten calls to standard error.
 
-#include <algorithm>
-#include <chrono>
-#include <cstring>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <iomanip>
 #include <iostream>
 #include <map>
 #include <sstream>
 
 #include "networks.hpp"
+#include "timing.hpp"
 
 namespace {
 
+using bench::milliseconds;
+using hem::PadMode;
 using hem::Tensor;
+using Figures = std::map<std::string, double>;
 
-// The median of nine batches of calls, which together take about `seconds`.
-double milliseconds(const std::function<void()>& call, double seconds) {
-  const auto batch = [&](int64_t calls) {
-    const auto start = std::chrono::steady_clock::now();
-    for (int64_t i = 0; i < calls; ++i) call();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / static_cast<double>(calls);
-  };
-  std::array<double, 9> times{};
-  batch(3);
-  const int64_t calls = std::max<int64_t>(1, static_cast<int64_t>(seconds / times.size() / batch(2)));
-  for (double& time : times) time = batch(calls);
-  std::ranges::sort(times);
-  return 1e3 * times[times.size() / 2];
-}
+constexpr std::array modes{PadMode::Constant, PadMode::Reflect, PadMode::Replicate, PadMode::Circular};
 
-void time_training(const std::string& network, const std::string& path) {
-  const std::map<std::string, hem::nn::Sequential (*)()> networks{{"lenet", bench::lenet},
-                                                                  {"fashion", bench::fashion},
-                                                                  {"style", bench::style},
-                                                                  {"tcn", bench::tcn},
-                                                                  {"periodic3d", bench::periodic3d}};
-  hem::nn::Sequential model = networks.at(network)();
-  hem::StateDict state = hem::load(path);
-  const Tensor input = state.at("input");
-  const Tensor target = state.at("target");
-  state.erase("input");
-  state.erase("target");
-  model.load_state_dict(state);
-
-  hem::optim::SGD optimizer(model.parameters(), {.lr = 0.01, .momentum = 0.9});
-  Tensor loss;
-  const auto step = [&] {
-    optimizer.zero_grad();
-    loss = target.dim() == 1 ? hem::cross_entropy(model(input), target) : hem::mse_loss(model(input), target);
-    loss.backward();
-    optimizer.step();
-  };
-  for (int i = 0; i < 3; ++i) step();
-  const auto third_loss = loss.item<double>();
-  std::cout << R"({"loss": )" << third_loss << R"(, "step": )" << milliseconds(step, 1.5) << R"(, "hardware": ")"
-            << hem::describe({}) << "\"}\n";
+std::string key(PadMode mode, const char* suffix) {
+  std::ostringstream stream;
+  stream << mode << suffix;
+  return stream.str();
 }
 
 std::vector<int64_t> numbers(const std::string& list) {
@@ -65,48 +40,151 @@ std::vector<int64_t> numbers(const std::string& list) {
   return result;
 }
 
-void time_padding(const std::string& name, const hem::Shape& shape, const std::vector<int64_t>& amounts) {
-  using enum hem::PadMode;
-  const hem::PadMode mode = std::map<std::string, hem::PadMode>{
-      {"constant", Constant},
-      {"reflect", Reflect},
-      {"replicate", Replicate},
-      {"circular", Circular}}.at(name);
-  const Tensor x = hem::ones(shape, {.requires_grad = true});
-  const Tensor y = hem::pad(x, amounts, mode);
-  const Tensor upstream = hem::ones_like(y);
+double resident_bytes() {
+  double pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * getpagesize();
+}
 
-  // The floor: memcpy of the mean of the two sizes, on the same threads.
-  const int64_t count = (x.numel() + y.numel()) / 2;
-  const Tensor source = hem::ones({count});
-  const Tensor target = hem::zeros({count});
-  const auto* from = source.data<float>();
-  auto* to = target.mutable_data<float>();
-  const int threads = hem::get_num_threads();
-  const auto copy = [&] {
-#pragma omp parallel for num_threads(threads)
-    for (int part = 0; part < threads; ++part) {
-      const int64_t begin = count * part / threads;
-      std::memcpy(to + begin, from + begin, (count * (part + 1) / threads - begin) * sizeof(float));
-    }
+Tensor channels_last_ones(hem::Shape shape) {
+  const int64_t channels = shape[1];
+  shape.erase(1);
+  shape.push_back(channels);
+  hem::Shape axes{0, -1};
+  for (int64_t axis = 1; axis < shape.rank() - 1; ++axis) axes.push_back(axis);
+  return hem::ones(shape).permute(axes);
+}
+
+double profiled(const std::function<void()>& call, double seconds) {
+  const double time = milliseconds(call, seconds);
+  if (std::getenv("HEM_PROFILE") == nullptr) return time;
+  const hem::Profiler profiler;
+  for (int i = 0; i < 10; ++i) call();
+  std::cerr << profiler;
+  return time;
+}
+
+Figures time_network(bool trains, const std::string& network, const std::string& path) {
+  hem::nn::Sequential model = bench::network(network);
+  hem::StateDict state = hem::load(path);
+  const Tensor input = state.at("input");
+  const Tensor target = state.at("target");
+  state.erase("input");
+  state.erase("target");
+  model.load_state_dict(state);
+  if (!trains) {
+    const hem::NoGrad no_grad;
+    model.eval();
+    // The target is PyTorch's output.
+    return {{"error", ((model(input) - target).abs().max() / target.abs().max()).item<double>()},
+            {"time", profiled([&] { model(input); }, 0.5)}};
+  }
+
+  hem::optim::SGD optimizer(model.parameters(), {.lr = 0.01, .momentum = 0.9});
+  Tensor loss;
+  const auto step = [&] {
+    optimizer.zero_grad();
+    loss = target.dim() == 1 ? hem::cross_entropy(model(input), target) : hem::mse_loss(model(input), target);
+    loss.backward();
+    optimizer.step();
   };
-  std::cout << R"({"forward": )" << milliseconds([&] { hem::pad(x, amounts, mode); }, 0.2) << R"(, "backward": )"
-            << milliseconds([&] { hem::grad(y, {x}, {.grad_output = upstream, .retain_graph = true}); }, 0.2)
-            << R"(, "copy": )" << milliseconds(copy, 0.2) << "}\n";
+  step();
+  step();
+  const double early = resident_bytes();
+  step();
+  return {{"loss", loss.item<double>()},
+          {"time", profiled(step, 1)},
+          {"peak bytes", hem::memory_stats().peak_bytes},
+          {"resident growth", resident_bytes() - early}};
+}
+
+Figures time_padding(bool channels_last, const hem::Shape& shape, const std::vector<int64_t>& amounts) {
+  const auto ones = [&](const hem::Shape& sizes) {
+    return channels_last ? channels_last_ones(sizes) : hem::ones(sizes);
+  };
+  const Tensor x = ones(shape).detach().requires_grad_();
+  const Tensor upstream = ones(hem::pad(x, amounts).shape());
+  Figures figures{{"copy", bench::copy_milliseconds((x.numel() + upstream.numel()) / 2)}};
+  for (const PadMode mode : modes) {
+    figures[key(mode, " forward")] = milliseconds([&] { hem::pad(x, amounts, mode); }, 0.15);
+    const Tensor y = hem::pad(x, amounts, mode);
+    figures[key(mode, " backward")] =
+        milliseconds([&] { hem::grad(y, {x}, {.grad_output = upstream, .retain_graph = true}); }, 0.15);
+  }
+  return figures;
+}
+
+// Forward and backward, as multiples of the convolution's own zero padding, and the bytes that each leaves on the tape.
+Figures time_merged(const hem::Shape& shape) {
+  namespace nn = hem::nn;
+  const int64_t dims = shape.rank() - 2;
+  const auto convolve = [&](nn::Sequential model, int64_t padding) {
+    if (dims == 1) model.append(nn::Conv1d(shape[1], shape[1], 3, {.padding = padding}));
+    if (dims == 2) model.append(nn::Conv2d(shape[1], shape[1], 3, {.padding = padding}));
+    if (dims == 3) model.append(nn::Conv3d(shape[1], shape[1], 3, {.padding = padding}));
+    return model;
+  };
+  const Tensor x = channels_last_ones(shape).detach().requires_grad_();
+  const auto time = [&](nn::Sequential& model) {
+    std::vector<Tensor> leaves = model.parameters();
+    leaves.push_back(x);
+    return milliseconds([&] { hem::grad(model(x), leaves, {.grad_output = x}); }, 0.05);
+  };
+  const auto held = [&](nn::Sequential& model) {
+    const Tensor y = model(x);
+    return static_cast<double>(hem::memory_stats().live_bytes);
+  };
+  nn::Sequential zeros = convolve({}, 1);
+  Figures figures;
+  for (const PadMode mode : modes) {
+    const hem::Padding padding = hem::Padding::from_amounts(std::vector<int64_t>(2 * dims, 1), mode);
+    nn::Sequential padded = convolve(nn::Sequential(nn::Pad(padding.axes())), 0);
+    std::array<double, 7> ratios{};
+    for (double& ratio : ratios) ratio = time(padded) / time(zeros);
+    std::ranges::sort(ratios);
+    figures[key(mode, "")] = ratios[ratios.size() / 2];
+    figures[key(mode, " extra bytes")] = held(padded) - held(zeros);
+  }
+  return figures;
+}
+
+// The same chains as in tape.py.
+Figures time_tape() {
+  constexpr int length = 100;
+  const Tensor x = hem::ones({4}, {.requires_grad = true});
+  const Tensor w = hem::ones({4}, {.requires_grad = true});
+  const auto chain = [&](auto op) {
+    const auto run = [&] {
+      Tensor y = x;
+      for (int i = 0; i < length; ++i) y = op(y);
+      y.sum().backward();
+    };
+    return milliseconds(run, 0.3) / length;
+  };
+  return {{"y + 1", chain([](const Tensor& y) { return y + 1; })},
+          {"y * w", chain([&](const Tensor& y) { return y * w; })},
+          {"relu(y)", chain([](const Tensor& y) { return hem::relu(y); })}};
+}
+
+Figures measure(const std::vector<std::string>& words) {
+  const std::string& job = words.at(0);
+  if (job == "train" || job == "infer") return time_network(job == "train", words.at(1), words.at(2));
+  if (job == "pad") return time_padding(words.at(1) == "channels-last", numbers(words.at(2)), numbers(words.at(3)));
+  if (job == "merge") return time_merged(numbers(words.at(1)));
+  if (job == "tape") return time_tape();
+  if (job != "machine") throw std::runtime_error("there is no job " + job);
+  constexpr int64_t floats = 1 << 26;
+  return {{"gflops", bench::peak_gflops()}, {"copy GB/s", 4e-6 * floats / bench::copy_milliseconds(floats)}};
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::vector<std::string> words(argv + 1, argv + argc);
-  if (words.size() == 3 && words[0] == "train") {
-    time_training(words[1], words[2]);
-  } else if (words.size() == 4 && words[0] == "pad") {
-    time_padding(words[1], numbers(words[2]), numbers(words[3]));
-  } else {
-    std::cerr << "hem_bench is run by benchmarks/run.sh\n";
-    return 2;
-  }
+  if (argc < 2) throw std::runtime_error("benchmarks/run.sh runs this program");
+  const Figures figures = measure({argv + 1, argv + argc});
+  std::cout << std::setprecision(9) << R"({"hardware": ")" << hem::describe({}) << '"';
+  for (const auto& [name, value] : figures) std::cout << ", " << std::quoted(name) << ": " << value;
+  std::cout << "}\n";
 } catch (const std::exception& error) {
   std::cerr << "hem_bench: " << error.what() << '\n';
   return 1;

@@ -3,6 +3,7 @@
 // The reference networks. networks.py has the same ones for PyTorch.
 
 #include <hem/hem.hpp>
+#include <map>
 
 namespace bench {
 
@@ -76,6 +77,52 @@ inline nn::Sequential tcn() {
 inline nn::Sequential periodic3d() {
   return nn::Sequential(nn::CircularPad3d(1), nn::Conv3d(1, 16, 3), nn::GELU(), nn::CircularPad3d(1),
                         nn::Conv3d(16, 16, 3), nn::GELU(), nn::CircularPad3d(1), nn::Conv3d(16, 1, 3));
+}
+
+using Stage = std::array<int64_t, 4>;  // inputs, outputs, kernel, stride
+
+inline nn::Sequential odd() {
+  nn::Sequential model;
+  for (const auto& [in, out, kernel, stride] : {Stage{3, 13, 5, 1}, {13, 21, 5, 2}, {21, 37, 3, 1}, {37, 50, 3, 2}})
+    add(model, nn::Conv2d(in, out, kernel, {.stride = stride, .padding = kernel / 2}), nn::LeakyReLU());
+  add(model, nn::AdaptiveAvgPool2d(1), nn::Flatten(), nn::Linear(50, 10));
+  return model;
+}
+
+inline nn::Sequential mobile() {
+  nn::Sequential model(nn::Conv2d(3, 24, 3, {.stride = 2, .padding = 1}));
+  for (const auto& [in, out, kernel, stride] : {Stage{24, 24, 3, 1}, {24, 40, 5, 2}, {40, 40, 3, 1}}) {
+    const int64_t wide = 4 * in;
+    add(model, nn::Conv2d(in, wide, 1), nn::BatchNorm2d(wide), nn::ReLU6(),
+        nn::Conv2d(wide, wide, kernel, {.stride = stride, .padding = kernel / 2, .groups = wide}),
+        nn::BatchNorm2d(wide), nn::ReLU6(), nn::Conv2d(wide, out, 1), nn::BatchNorm2d(out));
+  }
+  add(model, nn::AdaptiveAvgPool2d(1), nn::Flatten(), nn::Linear(40, 10));
+  return model;
+}
+
+inline nn::Sequential decoder() {
+  nn::Sequential model;
+  for (const auto& [in, out] : {std::pair{3, 32}, {32, 64}})
+    add(model, nn::Conv2d(in, out, 4, {.stride = 2, .padding = 1}), nn::GroupNorm(4, out), nn::SiLU());
+  add(model, nn::ConvTranspose2d(64, 32, 4, {.stride = 2, .padding = 1}), nn::ReLU(),
+      nn::ConvTranspose2d(32, 3, 4, {.stride = 2, .padding = 1}));
+  return model;
+}
+
+inline nn::Sequential wide() {
+  nn::Sequential model;
+  for (const auto& [in, out] : {std::pair{3, 128}, {128, 256}, {256, 256}})
+    add(model, nn::Conv2d(in, out, 3, {.padding = 1}), nn::BatchNorm2d(out), nn::ReLU(), nn::MaxPool2d(2));
+  add(model, nn::Flatten(), nn::Linear(1024, 10));
+  return model;
+}
+
+inline nn::Sequential network(const std::string& name) {
+  const std::map<std::string, nn::Sequential (*)()> makers{
+      {"lenet", lenet}, {"fashion", fashion}, {"style", style},     {"tcn", tcn},  {"periodic3d", periodic3d},
+      {"odd", odd},     {"mobile", mobile},   {"decoder", decoder}, {"wide", wide}};
+  return makers.at(name)();
 }
 
 }  // namespace bench

@@ -19,12 +19,19 @@ def lenet() -> nn.Sequential:
     model = nn.Sequential(nn.ZeroPad2d(2))
     for inputs, outputs in ((1, 6), (6, 16)):
         model.extend([nn.Conv2d(inputs, outputs, 5), nn.ReLU(), nn.MaxPool2d(2)])
-    return model.extend([nn.Flatten(), nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)])
+    return model.extend(
+        [nn.Flatten(), nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)]
+    )
 
 
 def fashion() -> nn.Sequential:
     model = nn.Sequential()
-    stages = ((nn.ZeroPad2d, 1, 32), (nn.ReflectionPad2d, 32, 32), (nn.ReplicationPad2d, 32, 64), (nn.CircularPad2d, 64, 64))
+    stages = (
+        (nn.ZeroPad2d, 1, 32),
+        (nn.ReflectionPad2d, 32, 32),
+        (nn.ReplicationPad2d, 32, 64),
+        (nn.CircularPad2d, 64, 64),
+    )
     for pad, inputs, outputs in stages:
         model.extend([pad(1), nn.Conv2d(inputs, outputs, 3, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()])
         if inputs == outputs:
@@ -59,6 +66,41 @@ def periodic3d() -> nn.Sequential:
     return model.extend([nn.CircularPad3d(1), nn.Conv3d(16, 1, 3)])
 
 
+def classifier(features: int) -> list[nn.Module]:
+    return [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(features, 10)]
+
+
+def odd() -> nn.Sequential:
+    model = nn.Sequential()
+    for inputs, outputs, kernel, stride in ((3, 13, 5, 1), (13, 21, 5, 2), (21, 37, 3, 1), (37, 50, 3, 2)):
+        model.extend([nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2), nn.LeakyReLU()])
+    return model.extend(classifier(50))
+
+
+def mobile() -> nn.Sequential:
+    model = nn.Sequential(nn.Conv2d(3, 24, 3, 2, 1))
+    for inputs, outputs, kernel, stride in ((24, 24, 3, 1), (24, 40, 5, 2), (40, 40, 3, 1)):
+        wide = 4 * inputs
+        for conv in (nn.Conv2d(inputs, wide, 1), nn.Conv2d(wide, wide, kernel, stride, kernel // 2, groups=wide)):
+            model.extend([conv, nn.BatchNorm2d(wide), nn.ReLU6()])
+        model.extend([nn.Conv2d(wide, outputs, 1), nn.BatchNorm2d(outputs)])
+    return model.extend(classifier(40))
+
+
+def decoder() -> nn.Sequential:
+    model = nn.Sequential()
+    for inputs, outputs in ((3, 32), (32, 64)):
+        model.extend([nn.Conv2d(inputs, outputs, 4, 2, 1), nn.GroupNorm(4, outputs), nn.SiLU()])
+    return model.extend([nn.ConvTranspose2d(64, 32, 4, 2, 1), nn.ReLU(), nn.ConvTranspose2d(32, 3, 4, 2, 1)])
+
+
+def wide() -> nn.Sequential:
+    model = nn.Sequential()
+    for inputs, outputs in ((3, 128), (128, 256), (256, 256)):
+        model.extend([nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(2)])
+    return model.extend([nn.Flatten(), nn.Linear(1024, 10)])
+
+
 class Network(NamedTuple):
     make: Callable[[], nn.Sequential]
     batch_shape: tuple[int, ...]
@@ -71,4 +113,12 @@ NETWORKS = {
     "style": Network(style, (4, 3, 64, 64), False),
     "tcn": Network(tcn, (32, 1, 1024), False),
     "periodic3d": Network(periodic3d, (4, 1, 32, 32, 32), False),
+}
+
+# Shapes that the reference networks lack. They are left out of the geometric means.
+OTHER_NETWORKS = {
+    "odd": Network(odd, (32, 3, 45, 45), True),
+    "mobile": Network(mobile, (16, 3, 64, 64), True),
+    "decoder": Network(decoder, (16, 3, 64, 64), False),
+    "wide": Network(wide, (32, 3, 16, 16), True),
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: [PYTHON=...] benchmarks/run.sh [--only NAME...] [--compile]
+# Usage: [PYTHON=...] benchmarks/run.sh [--only TABLE...] [--networks NAME...] [--eager]
 # Times hem against PyTorch. The Python must have torch and safetensors.
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
@@ -10,7 +10,7 @@ if ! "$python" -c 'import safetensors, torch' 2>/dev/null; then
   say "$python lacks torch or safetensors; install them, or set PYTHON to one that has them"
   exit 1
 fi
-need_packages "${library_packages[@]}"
-configure HEM_BUILD_BENCHMARKS=ON
-build hem_bench
-exec "$python" "$root/benchmarks/compare.py" "$build_folder/benchmarks/hem_bench" "$@"
+need_packages "${library_packages[@]}" libcli11-dev dataset-fashion-mnist time
+configure HEM_BUILD_BENCHMARKS=ON HEM_BUILD_EXAMPLES=ON
+build hem_bench fashion_mnist
+exec "$python" "$root/benchmarks/compare.py" "$build_folder" "$@"
