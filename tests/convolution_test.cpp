@@ -283,7 +283,7 @@ TEST_CASE("training gives the same bits on 1, 2 and 5 threads", "[device]") {
                          nn::Dropout(0.2), nn::CircularPad2d(1), nn::Conv2d(16, 17, 3), nn::InstanceNorm2d(17),
                          nn::GELU(), nn::MaxPool2d(2), nn::ReplicationPad2d(1), nn::Identity(),
                          nn::Conv2d(17, 17, 3, {.groups = 17}), nn::ConvTranspose2d(17, 3, 2, {.stride = 2}),
-                         nn::AvgPool2d(2), nn::Flatten(), nn::Linear(3 * 10 * 11, 70));
+                         nn::AvgPool2d(2), nn::Flatten(), nn::Linear(330, 70));
     model.to(test::device());
     optim::AdamW optimizer(model.parameters());
     for (int step = 0; step < 2; ++step) {

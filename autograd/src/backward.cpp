@@ -85,6 +85,7 @@ class Pass {
   }
 
   void propagate(const std::shared_ptr<Node>& node, const Tensor& grad, bool create_graph) {
+    const ProfileScope scope(node->name, array_of(grad).shape, " backward");
     needs_.clear();
     for (const Edge& edge : node->edges) needs_.push_back(needs_grad(edge));
     Gradients results;

@@ -71,6 +71,7 @@ Tensor apply(std::string_view name, MapOp op, DType dtype, std::initializer_list
   }
   if (first == nullptr) fail(name, ": one operand must be a tensor");
 
+  const ProfileScope scope(name, shape);
   const auto* const model = std::ranges::find_if(operands, [&](const TensorOrScalar& operand) {
     return operand.tensor().defined() && array_of(operand.tensor()).shape == shape &&
            !array_of(operand.tensor()).repeats_elements();

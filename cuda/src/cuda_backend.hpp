@@ -23,6 +23,7 @@ class CudaBackend final : public Backend {
   std::string describe() override { return gpu_.name(); }
   Allocator& allocator() override { return allocator_; }
   void synchronize() override;
+  void wait() noexcept override { gpu_.wait(); }
   void upload(void* target, const void* host, int64_t bytes) override { gpu_.upload(target, host, bytes); }
   void download(void* host, const void* source, int64_t bytes) override;
 

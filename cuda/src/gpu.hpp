@@ -57,6 +57,7 @@ class Gpu {
   void upload(void* target, const void* host, int64_t bytes) const;
   void download(void* host, const void* source, int64_t bytes) const;
 
+  void wait() const noexcept;
   void check_launch() const;
   void gemm(const Gemm& gemm) const;
   // sums[s] is the sum of values[s * length] to values[(s + 1) * length - 1]. There are fewer than 2^31 values.

@@ -83,7 +83,7 @@ struct GradientTerms {
 template <class Terms>
 Array sum_pairs(CudaBackend& cuda, const Layout& layout, const Terms& terms, Device device) {
   const int64_t shares = threads_per_sum(layout.count, layout.rows);
-  const Array partial = Array::empty({2, layout.count, shares}, DType::Float64, device);
+  Array partial = Array::empty({2, layout.count, shares}, DType::Float64, device);
   auto* sums = partial.data<double>();
   launch(cuda.gpu(), layout.count * shares, [=] HEM_PORTABLE(int64_t share) {
     const int64_t statistic = split_off(share, layout.count);

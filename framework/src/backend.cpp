@@ -9,6 +9,7 @@ void refuse_index(const char* op, int64_t index, int64_t count) {
 }
 
 void assign(const Array& out, const Array& in) {
+  const ProfileScope scope("copy", out.shape);
   if (out.dtype == in.dtype) {
     backend(out).copy(out, in.expand(out.shape));
   } else {
@@ -21,6 +22,7 @@ void fill(const Array& out, Scalar value) {
 }
 
 Array copy_of(const Array& array, const Shape& layout) {
+  const ProfileScope scope("copy", array.shape);
   Array result = array.like(array.shape, layout);
   backend(array).copy(result, array);
   return result;
@@ -42,6 +44,7 @@ Array converted(const Array& array, DType dtype) {
 Array moved(const Array& array, Device device) {
   if (array.device() == device) return array;
   if (array.device().is_cuda() && device.is_cuda()) return moved(moved(array, Device::cpu()), device);
+  const ProfileScope scope("to(device)", array.shape);
   const Shape layout = array.layout();
   Array result = Array::empty(array.shape, array.dtype, device, layout);
   const Array source = dense(array, layout);

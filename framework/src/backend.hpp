@@ -1,5 +1,6 @@
 #pragma once
 
+#include <hem/profiler.hpp>
 #include <hem/scalar.hpp>
 #include <initializer_list>
 #include <string>
@@ -57,6 +58,8 @@ class Backend {
   virtual std::string describe() = 0;
   virtual Allocator& allocator() = 0;
   virtual void synchronize() = 0;
+  // The same, but leaves any error for a later call.
+  virtual void wait() noexcept = 0;
   virtual void upload(void* target, const void* host, int64_t bytes) = 0;
   virtual void download(void* host, const void* source, int64_t bytes) = 0;
 

@@ -45,6 +45,7 @@ int64_t Gpu::memory_size() const { return int64_t{1} << 32; }
 CUstream_st* Gpu::stream() const { return nullptr; }
 void* Gpu::allocate(int64_t bytes) const { return std::malloc(bytes); }
 void Gpu::release(void* block) const noexcept { std::free(block); }
+void Gpu::wait() const noexcept {}
 void Gpu::check_launch() const {}
 void Gpu::download(void* host, const void* source, int64_t bytes) const { upload(host, source, bytes); }
 

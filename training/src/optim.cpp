@@ -132,6 +132,7 @@ void Optimizer::step() {
     }
   }
   for (const auto& [parameter, rule, update] : pending) {
+    const ProfileScope scope("optimizer", update.parameter.shape);
     backend(update.parameter).update(update, *rule);
     if (update.parameter.storage != array_of(*parameter).storage) assign(array_of(*parameter), update.parameter);
     count_write(*parameter);

@@ -24,7 +24,7 @@ Value checked(Value value, bool holds, const Parts&... parts) {
   return value;
 }
 
-const OneCycleOptions& checked(const OneCycleOptions& options) {
+OneCycleOptions checked(const OneCycleOptions& options) {
   require(options.max_lr > 0 && options.total_steps > 0, "OneCycleLR: max_lr and total_steps must be positive, got ",
           options.max_lr, " and ", options.total_steps);
   require(options.pct_start >= 0 && options.pct_start <= 1, "OneCycleLR: pct_start must be from 0 to 1, got ",

@@ -31,6 +31,7 @@ Tensor forward(const Plan& plan, const Tensor& x, const Tensor& weight, const Te
 Tensor weight_grad(const Plan& plan, const Tensor& grad, const Tensor& x);
 
 Tensor input_grad(const Plan& plan, const Tensor& grad, const Tensor& weight) {
+  const ProfileScope scope(plan.name, plan.weight, " input gradient");
   const Array result = new_channels_last(grad, plan.input);
   if (result.numel() > 0)
     backend(result).convolve_input_grad(result, channels_last_array(grad), contiguous(array_of(weight)), plan.conv);
@@ -42,6 +43,7 @@ Tensor input_grad(const Plan& plan, const Tensor& grad, const Tensor& weight) {
 }
 
 Tensor weight_grad(const Plan& plan, const Tensor& grad, const Tensor& x) {
+  const ProfileScope scope(plan.name, plan.weight, " weight gradient");
   const Array result = array_of(grad).like(plan.weight);
   if (grad.numel() > 0) {
     backend(result).convolve_weight_grad(result, channels_last_array(grad), channels_last_array(x), plan.conv);
@@ -56,6 +58,7 @@ Tensor weight_grad(const Plan& plan, const Tensor& grad, const Tensor& x) {
 }
 
 Tensor forward(const Plan& plan, const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const ProfileScope scope(plan.name, plan.weight);
   const Array result = new_channels_last(x, plan.output);
   if (result.numel() > 0) {
     backend(result).convolve(result, channels_last_array(x), contiguous(array_of(weight)),

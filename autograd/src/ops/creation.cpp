@@ -11,6 +11,7 @@ using namespace detail;
 namespace {
 
 Tensor generated(const Tensor& tensor, const Sequence& sequence) {
+  const ProfileScope scope("generate", array_of(tensor).shape);
   backend(tensor.device()).generate(array_of(tensor), sequence);
   return tensor;
 }
@@ -61,6 +62,7 @@ Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
   const DType dtype = options.dtype.value_or(result_type({value}));
   require(value.fits(dtype), "full: the value ", value, " does not fit ", dtype);
   Tensor result = empty(shape, with_default(options, dtype));
+  const ProfileScope scope("full", shape);
   fill(array_of(result), value);
   return result;
 }

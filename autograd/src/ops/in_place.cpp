@@ -36,6 +36,7 @@ Tensor update(std::string_view name, MapOp op, const Tensor& target, const Tenso
               (dtype == DType::Bool) == (array.dtype == DType::Bool),
           name, ": the result is ", dtype, ", which a target of ", array.dtype, " cannot hold; write a = a + b");
   require(op != MapOp::Subtract || dtype != DType::Bool, name, ": bools cannot be subtracted; use !=");
+  const ProfileScope scope(name, array.shape);
   Array source;
   if (other.tensor().defined()) {
     require_same_device(name, target, other.tensor());
@@ -59,6 +60,7 @@ Tensor Tensor::copy_(const Tensor& source) const {
 Tensor Tensor::fill_(Scalar value) const {
   require_writable("fill_", *this);
   require(value.fits(dtype()), "fill_: the value ", value, " does not fit ", dtype());
+  const ProfileScope scope("fill_", array_of(*this).shape);
   fill(array_of(*this), value);
   count_write(*this);
   return *this;

@@ -33,6 +33,7 @@ Tensor detail::index_select(const char* op, const Tensor& x, int64_t axis, const
           x.shape());
   Shape shape = x.shape();
   shape[axis] = picks.numel();
+  const ProfileScope scope(op, shape);
   const Array result = array_of(x).like(shape);
   if (result.numel() > 0) backend(result).index_select(result, contiguous(array_of(x)), axis, picks, op);
   return record(op, wrap(result), builtin({x}, {indices}), [axis](const Tensor& grad, const Context& context) {

@@ -77,6 +77,7 @@ class Rows {
 
 Tensor softmax_losses(const Rows& rows, int64_t ignored) {
   const Array& logits = array_of(rows.scores);
+  const ProfileScope scope("cross_entropy", logits.shape);
   const Array losses = logits.like({logits.shape[0]});
   if (losses.numel() > 0) backend(losses).cross_entropy(losses, logits, array_of(rows.labels), ignored);
   return record("cross_entropy", wrap(losses), builtin({rows.scores}, {rows.scores, rows.labels}),

@@ -99,6 +99,7 @@ Tensor normalize(const Plan& plan, const Tensor& x, const Tensor& weight, const 
     const Tensor unit = ones({x.size(1)}, x.options());
     return composed({plan.name, 1, 1, plan.eps, false, plan.relu}, {x, weight, bias}, unit, unit);
   }
+  const ProfileScope scope(plan.name, array_of(x).shape);
   const Tensor input = wrap(channels_last_array(x));
   if (plan.own_moments) moments = moments_of(plan, input);
   const Tensor inverse_std = 1 / sqrt(moments.variance + plan.eps);

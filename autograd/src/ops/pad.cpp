@@ -29,6 +29,7 @@ Tensor fold(const Tensor& padded, PadMap map) {
 
 Tensor detail::pad(const Tensor& x, const PadMap& map) {
   const Array& input = array_of(x);
+  const ProfileScope scope("pad", input.shape);
   const Shape layout = input.layout();
   const Array result = input.like(map.output_shape(), layout);
   if (input.numel() > 0 && result.numel() > 0) {

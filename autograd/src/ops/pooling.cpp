@@ -59,6 +59,7 @@ Tensor route(const Tensor& x, const Tensor& choice, const Window& window, bool a
 
 Tensor resample(std::string_view name, const Tensor& x, int64_t axis, const Resampling& map, bool adjoint = false) {
   const Array& input = array_of(x);
+  const ProfileScope scope(name, input.shape);
   const Shape layout = input.layout();
   Shape shape = input.shape;
   shape[axis] = adjoint ? map.size : map.out;
@@ -93,6 +94,7 @@ Tensor detail::max_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, 
   constexpr int64_t most_taps = 1 << 24;
   require(Shape{window.axes[0].kernel, window.axes[1].kernel, window.axes[2].kernel}.numel() <= most_taps, op,
           ": a window may cover at most ", most_taps, " elements; use max()");
+  const ProfileScope scope(op, array_of(x).shape);
   return with_batch(dims, x, [&](const Tensor& batch) {
     const Array result = new_channels_last(batch, window_shape(window, dims, true));
     const Array choice = new_channels_last(batch, result.shape);

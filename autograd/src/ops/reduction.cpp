@@ -33,6 +33,7 @@ struct Reduced {
 Tensor reduce(std::string_view name, ReduceOp op, const Tensor& x, const Reduced& reduced, bool keepdim, DType dtype) {
   const bool adds = op == ReduceOp::Sum || op == ReduceOp::Mean;
   require(adds || reduced.count > 0, name, ": an empty axis of shape ", array_of(x).shape, " has no extreme");
+  const ProfileScope scope(name, array_of(x).shape);
   const Array result = Array::empty(reduced.kept, dtype, x.device());
   if (x.numel() > 0) {
     backend(result).reduce(op, result, array_of(x));

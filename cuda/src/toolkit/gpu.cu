@@ -95,6 +95,9 @@ void Gpu::release(void* block) const noexcept {
   if (cudaFree(block) != cudaSuccess) static_cast<void>(cudaGetLastError());
 }
 
+// A kernel's error lasts, and shows at the next call.
+void Gpu::wait() const noexcept { static_cast<void>(cudaStreamSynchronize(state_->stream)); }
+
 // The runtime stages pageable memory before it returns.
 void Gpu::upload(void* target, const void* host, int64_t bytes) const {
   if (bytes > 0) check(cudaMemcpyAsync(target, host, bytes, cudaMemcpyHostToDevice, stream()), "copying to the GPU");

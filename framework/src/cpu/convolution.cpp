@@ -7,62 +7,33 @@
 #include "framework/src/cpu/depthwise.hpp"
 #include "framework/src/cpu/staging.hpp"
 #include "framework/src/cpu/stencil.hpp"
+#include "framework/src/cpu/weights.hpp"
+#include "framework/src/cpu/winograd.hpp"
 
 namespace hem::detail::cpu {
 namespace {
 
-// Multiply-adds that take about as long as touching one element.
-constexpr int64_t products_per_cost = 16;
+// Without dilation, the taps along the width are one run of memory.
+int64_t joined_taps(const Convolution& conv) {
+  const WindowAxis& width = conv.window.axes[2];
+  return width.dilation == 1 ? width.kernel : 1;
+}
 
-// Each group's weights as the right operand of a Product, whose rows are (tap, summed channel).
 template <class T>
-class PackedWeights {
- public:
-  PackedWeights(const Array& weight, const Convolution& conv, bool sums_outputs)
-      : rows_(sums_outputs ? conv.group_outputs() : conv.group_inputs()),
-        columns_(sums_outputs ? conv.group_inputs() : conv.group_outputs()),
-        panel_size_(conv.window.taps() * rows_ * kernels<T>().panel_width),
-        group_panels_(ceil_div(columns_, kernels<T>().panel_width)),
-        panels_(conv.groups * group_panels_ * panel_size_) {
-    const RealKernels<T>& simd = kernels<T>();
-    const int64_t taps = conv.window.taps();
-    const int64_t row_stride = sums_outputs ? conv.depth() : taps;
-    const int64_t column_stride = sums_outputs ? taps : conv.depth();
-    parallel_for(conv.groups * group_panels_, panel_size_, [&](int64_t first, int64_t last) {
-      for (int64_t panel = first; panel < last; ++panel) {
-        const int64_t column = panel % group_panels_ * simd.panel_width;
-        const T* from =
-            weight.data<T>() + panel / group_panels_ * conv.group_outputs() * conv.depth() + column * column_stride;
-        for (int64_t tap = 0; tap < taps; ++tap) {
-          simd.pack(panels_.data() + panel * panel_size_ + tap * rows_ * simd.panel_width, panel_size_, from + tap,
-                    rows_, row_stride, std::min(simd.panel_width, columns_ - column), column_stride);
-        }
-      }
-    });
-  }
-
-  const T* group(int64_t index) const { return panels_.data() + index * group_panels_ * panel_size_; }
-  int64_t panel_size() const { return panel_size_; }
-
- private:
-  int64_t rows_;
-  int64_t columns_;
-  int64_t panel_size_;
-  int64_t group_panels_;
-  Scratch<T> panels_;
-};
+bool has_few_outputs(const Convolution& conv) {
+  return is_narrow<T>(conv.group_outputs(), conv.window.taps() / joined_taps(conv),
+                      joined_taps(conv) * conv.group_inputs());
+}
 
 // Rows are output pixels and columns are output channels.
 template <class T>
 void forward(T* out, const T* in, const Array& weight, const T* bias, const Convolution& conv) {
   constexpr int64_t box_elements = 1 << 14;
-  const PackedWeights<T> packed(weight, conv, false);
+  const PackedWeights<T> packed(weight, conv, false, has_few_outputs<T>(conv));
   const Staging staging(conv, std::clamp<int64_t>(box_elements / conv.group_inputs(), 96, 768));
   const int64_t outputs = conv.group_outputs();
 
-  // Without dilation, the taps along the width are one run of memory.
-  const WindowAxis& width = conv.window.axes[2];
-  const int64_t joined = width.dilation == 1 ? width.kernel : 1;
+  const int64_t joined = joined_taps(conv);
   const std::vector<int64_t> offsets = staging.tap_offsets();
   std::vector<Tap> taps(offsets.size() / joined);
   for (int64_t i = 0; i < std::ssize(taps); ++i) taps[i] = {offsets[i * joined], i};
@@ -77,15 +48,15 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
       const Staging::Box box = staging.box(task / conv.groups);
       staging.stage(buffer.data(), in, box, group);
       staging.list_pixels(box, sources, targets);
-      kernels<T>().product({.rows = {sources.data(), targets.data(), box.pixels(), taps.data(), std::ssize(taps)},
-                            .left = buffer.data(),
-                            .run = joined * conv.group_inputs(),
-                            .step = 1,
-                            .right = packed.group(group),
-                            .panel_size = packed.panel_size(),
-                            .columns = outputs,
-                            .out = out + group * outputs,
-                            .bias = bias ? bias + group * outputs : nullptr});
+      packed.multiply({.rows = {sources.data(), targets.data(), box.pixels(), taps.data(), std::ssize(taps)},
+                       .left = buffer.data(),
+                       .run = joined * conv.group_inputs(),
+                       .step = 1,
+                       .right = packed.group(group),
+                       .panel_size = packed.panel_size(),
+                       .columns = outputs,
+                       .out = out + group * outputs,
+                       .bias = bias ? bias + group * outputs : nullptr});
     }
   });
 }
@@ -95,43 +66,72 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
 template <class T>
 void input_grad(T* out, const T* grad, const Array& weight, const Convolution& conv) {
   const RealKernels<T>& simd = kernels<T>();
-  const PackedWeights<T> packed(weight, conv, true);
+  const PackedWeights<T> packed(weight, conv, true,
+                                is_narrow<T>(conv.group_inputs(), conv.window.taps(), conv.group_outputs()));
   const Stencil stencil(conv.window, Stencil::Direction::Backward, conv.out_channels, conv.window.channels);
   constexpr int64_t wanted_pixels = 64;
   const int64_t images = simd.tile_rows * ceil_div(wanted_pixels, conv.window.input_pixels());
   stencil.for_each(images, conv.depth() * conv.out_channels / products_per_cost + conv.window.channels,
                    [&](const Rows& rows) {
                      for (int64_t group = 0; group < conv.groups; ++group) {
-                       simd.product({.rows = rows,
-                                     .left = grad + group * conv.group_outputs(),
-                                     .run = conv.group_outputs(),
-                                     .step = 1,
-                                     .right = packed.group(group),
-                                     .panel_size = packed.panel_size(),
-                                     .columns = conv.group_inputs(),
-                                     .out = out + group * conv.group_inputs()});
+                       packed.multiply({.rows = rows,
+                                        .left = grad + group * conv.group_outputs(),
+                                        .run = conv.group_outputs(),
+                                        .step = 1,
+                                        .right = packed.group(group),
+                                        .panel_size = packed.panel_size(),
+                                        .columns = conv.group_inputs(),
+                                        .out = out + group * conv.group_inputs()});
                      }
                    });
 }
 
-// Adds up the chunks' (tap, input, output) sums into the weight's (output, input, tap).
+// With few output channels, the vectors run along the windows. The sums are split into chunks by the shape alone.
 template <class T>
-void gather_chunks(T* out, T* sums, int64_t chunks, const Convolution& conv) {
-  const int64_t taps = conv.window.taps();
-  const int64_t chunk_size = conv.depth() * conv.out_channels;
-  parallel_for(conv.group_inputs(), chunks * taps * conv.out_channels, [&](int64_t first, int64_t last) {
-    for (int64_t input = first; input < last; ++input) {
-      for (int64_t tap = 0; tap < taps; ++tap) {
-        T* total = sums + (tap * conv.group_inputs() + input) * conv.out_channels;
-        for (int64_t chunk = 1; chunk < chunks; ++chunk) {
-          const T* terms[max_operands] = {total, total + chunk * chunk_size};
-          kernels<T>().map(MapOp::Add, total, terms, conv.out_channels);
-        }
-        for (int64_t output = 0; output < conv.out_channels; ++output)
-          out[output * conv.depth() + input * taps + tap] = total[output];
+void narrow_weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
+  constexpr int64_t box_pixels = 256;
+  constexpr int64_t most_chunks = 32;
+  const RealKernels<T>& simd = kernels<T>();
+  const Staging staging(conv, box_pixels);
+  const int64_t outputs = conv.group_outputs();
+  const int64_t run = joined_taps(conv) * conv.group_inputs();
+  const int64_t run_pitch = round_up(run, simd.lanes);
+  const std::vector<int64_t> offsets = staging.tap_offsets();
+  std::vector<Tap> vectors;
+  for (int64_t tap = 0; tap < std::ssize(offsets); tap += joined_taps(conv)) {
+    for (int64_t at = 0; at < run; at += simd.lanes) vectors.push_back({offsets[tap] + at, 0});
+  }
+  const int64_t output_pitch = std::ssize(vectors) * simd.lanes;
+  const int64_t chunks = std::min(most_chunks, staging.box_count());
+  const Scratch<T> sums(chunks * conv.depth() * conv.out_channels);
+
+  const int64_t cost =
+      staging.box_count() / chunks * staging.box_pixels() * (conv.depth() * outputs / products_per_cost + 1);
+  parallel_for(chunks * conv.groups, cost, [&](int64_t first, int64_t last) {
+    // The last vector of a run reads past it, into lanes that are dropped.
+    std::vector<T> buffer(staging.buffer_size() + simd.lanes);
+    std::vector<T> totals;
+    std::vector<int64_t> sources;
+    std::vector<int64_t> targets;
+    for (int64_t task = first; task < last; ++task) {
+      const int64_t chunk = task / conv.groups;
+      const int64_t group = task % conv.groups;
+      totals.assign(outputs * output_pitch, 0);
+      for (int64_t index = staging.box_count() * chunk / chunks; index < staging.box_count() * (chunk + 1) / chunks;
+           ++index) {
+        const Staging::Box box = staging.box(index);
+        staging.stage(buffer.data(), in, box, group);
+        staging.list_pixels(box, sources, targets);
+        simd.weigh(totals.data(), buffer.data(), grad + group * outputs,
+                   {sources.data(), targets.data(), box.pixels(), vectors.data(), std::ssize(vectors)}, outputs);
+      }
+      for (int64_t part = 0; part < conv.depth() / run; ++part) {
+        simd.transpose(sums.data() + (chunk * conv.depth() + part * run) * conv.out_channels + group * outputs,
+                       conv.out_channels, totals.data() + part * run_pitch, output_pitch, outputs, run);
       }
     }
   });
+  gather_chunks(out, sums.data(), chunks, conv);
 }
 
 // Rows are (tap, input channel), columns are output channels, and the sum runs over pixels. Its split into chunks
@@ -205,18 +205,24 @@ void weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
 void CpuBackend::convolve(const Array& out, const Array& in, const Array& weight, const Array& bias,
                           const Convolution& conv) {
   if (conv.is_depthwise()) return depthwise_forward(out, in, weight, bias, conv);
+  if (suits_winograd(conv, out.dtype)) return winograd_forward(out, in, weight, bias, conv);
   with_real_type(out.dtype, [&]<class T>(T) { forward(out.data<T>(), in.data<T>(), weight, bias.data<T>(), conv); });
 }
 
 void CpuBackend::convolve_input_grad(const Array& out, const Array& grad, const Array& weight,
                                      const Convolution& conv) {
   if (conv.is_depthwise()) return depthwise_input_grad(out, grad, weight, conv);
+  if (suits_winograd(conv, out.dtype)) return winograd_input_grad(out, grad, weight, conv);
   with_real_type(out.dtype, [&]<class T>(T) { input_grad(out.data<T>(), grad.data<T>(), weight, conv); });
 }
 
 void CpuBackend::convolve_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) {
   if (conv.is_depthwise()) return depthwise_weight_grad(out, grad, in, conv);
-  with_real_type(out.dtype, [&]<class T>(T) { weight_grad(out.data<T>(), grad.data<T>(), in.data<T>(), conv); });
+  if (suits_winograd(conv, out.dtype)) return winograd_weight_grad(out, grad, in, conv);
+  with_real_type(out.dtype, [&]<class T>(T) {
+    (has_few_outputs<T>(conv) ? narrow_weight_grad<T> : weight_grad<T>)(out.data<T>(), grad.data<T>(), in.data<T>(),
+                                                                        conv);
+  });
 }
 
 }  // namespace hem::detail::cpu

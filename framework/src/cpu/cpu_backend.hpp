@@ -12,6 +12,7 @@ class CpuBackend final : public Backend {
   std::string describe() override;
   Allocator& allocator() override { return allocator_; }
   void synchronize() override {}
+  void wait() noexcept override {}
   void upload(void* target, const void* host, int64_t bytes) override;
   void download(void* host, const void* source, int64_t bytes) override { upload(host, source, bytes); }
 

@@ -62,6 +62,28 @@ void map_typed(MapOp op, const Array& out, std::initializer_list<Operand> operan
   });
 }
 
+// A copy that swaps two axes, as between row-major and channels-last. Gives false for any other.
+template <class T>
+bool copy_transposed(const Array& out, const Array& in, const Shape& order) {
+  const Walk walk(in, order);
+  if (walk.rank < 2 || walk.rank > 3 || walk.strides[1] != 1 || !out.is_dense(order)) return false;
+  constexpr int64_t task_columns = 256;
+  const int64_t rows = walk.sizes[0];
+  const int64_t columns = walk.sizes[1];
+  const int64_t tasks = ceil_div(columns, task_columns);
+  parallel_for(out.numel() / (rows * columns) * tasks, rows * std::min(columns, task_columns),
+               [&](int64_t first, int64_t last) {
+                 for (int64_t task = first; task < last; ++task) {
+                   int64_t matrix = task;
+                   const int64_t column = split_off(matrix, tasks) * task_columns;
+                   const int64_t start = (matrix * columns + column) * rows;
+                   kernels<T>().transpose(out.data<T>() + start, rows, in.data<T>() + walk.offset(start),
+                                          walk.strides[0], rows, std::min(task_columns, columns - column));
+                 }
+               });
+  return true;
+}
+
 }  // namespace
 
 void CpuBackend::map(MapOp op, DType compute, const Array& out, std::initializer_list<Operand> inputs) {
@@ -69,7 +91,10 @@ void CpuBackend::map(MapOp op, DType compute, const Array& out, std::initializer
 }
 
 void CpuBackend::copy(const Array& out, const Array& in) {
+  if (out.numel() == 0) return;
   const Shape order = out.layout();
+  if (out.dtype == DType::Float32 && copy_transposed<float>(out, in, order)) return;
+  if (out.dtype == DType::Float64 && copy_transposed<double>(out, in, order)) return;
   const Cursor target(out, order);
   const Cursor source(in, order);
   parallel_for_elements(out.numel(), 1, [&](int64_t first, int64_t last) {

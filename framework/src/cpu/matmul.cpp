@@ -12,12 +12,47 @@ constexpr int64_t block_rows = 192;
 constexpr int64_t block_columns = 64;
 constexpr int64_t block_depth = 256;
 
+// With a few rows or columns, and both operands dense along the sum, nothing is worth packing.
+template <class T>
+void multiply_narrow(const Array& out, const Array& many, const Array& few) {
+  constexpr int64_t task_rows = 8;
+  const int64_t rows = many.shape[1];
+  const int64_t tasks = ceil_div(rows, task_rows);
+  const Tap all{0, 0};
+  parallel_for(out.shape[0] * tasks, task_rows * many.shape[2], [&](int64_t first, int64_t last) {
+    int64_t sources[task_rows];
+    int64_t targets[task_rows];
+    for (int64_t task = first; task < last; ++task) {
+      int64_t batch = task;
+      const int64_t row = split_off(batch, tasks) * task_rows;
+      for (int64_t i = 0; i < task_rows; ++i) {
+        sources[i] = batch * many.strides[0] + (row + i) * many.strides[1];
+        targets[i] = batch * out.strides[0] + (row + i) * out.strides[1];
+      }
+      kernels<T>().dots({.rows = {sources, targets, std::min(task_rows, rows - row), &all, 1},
+                         .left = many.data<T>(),
+                         .run = many.shape[2],
+                         .step = 1,
+                         .right = few.data<T>() + batch * few.strides[0],
+                         .panel_size = few.strides[2],
+                         .columns = few.shape[2],
+                         .out = out.data<T>()},
+                        out.strides[2]);
+    }
+  });
+}
+
 template <class T>
 void multiply(const Array& out, const Array& a, const Array& b) {
   const RealKernels<T>& simd = kernels<T>();
   const int64_t rows = a.shape[1];
   const int64_t depth = a.shape[2];
   const int64_t columns = b.shape[2];
+  if (a.strides[2] == 1 && b.strides[1] == 1 && depth >= 2 * simd.lanes && std::min(rows, columns) < simd.lanes) {
+    const Shape turn{0, 2, 1};
+    return columns <= rows ? multiply_narrow<T>(out, a, b)
+                           : multiply_narrow<T>(out.permute(turn), b.permute(turn), a.permute(turn));
+  }
   const int64_t row_blocks = ceil_div(rows, block_rows);
   const int64_t column_blocks = ceil_div(columns, block_columns);
   const int64_t panel_size = std::min(depth, block_depth) * simd.panel_width;

@@ -4,10 +4,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
+#include <cstdlib>
 #include <exception>
 #include <hem/cpu.hpp>
+#include <vector>
 
 #include "framework/src/check.hpp"
+#include "framework/src/cpu/quota.hpp"
 
 namespace hem {
 namespace {
@@ -24,7 +28,11 @@ void set_num_threads(int count) {
 
 int get_num_threads() {
   const int chosen = chosen_threads;
-  return chosen > 0 ? chosen : omp_get_max_threads();
+  if (chosen > 0) return chosen;
+  // OpenMP knows the affinity mask and OMP_NUM_THREADS, but not a container's quota.
+  static const int quota =
+      std::getenv("OMP_NUM_THREADS") != nullptr ? INT_MAX : detail::cpu::cpu_quota().value_or(INT_MAX);
+  return std::min(omp_get_max_threads(), quota);
 }
 
 void detail::cpu::parallel_for(int64_t tasks, int64_t cost, Callback<int64_t, int64_t> body) {
@@ -35,19 +43,29 @@ void detail::cpu::parallel_for(int64_t tasks, int64_t cost, Callback<int64_t, in
   const int threads = worthwhile < 2 ? 1 : get_num_threads();
   if (threads == 1) return body(0, tasks);
 
-  // Many ranges for each thread, handed out on demand, even out tasks and cores of unequal speed.
-  constexpr int64_t ranges_per_thread = 32;
+  // Each thread starts on its own share of the ranges, which its cache may still hold from the op before, and then
+  // helps the others. That evens out tasks and cores of unequal speed.
+  constexpr int64_t ranges_per_thread = 16;
   const int64_t ranges = std::min(static_cast<int64_t>(worthwhile), threads * ranges_per_thread);
-  const auto boundary = [&](int64_t range) { return tasks / ranges * range + std::min(range, tasks % ranges); };
+  const auto boundary = [&](int64_t range) { return tasks / ranges * range + range * (tasks % ranges) / ranges; };
+  struct alignas(64) Share {
+    std::atomic<int64_t> taken = 0;
+  };
+  std::vector<Share> shares(threads);
   std::exception_ptr failure;
-#pragma omp parallel for num_threads(threads) schedule(dynamic)
-  for (int64_t range = 0; range < ranges; ++range) {
-    try {
-      body(boundary(range), boundary(range + 1));
-    } catch (...) {
-#pragma omp critical(hem_failure)
-      failure = std::current_exception();
+#pragma omp parallel num_threads(threads)
+  try {
+    for (int turn = 0; turn < threads; ++turn) {
+      const int owner = (omp_get_thread_num() + turn) % threads;
+      const int64_t first = ranges * owner / threads;
+      const int64_t count = ranges * (owner + 1) / threads - first;
+      for (std::atomic<int64_t>& taken = shares[owner].taken; taken < count;) {
+        if (const int64_t next = taken++; next < count) body(boundary(first + next), boundary(first + next + 1));
+      }
     }
+  } catch (...) {
+#pragma omp critical(hem_failure)
+    failure = std::current_exception();
   }
   if (failure) std::rethrow_exception(failure);
 }

@@ -3,6 +3,7 @@
 #include "framework/src/cpu/cpu_backend.hpp"
 #include "framework/src/cpu/cursor.hpp"
 #include "framework/src/cpu/parallel.hpp"
+#include "framework/src/cpu/simd/kernels.hpp"
 #include "framework/src/reduce_plan.hpp"
 
 namespace hem::detail::cpu {
@@ -21,6 +22,15 @@ void reduce_part(const Reducer& reducer, const Cursor& source, typename Reducer:
   typename Reducer::State states[Block::size];
   std::fill_n(states, period, reducer.start());
   Block buffer;
+  if constexpr (std::is_same_v<Reducer, Adder<double>>) {
+    // Dense floats need no converted copy.
+    const std::byte* floats = width == inner ? source.direct(start + first_row * inner, DType::Float32) : nullptr;
+    if (floats != nullptr) {
+      kernels<float>().accumulate(states, period, reinterpret_cast<const float*>(floats),
+                                  (last_row - first_row) * width);
+      first_row = last_row;
+    }
+  }
   for (int64_t row = first_row; row < last_row; row += rows_per_read) {
     const int64_t count = std::min(rows_per_read, last_row - row) * width;
     const auto* values =

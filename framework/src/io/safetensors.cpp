@@ -114,7 +114,7 @@ std::vector<Entry> read_header(const std::string& header, int64_t data_bytes, Ar
       item->get_to(archive.metadata);
     }
   }
-  std::ranges::stable_sort(entries, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+  std::ranges::sort(entries, {}, [](const Entry& entry) { return std::tie(entry.begin, entry.end, entry.name); });
   int64_t covered = 0;
   for (const Entry& entry : entries) {
     require(entry.begin == covered, "tensor \"", entry.name, "\" starts at data byte ", entry.begin, ", not ", covered,

@@ -83,7 +83,7 @@ HEM_PORTABLE V unless_rectified(V gate, V value) {
 // xsimd's own max, min and some of its functions lose a NaN.
 template <class V>
 HEM_PORTABLE V keeping_nan(V input, V result) {
-  return select(input == input, result, input);
+  return select(input == input, result, input);  // NOLINT(misc-redundant-expression)
 }
 
 template <class V>

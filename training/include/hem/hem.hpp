@@ -22,6 +22,7 @@
 #include <hem/ops/pooling.hpp>
 #include <hem/ops/shaping.hpp>
 #include <hem/optim.hpp>
+#include <hem/profiler.hpp>
 #include <hem/progress.hpp>
 #include <hem/schedule.hpp>
 #include <hem/state_dict.hpp>

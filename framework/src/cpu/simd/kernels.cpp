@@ -2,10 +2,13 @@
 
 #include "framework/src/cpu/simd/depthwise.hpp"
 #include "framework/src/cpu/simd/elementwise.hpp"
+#include "framework/src/cpu/simd/narrow.hpp"
 #include "framework/src/cpu/simd/normalization.hpp"
 #include "framework/src/cpu/simd/padding.hpp"
 #include "framework/src/cpu/simd/pooling.hpp"
 #include "framework/src/cpu/simd/product.hpp"
+#include "framework/src/cpu/simd/sum.hpp"
+#include "framework/src/cpu/simd/winograd.hpp"
 
 namespace hem::detail::cpu {
 namespace simd = HEM_SIMD_NAMESPACE;
@@ -13,11 +16,16 @@ namespace {
 
 template <class T>
 constexpr RealKernels<T> real_kernels{
+    .lanes = simd::lanes<T>,
     .panel_width = simd::panel_width<T>,
     .tile_rows = simd::tile_rows,
     .map = simd::map<T>,
     .product = simd::multiply<T>,
     .pack = simd::pack<T>,
+    .dots = simd::dots<T>,
+    .weigh = simd::weigh<T>,
+    .transpose = simd::transpose<T>,
+    .accumulate = simd::accumulate<T>,
     .fold = simd::fold<T>,
     .max_pool = simd::max_pool<T>,
     .route = simd::route<T>,
@@ -30,7 +38,12 @@ constexpr RealKernels<T> real_kernels{
     .update = simd::update<T>,
 };
 
-constexpr KernelSet all_kernels{real_kernels<float>, real_kernels<double>, simd::pad};
+constexpr KernelSet all_kernels{real_kernels<float>,
+                                real_kernels<double>,
+                                simd::tile_transform<float, simd::Lines<float>::Input>,
+                                simd::tile_transform<float, simd::Lines<float>::Output>,
+                                simd::tile_transform<float, simd::Lines<float>::Weight>,
+                                simd::pad};
 
 }  // namespace
 

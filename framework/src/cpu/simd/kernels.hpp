@@ -33,12 +33,40 @@ struct Product {
   const T* left;
   int64_t run;
   int64_t step;
-  const T* right;  // in panels of `panel_width` columns, as `pack` lays them out
+  const T* right;          // in panels of `panel_width` columns, as `pack` lays them out
+  int64_t right_step = 0;  // from row to row, for an operand that is not packed; its rows hold whole vectors
   int64_t panel_size;
   int64_t columns;
   T* out;
   const T* bias = nullptr;
   bool accumulate = false;  // adds to `out`, and ignores the bias
+};
+
+// Winograd's tiles have this many points along each axis.
+inline constexpr int tile_points = 6;
+
+// A square of pixels at the offsets `rows[i] + columns[j]`, and the place of its channels in each plane.
+struct Tile {
+  int64_t rows[tile_points];
+  const int64_t* columns;
+  int64_t slot;
+};
+
+// The planes have room for whole vectors.
+template <class T>
+struct Tiles {
+  const Tile* first;
+  int64_t count;
+  int64_t channels;
+  int64_t plane_size;
+  T* outside;  // stands for every pixel with a negative offset
+};
+
+// An adjoint pair, between tiles of an image and one plane for each point.
+template <class T>
+struct TileTransform {
+  void (*spread)(T* planes, const T* image, const Tiles<T>& tiles);
+  void (*gather)(T* image, const T* planes, const Tiles<T>& tiles, const T* bias);
 };
 
 // Copies or adds a plane, a row or a column. A negative `from` stands for the fill value.
@@ -82,6 +110,7 @@ inline constexpr int64_t max_lanes = 16;
 
 template <class T>
 struct RealKernels {
+  int64_t lanes;
   int64_t panel_width;
   int64_t tile_rows;
   void (*map)(MapOp op, T* out, const T* const* inputs, int64_t count);
@@ -89,6 +118,15 @@ struct RealKernels {
   // Lays out a (rows, columns) matrix for `product`, with zeros in the spare columns of the last panel.
   void (*pack)(T* panels, int64_t panel_size, const T* in, int64_t rows, int64_t row_stride, int64_t columns,
                int64_t column_stride);
+  // A Product with a step of 1 and panels of one column each. Its results lie `column_step` apart.
+  void (*dots)(const Product<T>& product, int64_t column_step);
+  // sums[column][tap] += the vector at in[source + tap.offset] times grad[target + column], over all rows.
+  void (*weigh)(T* sums, const T* in, const T* grad, const Rows& rows, int64_t columns);
+  // From (rows, columns) to (columns, rows), bit for bit.
+  void (*transpose)(T* out, int64_t out_stride, const T* in, int64_t in_stride, int64_t rows, int64_t columns);
+  // sums[i % period] += values[i].
+  void (*accumulate)(double* sums, int64_t period, const T* values, int64_t count);
+
   void (*fold)(T* out, const T* in, const RowMoves& moves);
   void (*max_pool)(T* out, T* choice, const T* in, const Rows& rows, int64_t channels);
   void (*route)(T* out, const T* in, const T* choice, const Rows& rows, int64_t channels, bool adjoint);
@@ -107,6 +145,9 @@ struct RealKernels {
 struct KernelSet {
   RealKernels<float> float32;
   RealKernels<double> float64;
+  TileTransform<float> input_tiles;
+  TileTransform<float> output_tiles;
+  TileTransform<float> weight_tiles;
   void (*pad)(void* out, const void* in, const RowMoves& moves, int64_t element_size, const void* fill);
 };
 

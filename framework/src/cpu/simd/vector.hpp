@@ -28,6 +28,26 @@ inline constexpr int vector_registers = 32;
 inline constexpr int vector_registers = 16;
 #endif
 
+template <class T>
+[[gnu::always_inline]] inline T sum_of_lanes(Vector<T> values) {
+#if XSIMD_VERSION_MAJOR < 9
+  return xsimd::hadd(values);
+#else
+  return xsimd::reduce_add(values);
+#endif
+}
+
+// Keeps the compiler from loading a vector again for each instruction that uses it.
+template <class T>
+[[gnu::always_inline]] inline Vector<T> in_register(Vector<T> value) {
+#ifdef __x86_64__
+  typename Vector<T>::register_type held = value;
+  __asm__("" : "+v"(held));
+  value = held;
+#endif
+  return value;
+}
+
 // The two ways to touch memory: a kernel is written once, as a function of either.
 template <class T>
 struct Whole {

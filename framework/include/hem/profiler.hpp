@@ -1,0 +1,63 @@
+#pragma once
+
+#include <chrono>
+#include <hem/device.hpp>
+#include <hem/shape.hpp>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace hem {
+
+class ProfileScope;
+
+/// All calls of one op on one shape.
+struct ProfileRow {
+  std::string op;
+  int64_t calls = 0;
+  double seconds = 0;  ///< without the ops inside it, which have their own rows
+};
+
+/// While it lives, times every op and backward rule that this thread runs. On a GPU it waits for each.
+class Profiler {
+ public:
+  explicit Profiler(Device device = {});
+  Profiler(const Profiler&) = delete;
+  Profiler& operator=(const Profiler&) = delete;
+  ~Profiler();
+
+  /// Slowest first.
+  std::vector<ProfileRow> rows() const;
+
+ private:
+  friend class ProfileScope;
+
+  Device device_;
+  Profiler* outer_;
+  std::map<std::string, ProfileRow> rows_;
+  double booked_seconds_ = 0;
+};
+
+/// Prints the rows as a table, with the smallest ones added up.
+std::ostream& operator<<(std::ostream& stream, const Profiler& profiler);
+
+/// Gives the code that runs while it lives a row in the thread's Profiler. Costs next to nothing without one.
+class ProfileScope {
+ public:
+  ProfileScope(std::string_view name, const Shape& shape, std::string_view suffix = {});
+  ProfileScope(const ProfileScope&) = delete;
+  ProfileScope& operator=(const ProfileScope&) = delete;
+  ~ProfileScope() {
+    if (profiler_ != nullptr) finish();
+  }
+
+ private:
+  void finish() noexcept;
+
+  Profiler* profiler_;
+  ProfileRow* row_ = nullptr;
+  std::chrono::steady_clock::time_point start_;
+  double booked_before_ = 0;
+};
+
+}  // namespace hem

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "framework/src/cpu/simd/vector.hpp"
+#include "framework/src/kernels/portable.hpp"
+
+namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
+
+// Plain loops, which the compiler turns into widening loads.
+template <class T>
+void accumulate(double* __restrict sums, int64_t period, const T* __restrict values, int64_t count) {
+  for (; count >= 4 * period; count -= 4 * period, values += 4 * period) {
+    for (int64_t i = 0; i < period; ++i)
+      sums[i] += (double{values[i]} + values[period + i]) + (double{values[2 * period + i]} + values[3 * period + i]);
+  }
+  for (int64_t done = 0; done < count; done += period) {
+    for (int64_t i = 0; i < lesser(period, count - done); ++i) sums[i] += values[done + i];
+  }
+}
+
+}  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

@@ -1,0 +1,167 @@
+#pragma once
+
+// The transforms of Winograd's F(4x4, 3x3) and their adjoints. They evaluate polynomials at 0, +-a, +-b and infinity.
+
+#include "framework/src/cpu/simd/kernels.hpp"
+#include "framework/src/cpu/simd/vector.hpp"
+
+namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
+
+// Each transform of one line, toward the six products (`spread`) and back (`gather`).
+template <class T>
+struct Lines {
+  using V = Vector<T>;
+  // These points round several times less than the usual 1 and 2.
+  static constexpr T a = 0.625;
+  static constexpr T b = 1.5;
+  static constexpr T aa = a * a;
+  static constexpr T bb = b * b;
+
+  [[gnu::always_inline]] static V plus(V base, T factor, V value) { return xsimd::fma(V(factor), value, base); }
+  [[gnu::always_inline]] static V minus(V base, T factor, V value) { return xsimd::fnma(V(factor), value, base); }
+
+  struct Input {
+    static constexpr int size = 6;
+
+    [[gnu::always_inline]] static void spread(V* m, const V* x) {
+      const V even_a = minus(x[4], bb, x[2]), odd_a = minus(x[3], bb, x[1]);
+      const V even_b = minus(x[4], aa, x[2]), odd_b = minus(x[3], aa, x[1]);
+      m[0] = plus(minus(x[4], aa + bb, x[2]), aa * bb, x[0]);
+      m[1] = plus(even_a, a, odd_a);
+      m[2] = minus(even_a, a, odd_a);
+      m[3] = plus(even_b, b, odd_b);
+      m[4] = minus(even_b, b, odd_b);
+      m[5] = plus(minus(x[5], aa + bb, x[3]), aa * bb, x[1]);
+    }
+    [[gnu::always_inline]] static void gather(V* x, const V* m) {
+      const V even_a = m[1] + m[2], odd_a = (m[1] - m[2]) * a;
+      const V even_b = m[3] + m[4], odd_b = (m[3] - m[4]) * b;
+      x[0] = m[0] * (aa * bb);
+      x[1] = minus(minus(m[5] * (aa * bb), bb, odd_a), aa, odd_b);
+      x[2] = minus(minus(m[0] * -(aa + bb), bb, even_a), aa, even_b);
+      x[3] = minus(odd_a + odd_b, aa + bb, m[5]);
+      x[4] = m[0] + even_a + even_b;
+      x[5] = m[5];
+    }
+  };
+
+  struct Output {
+    static constexpr int size = 4;
+
+    [[gnu::always_inline]] static void spread(V* m, const V* y) {
+      const V even_a = plus(y[0], aa, y[2]), odd_a = plus(y[1], aa, y[3]);
+      const V even_b = plus(y[0], bb, y[2]), odd_b = plus(y[1], bb, y[3]);
+      m[0] = y[0];
+      m[1] = plus(even_a, a, odd_a);
+      m[2] = minus(even_a, a, odd_a);
+      m[3] = plus(even_b, b, odd_b);
+      m[4] = minus(even_b, b, odd_b);
+      m[5] = y[3];
+    }
+    [[gnu::always_inline]] static void gather(V* y, const V* m) {
+      const V even_a = m[1] + m[2], odd_a = (m[1] - m[2]) * a;
+      const V even_b = m[3] + m[4], odd_b = (m[3] - m[4]) * b;
+      y[0] = m[0] + even_a + even_b;
+      y[1] = odd_a + odd_b;
+      y[2] = plus(even_a * aa, bb, even_b);
+      y[3] = plus(plus(m[5], aa, odd_a), bb, odd_b);
+    }
+  };
+
+  struct Weight {
+    static constexpr int size = 3;
+    // The denominators of Lagrange's interpolation.
+    static constexpr T at_zero = 1 / (aa * bb);
+    static constexpr T at_a = 1 / (2 * aa * (aa - bb));
+    static constexpr T at_b = 1 / (2 * bb * (bb - aa));
+
+    [[gnu::always_inline]] static void spread(V* m, const V* w) {
+      const V even_a = plus(w[0], aa, w[2]) * at_a, even_b = plus(w[0], bb, w[2]) * at_b;
+      m[0] = w[0] * at_zero;
+      m[1] = plus(even_a, a * at_a, w[1]);
+      m[2] = minus(even_a, a * at_a, w[1]);
+      m[3] = plus(even_b, b * at_b, w[1]);
+      m[4] = minus(even_b, b * at_b, w[1]);
+      m[5] = w[2];
+    }
+    [[gnu::always_inline]] static void gather(V* w, const V* m) {
+      const V even_a = (m[1] + m[2]) * at_a, even_b = (m[3] + m[4]) * at_b;
+      w[0] = plus(even_a + even_b, at_zero, m[0]);
+      w[1] = plus((m[1] - m[2]) * (a * at_a), b * at_b, m[3] - m[4]);
+      w[2] = plus(plus(m[5], aa, even_a), bb, even_b);
+    }
+  };
+};
+
+// Applies `line` down the columns of a square, and then along its rows.
+template <class T, int From, int To, class Line, class Load, class Store>
+[[gnu::always_inline]] inline void transform_square(Line line, const Load& load, const Store& store) {
+  Vector<T> half[To][From];
+  Vector<T> in[From];
+  Vector<T> out[To];
+#pragma GCC unroll 6
+  for (int column = 0; column < From; ++column) {
+#pragma GCC unroll 6
+    for (int row = 0; row < From; ++row) in[row] = load(row * From + column);
+    line(out, in);
+#pragma GCC unroll 6
+    for (int row = 0; row < To; ++row) half[row][column] = out[row];
+  }
+#pragma GCC unroll 6
+  for (int row = 0; row < To; ++row) {
+    line(out, half[row]);
+#pragma GCC unroll 6
+    for (int column = 0; column < To; ++column) store(row * To + column, out[column]);
+  }
+}
+
+// Calls `body(slot, pixels, channel, access)` for each vector of each tile, whose pixels are in row-major order.
+template <class T, int Size, class Pixel, class Body>
+[[gnu::always_inline]] inline void for_each_tile_vector(Pixel* image, const Tiles<T>& tiles, const Body& body) {
+  for (const Tile* tile = tiles.first; tile != tiles.first + tiles.count; ++tile) {
+    Pixel* pixels[Size * Size];
+    for (int row = 0; row < Size; ++row) {
+      for (int column = 0; column < Size; ++column) {
+        const int64_t offset = tile->rows[row] + tile->columns[column];
+        pixels[row * Size + column] = offset < 0 ? tiles.outside : image + offset;
+      }
+    }
+    for_each_vector<T>(tiles.channels, [&](int64_t channel, auto access) __attribute__((always_inline)) {
+      body(tile->slot + channel, pixels, channel, access);
+    });
+  }
+}
+
+template <class T, class Kind>
+[[gnu::flatten]] void spread_tiles(T* planes, const T* image, const Tiles<T>& given) {
+  const Tiles<T> tiles = given;
+  for_each_tile_vector<T, Kind::size>(
+      image, tiles, [&](int64_t slot, const T* const* pixels, int64_t channel, auto access) {
+        T* to = planes + slot;
+        transform_square<T, Kind::size, tile_points>(
+            [](Vector<T>* out, const Vector<T>* in) { Kind::spread(out, in); },
+            [&](int pixel) { return access.load(pixels[pixel] + channel); },
+            [&](int point, Vector<T> value) { value.store_unaligned(to + point * tiles.plane_size); });
+      });
+}
+
+// Input tiles overlap, so they add to the image.
+template <class T, class Kind>
+[[gnu::flatten]] void gather_tiles(T* image, const T* planes, const Tiles<T>& given, const T* bias) {
+  const Tiles<T> tiles = given;
+  for_each_tile_vector<T, Kind::size>(image, tiles, [&](int64_t slot, T* const* pixels, int64_t channel, auto access) {
+    const Vector<T> shift = bias != nullptr ? access.load(bias + channel) : Vector<T>(0);
+    transform_square<T, tile_points, Kind::size>(
+        [](Vector<T>* out, const Vector<T>* in) { Kind::gather(out, in); },
+        [&](int point) { return Vector<T>::load_unaligned(planes + slot + point * tiles.plane_size); },
+        [&](int pixel, Vector<T> value) {
+          T* to = pixels[pixel] + channel;
+          access.store(to, value + (Kind::size == tile_points ? access.load(to) : shift));
+        });
+  });
+}
+
+template <class T, class Kind>
+inline constexpr TileTransform<T> tile_transform{spread_tiles<T, Kind>, gather_tiles<T, Kind>};
+
+}  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

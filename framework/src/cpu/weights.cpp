@@ -1,0 +1,70 @@
+#include "framework/src/cpu/weights.hpp"
+
+#include <algorithm>
+
+namespace hem::detail::cpu {
+
+template <class T>
+PackedWeights<T>::PackedWeights(const Array& weight, const Convolution& conv, bool sums_outputs, bool narrow)
+    : width_(narrow ? 1 : kernels<T>().panel_width),
+      panel_size_(conv.window.taps() * (sums_outputs ? conv.group_outputs() : conv.group_inputs()) * width_),
+      group_panels_(ceil_div(sums_outputs ? conv.group_inputs() : conv.group_outputs(), width_)),
+      panels_(conv.groups * group_panels_ * panel_size_) {
+  const RealKernels<T>& simd = kernels<T>();
+  const int64_t taps = conv.window.taps();
+  const int64_t rows = sums_outputs ? conv.group_outputs() : conv.group_inputs();
+  const int64_t columns = sums_outputs ? conv.group_inputs() : conv.group_outputs();
+  parallel_for(conv.groups * group_panels_, panel_size_, [&](int64_t first, int64_t last) {
+    const Scratch<T> turned(panel_size_);
+    for (int64_t panel = first; panel < last; ++panel) {
+      const int64_t column = panel % group_panels_ * width_;
+      const int64_t count = std::min(width_, columns - column);
+      const T* from = weight.data<T>() + panel / group_panels_ * conv.group_outputs() * conv.depth() +
+                      column * (sums_outputs ? taps : conv.depth());
+      T* to = panels_.data() + panel * panel_size_;
+      if (narrow) {
+        simd.transpose(to, rows, from, sums_outputs ? conv.depth() : taps, rows, taps);
+        continue;
+      }
+      // By way of (input, tap, output), so that both steps move whole vectors.
+      const int64_t outputs = sums_outputs ? rows : count;
+      simd.transpose(turned.data(), outputs, from, conv.depth(), outputs, (sums_outputs ? count : rows) * taps);
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        simd.pack(to + tap * rows * width_, panel_size_, turned.data() + tap * outputs, rows,
+                  sums_outputs ? 1 : taps * outputs, count, sums_outputs ? taps * outputs : 1);
+      }
+    }
+  });
+}
+
+template <class T>
+void gather_chunks(T* out, T* sums, int64_t chunks, const Convolution& conv) {
+  constexpr int64_t task_inputs = 8;
+  const RealKernels<T>& simd = kernels<T>();
+  const int64_t taps = conv.window.taps();
+  const int64_t inputs = conv.group_inputs();
+  const int64_t outputs = conv.out_channels;
+  parallel_for(ceil_div(inputs, task_inputs), chunks * task_inputs * taps * outputs, [&](int64_t first, int64_t last) {
+    const Scratch<T> ordered(task_inputs * taps * outputs);
+    for (int64_t input = first * task_inputs; input < std::min(last * task_inputs, inputs); input += task_inputs) {
+      const int64_t count = std::min(task_inputs, inputs - input);
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        T* total = sums + (tap * inputs + input) * outputs;
+        for (int64_t chunk = 1; chunk < chunks; ++chunk) {
+          const T* terms[max_operands] = {total, total + chunk * conv.depth() * outputs};
+          simd.map(MapOp::Add, total, terms, count * outputs);
+        }
+        for (int64_t i = 0; i < count; ++i)
+          std::copy_n(total + i * outputs, outputs, ordered.data() + (i * taps + tap) * outputs);
+      }
+      simd.transpose(out + input * taps, conv.depth(), ordered.data(), outputs, count * taps, outputs);
+    }
+  });
+}
+
+template class PackedWeights<float>;
+template class PackedWeights<double>;
+template void gather_chunks(float*, float*, int64_t, const Convolution&);
+template void gather_chunks(double*, double*, int64_t, const Convolution&);
+
+}  // namespace hem::detail::cpu

@@ -1,0 +1,408 @@
+#include "framework/src/cpu/winograd.hpp"
+
+#include <algorithm>
+#include <array>
+#include <hem/cpu.hpp>
+#include <span>
+#include <vector>
+
+#include "framework/src/cpu/weights.hpp"
+
+namespace hem::detail::cpu {
+namespace {
+
+constexpr int64_t tile_outputs = 4;
+constexpr int64_t points = int64_t{tile_points} * tile_points;
+// Stays negative when an offset is added to it.
+constexpr int64_t nowhere = -(int64_t{1} << 61);
+
+const RealKernels<float>& simd() { return kernels<float>(); }
+
+// With dilation, a tile's pixels lie that far apart, and tiles interleave.
+int64_t tiles_along(const WindowAxis& axis) {
+  const int64_t period = tile_outputs * axis.dilation;
+  return axis.out / period * axis.dilation + std::min(axis.out % period, axis.dilation);
+}
+
+// The offsets of each tile's inputs and outputs along one axis.
+struct AxisTiles {
+  using Offsets = std::array<int64_t, tile_points>;
+
+  AxisTiles(const WindowAxis& axis, int64_t input_step, int64_t output_step)
+      : inputs(tiles_along(axis)), outputs(inputs.size()) {
+    for (int64_t tile = 0; tile < count(); ++tile) {
+      for (int64_t i = 0; i < tile_points; ++i) {
+        const int64_t position = (tile / axis.dilation * tile_outputs + i) * axis.dilation + tile % axis.dilation;
+        const int64_t source = position < axis.map.padded ? axis.map.source(position) : -1;
+        inputs[tile][i] = source < 0 ? nowhere : source * input_step;
+        outputs[tile][i] = position < axis.out ? position * output_step : nowhere;
+      }
+    }
+  }
+  int64_t count() const { return std::ssize(inputs); }
+
+  std::vector<Offsets> inputs;
+  std::vector<Offsets> outputs;
+};
+
+// Tiles are numbered by image, output depth, height and width. A strip is the tiles along the width.
+struct Tiling {
+  explicit Tiling(const Convolution& conv)
+      : depth(conv.window.axes[0]),
+        inputs(conv.window.channels),
+        outputs(conv.out_channels),
+        input_line(conv.window.axes[2].map.size * inputs),
+        input_slice(conv.window.axes[1].map.size * input_line),
+        output_slice(conv.window.axes[1].out * conv.window.axes[2].out * outputs),
+        heights(conv.window.axes[1], input_line, conv.window.axes[2].out * outputs),
+        widths(conv.window.axes[2], inputs, outputs),
+        count(conv.window.batch * depth.out * heights.count() * widths.count()) {}
+
+  // The rows of a strip's inputs under one tap of the depth.
+  Tile input_rows(int64_t strip, int64_t tap) const {
+    const AxisTiles::Offsets& rows = heights.inputs[split_off(strip, heights.count())];
+    const int64_t slice = depth.source(split_off(strip, depth.out), tap);
+    Tile tile{};
+    for (int i = 0; i < tile_points; ++i)
+      tile.rows[i] = slice < 0 ? nowhere : (strip * depth.map.size + slice) * input_slice + rows[i];
+    return tile;
+  }
+
+  Tile output_rows(int64_t strip) const {
+    const AxisTiles::Offsets& rows = heights.outputs[split_off(strip, heights.count())];
+    Tile tile{};
+    for (int i = 0; i < tile_points; ++i) tile.rows[i] = strip * output_slice + rows[i];
+    return tile;
+  }
+
+  // As many tiles as keep their planes in the second-level cache, but enough to pay for streaming the weights.
+  int64_t block_size() const {
+    constexpr int64_t cached_values = 48 << 10;
+    constexpr int64_t least = 24;
+    return std::max<int64_t>(cached_values / (points * (depth.kernel * inputs + outputs)) / least, 1) * least;
+  }
+  int64_t tile_cost() const { return points * depth.kernel * inputs * outputs / products_per_cost; }
+
+  WindowAxis depth;
+  int64_t inputs;
+  int64_t outputs;
+  int64_t input_line;
+  int64_t input_slice;
+  int64_t output_slice;
+  AxisTiles heights;
+  AxisTiles widths;
+  int64_t count;
+};
+
+// A matrix for each of the 36 points. The spare cache lines keep rows and planes out of each other's cache sets.
+struct Planes {
+  static constexpr int64_t line = 16;
+
+  Planes(int64_t rows, int64_t columns)
+      : pitch(columns + (columns % (8 * line) == 0 ? line : 0)),
+        size(round_up(rows * pitch, 2 * line) + line),
+        values(points * size) {}
+  float* operator[](int64_t point) const { return values.data() + point * size; }
+
+  int64_t pitch;
+  int64_t size;
+  Scratch<float> values;
+};
+
+std::vector<int64_t> multiples(int64_t count, int64_t step) {
+  std::vector<int64_t> values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = i * step;
+  return values;
+}
+
+// The tiles that one thread has in hand. A tile is a row of the planes; the taps of the depth lie side by side in it.
+class Block {
+ public:
+  Block(const Tiling& tiling, int64_t capacity, int64_t columns)
+      : tap_pitch(round_up(tiling.inputs, simd().lanes)),
+        in(capacity, tiling.depth.kernel * tap_pitch),
+        out(capacity, round_up(columns, simd().lanes)),
+        in_rows(multiples(capacity, in.pitch)),
+        out_rows(multiples(capacity, out.pitch)),
+        tiling_(tiling),
+        strip_inputs_(tiling.depth.kernel),
+        zeros_(std::max(tiling.inputs, columns)),
+        sink_(zeros_.size()) {}
+
+  int64_t size() const { return std::ssize(outputs_); }
+  void clear() {
+    inputs_.clear();
+    outputs_.clear();
+  }
+
+  // Makes a strip the one that `add` takes tiles from, and gives its inputs' rows for each tap.
+  std::span<Tile> open(int64_t strip) {
+    for (int64_t tap = 0; tap < tiling_.depth.kernel; ++tap) strip_inputs_[tap] = tiling_.input_rows(strip, tap);
+    strip_outputs_ = tiling_.output_rows(strip);
+    return strip_inputs_;
+  }
+  void add(int64_t width) {
+    for (int64_t tap = 0; tap < tiling_.depth.kernel; ++tap) {
+      Tile& tile = inputs_.emplace_back(strip_inputs_[tap]);
+      tile.columns = tiling_.widths.inputs[width].data();
+      tile.slot = size() * in.pitch + tap * tap_pitch;
+    }
+    strip_outputs_.columns = tiling_.widths.outputs[width].data();
+    strip_outputs_.slot = size() * out.pitch;
+    outputs_.push_back(strip_outputs_);
+  }
+  void take(int64_t first, int64_t last) {
+    clear();
+    for (int64_t tile = first; tile < last; ++tile) {
+      int64_t strip = tile;
+      const int64_t width = split_off(strip, tiling_.widths.count());
+      if (width == 0 || tile == first) open(strip);
+      add(width);
+    }
+  }
+
+  void spread_inputs(const float* image) { kernel_set().input_tiles.spread(in[0], image, inputs(zeros_)); }
+  void gather_inputs(float* image) { kernel_set().input_tiles.gather(image, in[0], inputs(sink_), nullptr); }
+  void spread_outputs(const float* image, int64_t columns) {
+    kernel_set().output_tiles.spread(out[0], image, outputs(zeros_, columns));
+  }
+  void gather_outputs(float* image, int64_t columns, const float* bias) {
+    kernel_set().output_tiles.gather(image, out[0], outputs(sink_, columns), bias);
+  }
+
+  const int64_t tap_pitch;
+  const Planes in;
+  const Planes out;
+  const std::vector<int64_t> in_rows;
+  const std::vector<int64_t> out_rows;
+
+ private:
+  Tiles<float> inputs(std::vector<float>& outside) const {
+    return {inputs_.data(), std::ssize(inputs_), tiling_.inputs, in.size, outside.data()};
+  }
+  Tiles<float> outputs(std::vector<float>& outside, int64_t columns) const {
+    return {outputs_.data(), size(), columns, out.size, outside.data()};
+  }
+
+  const Tiling& tiling_;
+  std::vector<Tile> strip_inputs_;
+  Tile strip_outputs_{};
+  std::vector<Tile> inputs_;
+  std::vector<Tile> outputs_;
+  std::vector<float> zeros_;
+  std::vector<float> sink_;
+};
+
+// The 3x3 taps of weights that lie `step` apart.
+struct KernelTile {
+  explicit KernelTile(int64_t step) : columns{0, step, 2 * step} {}
+  Tile at(int64_t offset, int64_t slot) const {
+    return {{offset, offset + 3 * columns[1], offset + 6 * columns[1]}, columns, slot};
+  }
+
+  int64_t columns[3];
+};
+
+// For each point, the right operand of a Product whose taps are those of the depth.
+struct TransformedWeights {
+  TransformedWeights(const Array& weight, const Convolution& conv, bool sums_outputs)
+      : panel_size(conv.window.axes[0].kernel * (sums_outputs ? conv.out_channels : conv.window.channels) *
+                   simd().panel_width),
+        panels(ceil_div(sums_outputs ? conv.window.channels : conv.out_channels, simd().panel_width)),
+        planes(1, panels * panel_size) {
+    const PackedWeights<float> packed(weight, conv, sums_outputs);
+    const int64_t tap_size = panel_size / conv.window.axes[0].kernel;
+    const KernelTile kernel(tap_size);
+    parallel_for(panels * conv.window.axes[0].kernel, points * tap_size, [&](int64_t first, int64_t last) {
+      for (int64_t part = first; part < last; ++part) {
+        const Tile tile = kernel.at(part * 9 * tap_size, part * tap_size);
+        kernel_set().weight_tiles.spread(planes[0], packed.group(0), {&tile, 1, tap_size, planes.size, nullptr});
+      }
+    });
+  }
+
+  int64_t panel_size;
+  int64_t panels;
+  Planes planes;
+};
+
+// Where there are too few tasks for the threads, they share out the output channels as well. No sum changes by that.
+int64_t slice_width(int64_t outputs, int64_t tasks) {
+  return round_up(ceil_div(outputs, ceil_div(get_num_threads(), tasks)), simd().panel_width);
+}
+
+}  // namespace
+
+bool suits_winograd(const Convolution& conv, DType dtype) {
+  constexpr int64_t least_channels = 16;
+  const WindowAxis& height = conv.window.axes[1];
+  const WindowAxis& width = conv.window.axes[2];
+  const auto fits = [](const WindowAxis& axis) { return axis.kernel == 3 && axis.stride == 1; };
+  if (dtype != DType::Float32 || !fits(height) || !fits(width) || conv.groups != 1 || conv.fill != 0 ||
+      std::min(conv.window.channels, conv.out_channels) < least_channels) {
+    return false;
+  }
+  // Transforming a tile costs about a quarter of its products, and transforming the weights those of eight tiles.
+  const int64_t slices = conv.window.batch * conv.window.axes[0].out;
+  const int64_t tiles = slices * tiles_along(height) * tiles_along(width);
+  return points * (tiles + tiles / 4 + 8) < 9 * slices * height.out * width.out;
+}
+
+void winograd_forward(const Array& out, const Array& in, const Array& weight, const Array& bias,
+                      const Convolution& conv) {
+  const Tiling tiling(conv);
+  const TransformedWeights weights(weight, conv, false);
+  int64_t blocks = ceil_div(tiling.count, tiling.block_size());
+  if (blocks > 1 && blocks < int64_t{4} * get_num_threads())
+    blocks = std::min(round_up(blocks, get_num_threads()), 2 * blocks);
+  const int64_t capacity = std::min(round_up(ceil_div(tiling.count, blocks), 2), tiling.block_size());
+  blocks = ceil_div(tiling.count, capacity);
+  const int64_t width = slice_width(tiling.outputs, blocks);
+
+  parallel_for(
+      ceil_div(tiling.outputs, width) * blocks, capacity * tiling.tile_cost(), [&](int64_t first, int64_t last) {
+        Block block(tiling, capacity, width);
+        std::vector<Tap> taps(tiling.depth.kernel);
+        for (int64_t tap = 0; tap < std::ssize(taps); ++tap) taps[tap] = {tap * block.tap_pitch, tap};
+        for (int64_t task = first; task < last; ++task) {
+          const int64_t column = task / blocks * width;
+          const int64_t columns = std::min(width, tiling.outputs - column);
+          block.take(task % blocks * capacity, std::min((task % blocks + 1) * capacity, tiling.count));
+          block.spread_inputs(in.data<float>());
+          for (int64_t point = 0; point < points; ++point) {
+            simd().product(
+                {.rows = {block.in_rows.data(), block.out_rows.data(), block.size(), taps.data(), std::ssize(taps)},
+                 .left = block.in[point],
+                 .run = tiling.inputs,
+                 .step = 1,
+                 .right = weights.planes[point] + column / simd().panel_width * weights.panel_size,
+                 .panel_size = weights.panel_size,
+                 .columns = round_up(columns, simd().lanes),
+                 .out = block.out[point]});
+          }
+          block.gather_outputs(out.data<float>() + column, columns,
+                               bias.defined() ? bias.data<float>() + column : nullptr);
+        }
+      });
+}
+
+// Input tiles overlap, so a thread owns a stretch of the result and runs all strips that add to it. Each element gets
+// its terms in the order of the tiles, wherever the stretches end.
+void winograd_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv) {
+  const Tiling tiling(conv);
+  const TransformedWeights weights(weight, conv, true);
+  const int64_t batch = conv.window.batch;
+  const int64_t image_size = out.numel() / batch;
+  const int64_t image_strips = tiling.depth.out * tiling.heights.count();
+  const int64_t threads = get_num_threads();
+  const bool whole_images = batch >= 4 * threads;
+  const int64_t unit = whole_images ? image_size : tiling.input_line;
+  const int64_t units = out.numel() / unit;
+  const int64_t wanted_parts =
+      whole_images ? threads * ceil_div(tiling.count, 8 * threads * tiling.block_size()) : threads;
+  const int64_t parts = std::min(wanted_parts, units);
+
+  parallel_for(parts, tiling.count / parts * tiling.tile_cost(), [&](int64_t first, int64_t last) {
+    const int64_t begin = units * first / parts * unit;
+    const int64_t end = units * last / parts * unit;
+    Block block(tiling, tiling.block_size(), tiling.outputs);
+    const auto flush = [&] {
+      block.spread_outputs(grad.data<float>(), tiling.outputs);
+      for (int64_t point = 0; point < points; ++point) {
+        for (Tap tap{0, 0}; tap.index < tiling.depth.kernel; ++tap.index) {
+          simd().product({.rows = {block.out_rows.data(), block.in_rows.data(), block.size(), &tap, 1},
+                          .left = block.out[point],
+                          .run = tiling.outputs,
+                          .step = 1,
+                          .right = weights.planes[point],
+                          .panel_size = weights.panel_size,
+                          .columns = block.tap_pitch,
+                          .out = block.in[point] + tap.index * block.tap_pitch});
+        }
+      }
+      block.gather_inputs(out.data<float>());
+      block.clear();
+    };
+
+    for (int64_t image = begin / image_size; image * image_size < end; ++image) {
+      std::fill(out.data<float>() + std::max(begin, image * image_size),
+                out.data<float>() + std::min(end, (image + 1) * image_size), 0.0F);
+      for (int64_t strip = image * image_strips; strip < (image + 1) * image_strips; ++strip) {
+        bool owned = false;
+        for (Tile& tile : block.open(strip)) {
+          for (int64_t& row : tile.rows) {
+            if (row < begin || row >= end) row = nowhere;
+            owned |= row != nowhere;
+          }
+        }
+        for (int64_t width = 0; owned && width < tiling.widths.count(); ++width) {
+          block.add(width);
+          if (block.size() == tiling.block_size()) flush();
+        }
+      }
+    }
+    if (block.size() > 0) flush();
+  });
+}
+
+// The sum runs over tiles. Its split into chunks and blocks depends on the shape alone.
+void winograd_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) {
+  constexpr int64_t most_chunks = 32;
+  constexpr int64_t most_partial_sums = 1 << 21;
+  constexpr int64_t capacity = 32;
+  constexpr int64_t least_chunk_blocks = 4;
+  constexpr int64_t widest_slice = 64;
+  const Tiling tiling(conv);
+  const int64_t blocks = ceil_div(tiling.count, capacity);
+  const int64_t chunks =
+      std::clamp<int64_t>(std::min(blocks / least_chunk_blocks, most_partial_sums / out.numel()), 1, most_chunks);
+  const int64_t width = std::min(slice_width(tiling.outputs, chunks), widest_slice);
+  const int64_t slices = ceil_div(tiling.outputs, width);
+  const int64_t rows = tiling.depth.kernel * tiling.inputs;
+  const Scratch<float> sums(chunks * out.numel());
+
+  parallel_for(chunks * slices, tiling.count / chunks * tiling.tile_cost() / slices, [&](int64_t first, int64_t last) {
+    Block block(tiling, capacity, width);
+    const Planes totals(rows, width);
+    const KernelTile kernel(tiling.inputs * tiling.outputs);
+    const std::vector<int64_t> targets = multiples(rows, totals.pitch);
+    std::vector<int64_t> sources(rows);
+    std::vector<Tile> kernels(rows);
+    for (int64_t row = 0; row < rows; ++row) {
+      const int64_t tap = row / tiling.inputs;
+      const int64_t input = row % tiling.inputs;
+      sources[row] = tap * block.tap_pitch + input;
+      kernels[row] = kernel.at((tap * 9 * tiling.inputs + input) * tiling.outputs, targets[row]);
+    }
+
+    for (int64_t task = first; task < last; ++task) {
+      const int64_t chunk = task / slices;
+      const int64_t column = task % slices * width;
+      const int64_t columns = std::min(width, tiling.outputs - column);
+      const int64_t first_block = blocks * chunk / chunks;
+      for (int64_t index = first_block; index < blocks * (chunk + 1) / chunks; ++index) {
+        block.take(index * capacity, std::min((index + 1) * capacity, tiling.count));
+        block.spread_inputs(in.data<float>());
+        block.spread_outputs(grad.data<float>() + column, columns);
+        const Tap all{0, 0};
+        for (int64_t point = 0; point < points; ++point) {
+          simd().product({.rows = {sources.data(), targets.data(), rows, &all, 1},
+                          .left = block.in[point],
+                          .run = block.size(),
+                          .step = block.in.pitch,
+                          .right = block.out[point],
+                          .right_step = block.out.pitch,
+                          .panel_size = simd().panel_width,
+                          .columns = round_up(columns, simd().lanes),
+                          .out = totals[point],
+                          .accumulate = index > first_block});
+        }
+      }
+      kernel_set().weight_tiles.gather(sums.data() + chunk * out.numel() + column, totals[0],
+                                       {kernels.data(), rows, columns, totals.size, nullptr}, nullptr);
+    }
+  });
+  gather_chunks(out.data<float>(), sums.data(), chunks, conv);
+}
+
+}  // namespace hem::detail::cpu
