@@ -276,6 +276,13 @@ TEST_CASE("more than 2^31 elements", "[large]") {
   CHECK(holds(pad(x.slice(2, 1, std::nullopt, size), {1, 1}, Circular), {8, 2, 8, 2}));
 }
 
+TEST_CASE("padding is right on a result too large for the cache", "[large]") {
+  manual_seed(5);
+  const Tensor x = randint(0, 9, {3, 3, 1001, 937}, test::on_device());
+  check_against_formula(x, {{0}, {1}, {2, 2, 1, Reflect}, {3, 3, 20, Replicate}}, layouts[0]);
+  check_against_formula(x, {{0}, {1}, {2, 1, 1, Circular}, {3, -1, 2, Constant}}, layouts[1]);
+}
+
 TEST_CASE("the result keeps the input's layout") {
   CHECK(pad(counting({2, 3, 4, 5}), {1, 1, 1, 1}, Reflect).is_contiguous());
   CHECK(pad(test::channels_last(counting({2, 3, 4, 5})), {1, 1, 1, 1}, Reflect).permute({0, 2, 3, 1}).is_contiguous());

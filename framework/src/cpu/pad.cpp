@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <array>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "framework/src/cpu/cpu_backend.hpp"
@@ -64,9 +66,13 @@ class Mover {
       return result;
     }
     const int64_t size = target_size(last);
+    std::vector<Move> inners;
+    std::pair<int64_t, int64_t> listed;
     for (const Move& outer : moves(axes.first(axes.size() - 1), begin / size, ceil_div(end, size))) {
       const int64_t base = outer.to * size;
-      for (const Move& inner : moves(axes.last(1), std::max<int64_t>(begin - base, 0), std::min(end - base, size))) {
+      const std::pair wanted{std::max<int64_t>(begin - base, 0), std::min(end - base, size)};
+      if (std::exchange(listed, wanted) != wanted) inners = moves(axes.last(1), wanted.first, wanted.second);
+      for (const Move& inner : inners) {
         const int64_t from = outer.from < 0 || inner.from < 0 ? -1 : outer.from * source_size(last) + inner.from;
         result.push_back({from, base + inner.to, outer.add || inner.add});
       }
@@ -84,11 +90,32 @@ Moves scaled(std::vector<Move>& moves, int64_t source_step, int64_t target_step)
   return {moves.data(), std::ssize(moves)};
 }
 
-// Sees the array as planes of rows of columns, where the columns are the innermost padded axis.
-void for_each_task(std::vector<AxisMap> axes, Mover mover, Callback<const RowMoves&> kernel) {
-  int64_t width = 1;
+// Joins rows that step evenly, up to as many as the first-level cache keeps between the kernel's passes.
+std::vector<Strip> strips_of(Moves rows, int64_t most_rows) {
+  std::vector<Strip> strips;
+  for (int64_t index = 0; index < rows.count; ++index) {
+    const Move& row = rows.first[index];
+    if (index > 0) {
+      const Move& previous = rows.first[index - 1];
+      Strip& strip = strips.back();
+      const Strip longer{strip.first, strip.count + 1, row.from - previous.from, row.to - previous.to};
+      const bool in_step = strip.count == 1 || (longer.from_step == strip.from_step && longer.to_step == strip.to_step);
+      if (in_step && strip.count < most_rows && row.add == previous.add && (row.from < 0) == (previous.from < 0)) {
+        strip = longer;
+        continue;
+      }
+    }
+    strips.push_back({row, 1, 0, 0});
+  }
+  return strips;
+}
+
+// Sees the array as planes of rows of columns, where the columns are the innermost padded axis. The kernel
+// counts in units, of which an element has `units`.
+void for_each_task(std::vector<AxisMap> axes, Mover mover, int64_t units, Callback<const RowMoves&> kernel) {
+  int64_t width = units;
   if (axes.size() > 1 && axes.back().is_identity()) {
-    width = axes.back().size;
+    width *= axes.back().size;
     axes.pop_back();
   }
   while (axes.size() < 3) axes.insert(axes.begin(), AxisMap::identity(1));
@@ -102,7 +129,10 @@ void for_each_task(std::vector<AxisMap> axes, Mover mover, Callback<const RowMov
   const int64_t source_row = mover.source_size(column_axis) * width;
   const int64_t target_row = columns * width;
 
-  constexpr int64_t task_size = 1 << 16;
+  const int64_t task_size = units << 16;
+  const int64_t strip_size = units << 11;
+  constexpr int64_t least_streamed_result = 1 << 23;
+  constexpr int64_t least_streamed_run = 256;
   constexpr int64_t most_moves = 1 << 10;
   constexpr int64_t most_columns = 1 << 20;  // bounds the table of edges
   const int64_t task_rows = std::clamp<int64_t>(task_size / target_row, 1, std::min(rows, most_moves));
@@ -113,24 +143,37 @@ void for_each_task(std::vector<AxisMap> axes, Mover mover, Callback<const RowMov
     const Mover::Run run = mover.run(column_axis, column, column_end);
     std::vector<Move> edge_list;
     mover.append_edges(column_axis, column, column_end, edge_list);
-    const Moves edges = scaled(edge_list, width, width);
+    scaled(edge_list, width, width);
+    // A pixel of a few channels moves faster as single elements.
+    constexpr int64_t few_channels = 3;
+    const int64_t edge_width = width <= few_channels * units ? units : width;
+    std::vector<Move> edges;
+    for (const Move& edge : edge_list) {
+      for (int64_t at = 0; at < width; at += edge_width)
+        edges.push_back({edge.from < 0 ? -1 : edge.from + at, edge.to + at, edge.add});
+    }
     const int64_t column_count = (column_end - column) * width;
     parallel_for(
-        ceil_div(planes, task_planes) * row_tasks, task_planes * task_rows * column_count,
+        ceil_div(planes, task_planes) * row_tasks, task_planes * task_rows * column_count / units,
         [&](int64_t first, int64_t last) {
           for (int64_t task = first; task < last; ++task) {
             const int64_t plane = task / row_tasks * task_planes;
             const int64_t row = task % row_tasks * task_rows;
             std::vector<Move> plane_list = mover.moves(plane_axes, plane, std::min(plane + task_planes, planes));
             std::vector<Move> row_list = mover.moves(row_axis, row, std::min(row + task_rows, rows));
+            const std::vector<Strip> strips =
+                strips_of(scaled(row_list, source_row, target_row), strip_size / column_count);
             kernel({.planes = scaled(plane_list, mover.source_size(row_axis[0]) * source_row, rows * target_row),
-                    .rows = scaled(row_list, source_row, target_row),
-                    .edges = edges,
-                    .width = width,
+                    .strips = strips.data(),
+                    .strip_count = std::ssize(strips),
+                    .edges = {edges.data(), std::ssize(edges)},
+                    .width = edge_width,
                     .run = {run.from * width, run.to * width, false},
                     .run_length = run.length * width,
                     .first_column = column * width,
-                    .column_count = column_count});
+                    .column_count = column_count,
+                    .streams = planes * rows * target_row >= least_streamed_result * units &&
+                               run.length * width >= least_streamed_run * units});
           }
         });
   }
@@ -140,15 +183,18 @@ void for_each_task(std::vector<AxisMap> axes, Mover mover, Callback<const RowMov
 
 void CpuBackend::pad(const Array& out, const Array& in, const Shape& layout, const PadMap& map) {
   with_bits_type(out.dtype, [&]<class Bits>(Bits) {
-    const auto fill = bits_of<Bits>(map.fill, out.dtype);
-    for_each_task(map.merged(layout), Mover(false),
-                  [&](const RowMoves& moves) { kernel_set().pad(out.data(), in.data(), moves, sizeof(Bits), &fill); });
+    std::array<Bits, max_lanes * sizeof(float) / sizeof(Bits)> fill{};
+    fill.fill(bits_of<Bits>(map.fill, out.dtype));
+    for_each_task(map.merged(layout), Mover(false), sizeof(Bits), [&](const RowMoves& moves) {
+      kernel_set().pad(out.data<std::uint8_t>(), in.data<std::uint8_t>(), moves,
+                       reinterpret_cast<const std::uint8_t*>(fill.data()));
+    });
   });
 }
 
 void CpuBackend::fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) {
   with_real_type(out.dtype, [&]<class T>(T) {
-    for_each_task(map.merged(layout), Mover(true),
+    for_each_task(map.merged(layout), Mover(true), 1,
                   [&](const RowMoves& moves) { kernels<T>().fold(out.data<T>(), padded.data<T>(), moves); });
   });
 }

@@ -43,7 +43,7 @@ constexpr KernelSet all_kernels{real_kernels<float>,
                                 simd::tile_transform<float, simd::Lines<float>::Input>,
                                 simd::tile_transform<float, simd::Lines<float>::Output>,
                                 simd::tile_transform<float, simd::Lines<float>::Weight>,
-                                simd::pad};
+                                simd::move_rows<std::uint8_t>};
 
 }  // namespace
 

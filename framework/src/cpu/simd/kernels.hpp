@@ -81,16 +81,26 @@ struct Moves {
   int64_t count;
 };
 
+// Moves of rows that step evenly.
+struct Strip {
+  Move first;
+  int64_t count;
+  int64_t from_step;
+  int64_t to_step;
+};
+
 // Padding or folding of some rows of some planes. A row is one run and its edges, which are `width` elements each.
 struct RowMoves {
   Moves planes;
-  Moves rows;
+  const Strip* strips;
+  int64_t strip_count;
   Moves edges;
   int64_t width;
   Move run;
   int64_t run_length;
   int64_t first_column;  // the part of a target row that the run and the edges cover
   int64_t column_count;
+  bool streams;  // the run is many cache lines long, and the result too large for the cache
 };
 
 // A stretch of channels-last elements. The per-channel values repeat up to `period`, a multiple of every vector width.
@@ -148,7 +158,8 @@ struct KernelSet {
   TileTransform<float> input_tiles;
   TileTransform<float> output_tiles;
   TileTransform<float> weight_tiles;
-  void (*pad)(void* out, const void* in, const RowMoves& moves, int64_t element_size, const void* fill);
+  // In bytes. `fill` repeats the fill value for the width of any vector.
+  void (*pad)(std::uint8_t* out, const std::uint8_t* in, const RowMoves& moves, const std::uint8_t* fill);
 };
 
 const KernelSet& baseline_kernels();

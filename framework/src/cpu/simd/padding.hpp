@@ -1,116 +1,202 @@
 #pragma once
 
+// Rows are often a few dozen bytes, where a call of memcpy or any decision costs more than the copy.
+
 #include <cstring>
 
+#include "framework/src/cpu/simd/kernels.hpp"
 #include "framework/src/cpu/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
-// Rows are often a few dozen bytes, where a call of memcpy would cost more than the copy. The last piece of a row
-// overlaps the one before it, so that no length needs a loop over single elements.
-template <class T>
-[[gnu::always_inline]] inline void copy_run(T* target, const T* source, int64_t count) {
-  auto* to = reinterpret_cast<std::uint8_t*>(target);
-  const auto* from = reinterpret_cast<const std::uint8_t*>(source);
-  const int64_t bytes = count * int64_t{sizeof(T)};
-  const auto both_ends = [&](int64_t piece) {
-    std::memcpy(to, from, piece);
-    std::memcpy(to + bytes - piece, from + bytes - piece, piece);
+enum class Action : std::uint8_t { Copy, Add, Fill };
+
+// Moves at least `Size` elements in pieces of that size, of which the last overlaps the one before it.
+template <Action What, int Size, class T>
+[[gnu::always_inline]] inline void move_pieces(T* to, const T* from, int64_t length) {
+  using Piece [[gnu::vector_size(Size * sizeof(T))]] = T;
+  const auto result = [&](int64_t at) {
+    Piece piece;
+    std::memcpy(&piece, What == Action::Fill ? from : from + at, sizeof(Piece));
+    if constexpr (What == Action::Add) {
+      Piece old;
+      std::memcpy(&old, to + at, sizeof(Piece));
+      piece += old;
+    }
+    return piece;
   };
-  constexpr int64_t width = lanes<std::uint8_t>;
-  constexpr Whole<std::uint8_t> whole;
-  if (bytes >= width) {
-    for (int64_t at = 0; at < bytes - width; at += width) whole.store(to + at, whole.load(from + at));
-    whole.store(to + bytes - width, whole.load(from + bytes - width));
-  } else if (bytes >= 32) {
-    both_ends(32);
-  } else if (bytes >= 16) {
-    both_ends(16);
-  } else if (bytes >= 8) {
-    both_ends(8);
-  } else if (bytes >= 4) {
-    both_ends(4);
-  } else if (bytes >= 2) {
-    both_ends(2);
-  } else if (bytes == 1) {
-    *to = *from;
+  const int64_t last = length - Size;
+  const Piece end = result(last);
+  for (int64_t at = 0; at < last; at += Size) {
+    const Piece piece = result(at);
+    std::memcpy(to + at, &piece, sizeof(Piece));
+    __asm__("");  // or the loop would become a call of memcpy
+  }
+  std::memcpy(to + last, &end, sizeof(Piece));
+}
+
+template <Action What, class T, int Size = lanes<T>>
+[[gnu::always_inline]] inline void move_any(T* to, const T* from, int64_t length) {
+  if (length >= Size) return move_pieces<What, Size>(to, from, length);
+  if constexpr (Size > 1) move_any<What, T, Size / 2>(to, from, length);
+}
+
+// Padding moves every dtype as bytes, and only real types add.
+template <class T>
+inline constexpr Action adding = std::is_floating_point_v<T> ? Action::Add : Action::Copy;
+
+// Calls `move(to, from)` for each row. The addresses stay in registers: taking them from a table measures far slower.
+template <class T, class MoveRow>
+[[gnu::always_inline]] inline void for_each_row(T* to, const T* from, const Strip& strip, const MoveRow& move) {
+  for (int64_t left = strip.count; left > 0; --left, to += strip.to_step, from += strip.from_step) {
+    move(to, from);
+    if (left == 1) break;  // the next row may lie outside the array
   }
 }
 
-template <class T>
-[[gnu::always_inline]] inline void fill_run(T* to, T value, int64_t count) {
-  if (count < lanes<T>) {
-    for (int64_t at = 0; at < count; ++at) std::memcpy(to + at, &value, sizeof(T));
-    return;
-  }
-  const Vector<T> values(value);
-  for (int64_t at = 0; at < count - lanes<T>; at += lanes<T>) values.store_unaligned(to + at);
-  values.store_unaligned(to + count - lanes<T>);
-}
-
-template <class T>
-[[gnu::always_inline]] inline void add_run(T* to, const T* from, int64_t count) {
-  int64_t at = 0;
-  for (constexpr Whole<T> whole; at + lanes<T> <= count; at += lanes<T>)
-    whole.store(to + at, whole.load(to + at) + whole.load(from + at));
-  for (; at < count; ++at) to[at] += from[at];
-}
-
-// Only real types add; padding moves every dtype as unsigned integers. `Narrow` means that an edge is one element.
-template <class T, bool Narrow>
-void move_rows(T* out, const T* in, const RowMoves& given, T fill) {
-  constexpr bool adds = std::is_floating_point_v<T>;
-  const RowMoves moves = given;
-  const int64_t width = Narrow ? 1 : moves.width;
+// Calls `move(to, from, strip, adds)` for each strip that has a source, and fills the others.
+template <class T, class MoveStrip>
+[[gnu::always_inline]] inline void for_each_strip(T* out, const T* in, const RowMoves& moves, const T* fill,
+                                                  const MoveStrip& move) {
   for (int64_t p = 0; p < moves.planes.count; ++p) {
     const Move plane = moves.planes.first[p];
-    for (int64_t r = 0; r < moves.rows.count; ++r) {
-      const Move row = moves.rows.first[r];
-      const bool add_row = adds && (plane.add || row.add);
-      T* to = out + plane.to + row.to;
-      if (plane.from < 0 || row.from < 0) {
-        if (!add_row) fill_run(to + moves.first_column, fill, moves.column_count);
-        continue;
-      }
-      const T* from = in + plane.from + row.from;
-      if (!add_row) {
-        copy_run(to + moves.run.to, from + moves.run.from, moves.run_length);
-      } else if constexpr (adds) {
-        add_run(to + moves.run.to, from + moves.run.from, moves.run_length);
-      }
-      for (int64_t e = 0; e < moves.edges.count; ++e) {
-        const Move& edge = moves.edges.first[e];
-        if (edge.from < 0) {
-          if (!add_row) fill_run(to + edge.to, fill, width);
-        } else if (!adds || !(add_row || edge.add)) {
-          copy_run(to + edge.to, from + edge.from, width);
-        } else if constexpr (adds) {
-          add_run(to + edge.to, from + edge.from, width);
-        }
+    for (int64_t s = 0; s < moves.strip_count; ++s) {
+      const Strip strip = moves.strips[s];
+      T* to = out + plane.to + strip.first.to;
+      const bool adds = adding<T> == Action::Add && (plane.add || strip.first.add);
+      if ((plane.from | strip.first.from) >= 0) [[likely]] {
+        move(to, in + plane.from + strip.first.from, strip, adds);
+      } else if (!adds) {
+        for (int64_t row = 0; row < strip.count; ++row)
+          move_any<Action::Fill>(to + row * strip.to_step + moves.first_column, fill, moves.column_count);
       }
     }
   }
 }
 
-template <class T>
-void move_rows(void* out, const void* in, const RowMoves& moves, const void* fill_bytes) {
-  T fill;
-  std::memcpy(&fill, fill_bytes, sizeof(T));
-  (moves.width == 1 ? move_rows<T, true> : move_rows<T, false>)(static_cast<T*>(out), static_cast<const T*>(in), moves,
-                                                                fill);
+template <Action What, class T>
+[[gnu::noinline]] void move_column(T* to, const T* from, Strip strip, int64_t length) {
+  if (What == Action::Fill) strip.from_step = 0;
+  for_each_row(to, from, strip, [&](T* target, const T* source) __attribute__((always_inline)) {
+    move_any<What>(target, source, length);
+  });
 }
 
-inline void pad(void* out, const void* in, const RowMoves& moves, int64_t element_size, const void* fill) {
-  if (element_size == 1) return move_rows<std::uint8_t>(out, in, moves, fill);
-  if (element_size == 2) return move_rows<std::uint16_t>(out, in, moves, fill);
-  if (element_size == 4) return move_rows<std::uint32_t>(out, in, moves, fill);
-  move_rows<std::uint64_t>(out, in, moves, fill);
+// Both ends go through the cache, since the edges and the next row share their lines.
+template <class T>
+void stream_run(T* to, const T* from, int64_t length) {
+  constexpr int64_t line = cache_line / sizeof(T);
+  int64_t at = line - static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(to) % cache_line / sizeof(T));
+  move_any<Action::Copy>(to, from, at);
+  for (; at + line < length; at += line) stream_line(to + at, from + at);
+  move_any<Action::Copy>(to + at, from + at, length - at);
+}
+
+template <class T>
+void move_any_rows(T* out, const T* in, const RowMoves& moves, const T* fill) {
+  for_each_strip(out, in, moves, fill, [&](T* to, const T* from, const Strip& strip, bool adds) {
+    const auto move = [&](const Move& part, int64_t length) {
+      if (part.from >= 0) {
+        (adds || part.add ? move_column<adding<T>, T> : move_column<Action::Copy, T>)(to + part.to, from + part.from,
+                                                                                      strip, length);
+      } else if (!adds) {
+        move_column<Action::Fill>(to + part.to, fill, strip, length);
+      }
+    };
+    if (moves.streams && !adds) {
+      for_each_row(to + moves.run.to, from + moves.run.from, strip,
+                   [&](T* target, const T* source) { stream_run(target, source, moves.run_length); });
+    } else {
+      move(moves.run, moves.run_length);
+    }
+    for (int64_t edge = 0; edge < moves.edges.count; ++edge) move(moves.edges.first[edge], moves.width);
+  });
+  if (moves.streams) end_streaming();
+}
+
+// The usual case: the edges are single floats, even in number, that all take one action. Each pass moves one from
+// either half, so that they add to different places. The first pass moves the run too.
+template <class T, int Size, Action EdgeAction, bool HasEdges>
+[[gnu::noinline]] void move_plain_rows(T* out, const T* in, const RowMoves& given, const T* fill) {
+  const RowMoves moves = given;
+  for_each_strip(
+      out, in, moves, fill,
+      [&](T* first_to, const T* first_from, const Strip& strip, bool adds) __attribute__((always_inline)) {
+        const auto pass = [&](int64_t pair, const auto& move_run) __attribute__((always_inline)) {
+          const auto from_run = [&](int64_t edge) {
+            return HasEdges ? Move{moves.edges.first[edge].from - moves.run.from,
+                                   moves.edges.first[edge].to - moves.run.to, false}
+                            : Move{};
+          };
+          const Move edges[] = {from_run(pair), from_run(pair + moves.edges.count / 2)};
+          if constexpr (EdgeAction == Action::Add && HasEdges) {
+            // Rows that all add to one are summed in registers.
+            if (strip.to_step == 0 && strip.count > 1) {
+              T sums[] = {0, 0};
+              for_each_row(first_to + moves.run.to, first_from + moves.run.from, strip,
+                           [&](T* to, const T* from) __attribute__((always_inline)) {
+                             move_run(to, from);
+                             for (int i = 0; i < 2; ++i) sums[i] += from[edges[i].from];
+                           });
+              for (int i = 0; i < 2; ++i) first_to[moves.run.to + edges[i].to] += sums[i];
+              return;
+            }
+          }
+          for_each_row(first_to + moves.run.to, first_from + moves.run.from, strip,
+                       [&](T* to, const T* from) __attribute__((always_inline)) {
+                         move_run(to, from);
+                         for (int i = 0; HasEdges && i < 2; ++i) {
+                           if constexpr (EdgeAction == Action::Add) {
+                             to[edges[i].to] += from[edges[i].from];
+                           } else {
+                             std::memcpy(to + edges[i].to, EdgeAction == Action::Fill ? fill : from + edges[i].from,
+                                         sizeof(float));
+                           }
+                         }
+                       });
+        };
+        if (adds) {
+          pass(0, [&](T* to, const T* from) { move_pieces<adding<T>, Size>(to, from, moves.run_length); });
+        } else {
+          pass(0, [&](T* to, const T* from) { move_pieces<Action::Copy, Size>(to, from, moves.run_length); });
+        }
+        for (int64_t pair = 1; pair < moves.edges.count / 2; ++pair) pass(pair, [](T*, const T*) {});
+      });
+}
+
+template <class T, Action EdgeAction, int Size = lanes<T>>
+void move_plain(T* out, const T* in, const RowMoves& moves, const T* fill) {
+  if (moves.run_length >= Size) {
+    if (moves.edges.count == 0) return move_plain_rows<T, Size, adding<T>, false>(out, in, moves, fill);
+    return move_plain_rows<T, Size, EdgeAction, true>(out, in, moves, fill);
+  }
+  if constexpr (Size * sizeof(T) > 16) {
+    move_plain<T, EdgeAction, Size / 2>(out, in, moves, fill);
+  } else {
+    move_any_rows(out, in, moves, fill);
+  }
+}
+
+// `fill` is a vector of the fill value.
+template <class T>
+void move_rows(T* out, const T* in, const RowMoves& moves, const T* fill) {
+  if constexpr (sizeof(T) <= sizeof(float)) {
+    int64_t fills = 0;
+    for (int64_t edge = 0; edge < moves.edges.count; ++edge) fills += moves.edges.first[edge].from < 0 ? 1 : 0;
+    if (!moves.streams && moves.width * sizeof(T) == sizeof(float) && moves.edges.count % 2 == 0) {
+      if (fills == 0) return move_plain<T, adding<T>>(out, in, moves, fill);
+      if constexpr (adding<T> == Action::Copy) {
+        if (fills == moves.edges.count) return move_plain<T, Action::Fill>(out, in, moves, fill);
+      }
+    }
+  }
+  move_any_rows(out, in, moves, fill);
 }
 
 template <class T>
 void fold(T* out, const T* in, const RowMoves& moves) {
-  const T zero = 0;
-  move_rows<T>(out, in, moves, &zero);
+  const T zeros[lanes<T>] = {};
+  move_rows(out, in, moves, zeros);
 }
 
 }  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

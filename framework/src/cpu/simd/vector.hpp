@@ -48,6 +48,27 @@ template <class T>
   return value;
 }
 
+inline constexpr int64_t cache_line = 64;
+
+// Copies to a whole cache line without reading that line first, or keeping it. `end_streaming` must follow.
+[[gnu::always_inline]] inline void stream_line(void* to, const void* from) {
+#if defined(__AVX__)
+  for (int i = 0; i < 2; ++i)
+    _mm256_stream_si256(static_cast<__m256i*>(to) + i, _mm256_loadu_si256(static_cast<const __m256i*>(from) + i));
+#elif defined(__SSE2__)
+  for (int i = 0; i < 4; ++i)
+    _mm_stream_si128(static_cast<__m128i*>(to) + i, _mm_loadu_si128(static_cast<const __m128i*>(from) + i));
+#else
+  __builtin_memcpy(to, from, cache_line);
+#endif
+}
+
+[[gnu::always_inline]] inline void end_streaming() {
+#ifdef __SSE2__
+  _mm_sfence();
+#endif
+}
+
 // The two ways to touch memory: a kernel is written once, as a function of either.
 template <class T>
 struct Whole {
@@ -85,13 +106,17 @@ struct Partial {
 #endif
   }
 
-  // AVX2's masked store is slow on AMD's cores.
+  // Never of a whole vector. AVX2's masked store is slow on AMD's cores.
   void store(T* to, Vector<T> value) const {
     T values[lanes<T>];
     value.store_unaligned(values);
-#pragma GCC unroll 8
-    for (int64_t lane = 0; lane < lanes<T>; ++lane) {
-      if (lane < count) to[lane] = values[lane];
+    const T* from = values;
+#pragma GCC unroll 4
+    for (int64_t piece = lanes<T> / 2; piece > 0; piece /= 2) {
+      if ((count & piece) == 0) continue;
+      __builtin_memcpy(to, from, piece * sizeof(T));
+      to += piece;
+      from += piece;
     }
   }
 #endif
