@@ -193,6 +193,8 @@ TEST_CASE("convolution matches a naive loop on the shapes of real layers", "[dev
       {2, 2, 1, 70, 67, {1, 3, 5}, one, one, one, {0, 0, 0}, Constant},
       {2, 2, 19, 1, 1, {1, 30, 27}, {1, 3, 3}, one, one, {0, 1, 1}, Constant},
       {1, 2, 1, 9, 9, {1, 1, 1700}, {1, 1, 3}, one, {1, 1, 32}, {0, 0, 32}, Replicate},
+      {2, 9, 1, 19, 16, {1, 17, 16}, {1, 3, 3}, one, {1, 2, 3}, {0, 2, 3}, Reflect},
+      {3, 1, 1, 17, 18, {5, 8, 11}, {2, 3, 3}, {2, 1, 1}, one, one, Constant},
       {3, 1, 1, 16, 1, {7, 9, 18}, {3, 3, 3}, one, one, one, Circular},
       {3, 1, 1, 16, 16, {4, 6, 7}, {3, 3, 3}, one, one, one, Symmetric},
   };
@@ -305,6 +307,46 @@ TEST_CASE("training gives the same bits on 1, 2 and 5 threads", "[device]") {
     }
   }
   set_num_threads(usual);
+}
+
+TEST_CASE("each convolution kernel gives the same bits however the threads share it out", "[device]") {
+  const int usual = get_num_threads();
+  const auto check = [](nn::Sequential model, const Shape& shape) {
+    CAPTURE(model, test::printed(shape));
+    model.to(test::device());
+    const Tensor x = randn(shape, test::on_device());
+    set_num_threads(1);
+    const std::vector<Tensor> expected = passes(model, x, true);
+    for (const int threads : {2, 5}) {
+      set_num_threads(threads);
+      const std::vector<Tensor> found = passes(model, x, true);
+      for (std::size_t i = 0; i < found.size(); ++i) CHECK(test::identical(found[i], expected[i]));
+    }
+  };
+  check(nn::Sequential(nn::CircularPad2d(1), nn::Conv2d(17, 70, 3)), {1, 17, 16, 23});
+  check(nn::Sequential(nn::ReflectionPad2d(1), nn::Conv2d(16, 16, 3)), {23, 16, 15, 16});
+  check(nn::Sequential(nn::ReplicationPad3d(1), nn::Conv3d(16, 16, 3)), {1, 16, 5, 12, 8});
+  check(nn::Sequential(nn::Conv2d(24, 80, 2, {.groups = 2})), {1, 24, 6, 6});
+  check(nn::Sequential(nn::Conv2d(24, 2, 5)), {1, 24, 30, 31});
+  set_num_threads(usual);
+}
+
+TEST_CASE("float32 convolution over many channels stays near float64", "[device]") {
+  manual_seed(12);
+  nn::Sequential model(nn::ReflectionPad2d(1), nn::Conv2d(130, 70, 3));
+  model.to(test::device());
+  const Tensor x = relu(randn({2, 130, 12, 12}, test::on_device()));
+  const auto results = [&](DType dtype) {
+    model.to(dtype);
+    const Tensor leaf = x.to(dtype).detach().requires_grad_();
+    const Tensor y = model(leaf);
+    Gradients all = grad(y, {leaf, model.parameters()[0]}, {x.slice(1, 0, 70)});
+    all.push_back(y);
+    return all;
+  };
+  const Gradients single = results(DType::Float32);
+  const Gradients exact = results(DType::Float64);
+  for (std::size_t i = 0; i < exact.size(); ++i) CHECK(test::close(single[i], exact[i], 1e-5));
 }
 
 TEST_CASE("a bad convolution says why") {

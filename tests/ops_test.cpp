@@ -1,6 +1,7 @@
 // The checks that the op table drives.
 
 #include <cmath>
+#include <numbers>
 #include <set>
 
 #include "tests/op_table.hpp"
@@ -155,9 +156,29 @@ TEST_CASE("functions are right at the ends of the range, and keep a NaN", "[devi
   }
 }
 
+TEST_CASE("float32 exp and GELU are accurate all along their range", "[device]") {
+  const Tensor x = arange(-87, 88, 0.013, test::on_device());
+  const Tensor near = (x / 8).requires_grad_();
+  const auto list = [](const Tensor& tensor) { return tensor.to_vector<double>(); };
+  const auto xs = list(x), exps = list(exp(x)), nears = list(near), gelus = list(gelu(near));
+  const auto slopes = list(grad(gelu(near).sum(), {near})[0]);
+  double exp_error = 0;
+  double gelu_error = 0;
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    const double cdf = std::erfc(-nears[i] / std::numbers::sqrt2) / 2;
+    const double density = std::exp(-nears[i] * nears[i] / 2) / std::sqrt(2 * std::numbers::pi);
+    exp_error = std::max(exp_error, std::abs(exps[i] / std::exp(xs[i]) - 1));
+    gelu_error =
+        std::max({gelu_error, std::abs(gelus[i] / nears[i] - cdf), std::abs(slopes[i] - cdf - nears[i] * density)});
+  }
+  CHECK(exp_error < 3e-7);
+  CHECK(gelu_error < 5e-7);
+}
+
 TEST_CASE("matmul matches a naive loop across its blocks", "[device]") {
   manual_seed(1);
-  for (const Shape& sizes : {Shape{1, 1, 1}, {1, 300, 70}, {200, 3, 17}, {13, 260, 67}, {3, 33, 1}, {4, 0, 5}}) {
+  for (const Shape& sizes :
+       {Shape{1, 1, 1}, {1, 300, 70}, {200, 3, 17}, {13, 260, 67}, {3, 33, 1}, {4, 0, 5}, {5, 70, 21}, {19, 40, 4}}) {
     const int64_t rows = sizes[0], depth = sizes[1], columns = sizes[2];
     const Tensor a = randn({rows, depth}, test::on_device());
     const Tensor b = randn({depth, columns}, test::on_device());

@@ -27,28 +27,27 @@ class Pass {
       earliest = std::min(earliest, edge.node ? edge.node->sequence : 0);
     }
     collect(earliest, wanted.empty());
-    for (const std::shared_ptr<Node>& node : nodes_) {
-      if (std::ranges::none_of(node->edges, [&](const Edge& edge) { return needs_grad(edge); })) continue;
-      slots_[node.get()].runs = true;
-      require(node->rule || node->released, op, ": ", node->name,
+    for (const Step& step : steps_) {
+      const Node& node = *step.node;
+      if (std::ranges::none_of(inputs_of(step), needs_grad)) continue;
+      step.slot->runs = true;
+      require(node.rule || node.released, op, ": ", node.name,
               " has no second derivative; if its backward rule is made of recorded ops, record it with .differentiable "
               "= true");
-      require(!node->released, op, ": an earlier pass has freed the tensors that ", node->name,
+      require(!node.released, op, ": an earlier pass has freed the tensors that ", node.name,
               " saved; give that pass .retain_graph = true");
-      for (const Saved& saved : node->saved) saved.require_unchanged(node->name);
+      for (const Saved& saved : node.saved) saved.require_unchanged(node.name);
     }
   }
 
   void run(const Tensor& seed, bool retain_graph, bool create_graph) {
     const GradMode mode(create_graph);
     slots_[root_.key()].grad = seed;
-    for (; !nodes_.empty(); nodes_.pop_back()) {
-      const std::shared_ptr<Node>& node = nodes_.back();
-      Slot& slot = slots_[node.get()];
-      if (!slot.runs || !slot.grad.defined()) continue;
-      const Tensor grad = slot.wanted ? slot.grad : std::move(slot.grad);
-      propagate(node, grad, create_graph);
-      if (!retain_graph) release(*node);
+    for (; !steps_.empty(); steps_.pop_back()) {
+      const Step& step = steps_.back();
+      if (!step.slot->runs || !step.slot->grad.defined()) continue;
+      propagate(step, step.slot->wanted ? step.slot->grad : std::move(step.slot->grad), create_graph);
+      if (!retain_graph) release(*step.node);
     }
   }
 
@@ -63,54 +62,84 @@ class Pass {
     bool wanted = false;
     bool runs = false;
   };
+  struct Step {
+    std::shared_ptr<Node> node;
+    Slot* slot;
+    std::size_t first_input;
+  };
 
   void collect(std::uint64_t earliest, bool wants_leaves) {
-    const auto visit = [&](const Edge& edge) {
-      if (edge.key() == nullptr || std::exchange(slots_[edge.key()].seen, true)) return;
-      if (edge.node && edge.node->sequence > earliest) nodes_.push_back(edge.node);
-      if (edge.node || !wants_leaves || !edge.leaf.requires_grad()) return;
-      slots_[edge.key()].wanted = true;
-      leaves_.push_back(edge.leaf);
+    const auto visit = [&](const Edge& edge) -> Slot* {
+      if (edge.key() == nullptr) return nullptr;
+      Slot& slot = slots_[edge.key()];
+      if (std::exchange(slot.seen, true)) return &slot;
+      if (edge.node && edge.node->sequence > earliest) steps_.push_back({edge.node, &slot, 0});
+      if (!edge.node && wants_leaves && edge.leaf.requires_grad()) {
+        slot.wanted = true;
+        leaves_.push_back(edge.leaf);
+      }
+      return &slot;
     };
     visit(root_);
-    for (std::size_t next = 0; next < nodes_.size();) {
-      for (const Edge& edge : nodes_[next++]->edges) visit(edge);
+    for (std::size_t next = 0; next < steps_.size();) {
+      steps_[next].first_input = inputs_.size();
+      for (const Edge& edge : steps_[next++].node->edges) inputs_.push_back(visit(edge));
     }
-    std::ranges::sort(nodes_, {}, &Node::sequence);
+    const auto recorded = [](const Step& step) { return step.node->sequence; };
+    std::ranges::reverse(steps_);
+    if (!std::ranges::is_sorted(steps_, {}, recorded)) std::ranges::sort(steps_, {}, recorded);
   }
 
-  bool needs_grad(const Edge& edge) const {
-    const auto slot = slots_.find(edge.key());
-    return slot != slots_.end() && (slot->second.wanted || slot->second.runs);
+  std::span<Slot* const> inputs_of(const Step& step) const {
+    return std::span(inputs_).subspan(step.first_input, step.node->edges.size());
   }
+  static bool needs_grad(const Slot* slot) { return slot != nullptr && (slot->wanted || slot->runs); }
 
-  void propagate(const std::shared_ptr<Node>& node, const Tensor& grad, bool create_graph) {
-    const ProfileScope scope(node->name, array_of(grad).shape, " backward");
-    needs_.clear();
-    for (const Edge& edge : node->edges) needs_.push_back(needs_grad(edge));
+  void propagate(const Step& step, Tensor grad, bool create_graph) {
+    const Node& node = *step.node;
+    const ProfileScope scope(node.name, array_of(grad).shape, " backward");
+    const std::span<Slot* const> inputs = inputs_of(step);
+    needs_.resize(inputs.size());
+    std::ranges::transform(inputs, needs_.begin(), needs_grad);
+    const bool detects = is_detecting_anomalies();
     Gradients results;
     {
-      const GradMode mode(create_graph && node->differentiable);
+      const GradMode mode(create_graph && node.differentiable);
       const DetectAnomaly paused(false);
-      results = node->rule(grad, Context(node, needs_));
+      results = node.rule(grad, Context(step.node, needs_.data()));
     }
-    require(results.size() == node->edges.size(), node->name, ": the backward rule gave ", results.size(),
-            " gradients for ", node->edges.size(), " inputs");
+    require(results.size() == inputs.size(), node.name, ": the backward rule gave ", results.size(), " gradients for ",
+            inputs.size(), " inputs");
     for (std::size_t input = 0; input < results.size(); ++input) {
       Tensor& result = results[input];
-      if (!needs_[input] || !result.defined()) continue;
-      const Edge& edge = node->edges[input];
+      if (needs_[input] == 0 || !result.defined()) continue;
+      const Edge& edge = node.edges[input];
       const Array& array = array_of(result);
-      require(array.shape == edge.shape && array.dtype == edge.dtype && array.device() == edge.device, node->name,
-              ": the gradient of input ", input, " must be ", edge.dtype, " ", edge.shape, " on ", edge.device,
-              ", but the backward rule gave ", array.dtype, " ", array.shape, " on ", array.device());
-      if (is_detecting_anomalies()) {
-        require(!made_nan({result}, {grad}), "anomaly: the backward rule of ", node->name,
+      if (array.shape != edge.shape || array.dtype != edge.dtype || array.device() != edge.device) {
+        fail(node.name, ": the gradient of input ", input, " must be ", edge.dtype, " ", edge.shape, " on ",
+             edge.device, ", but the backward rule gave ", array.dtype, " ", array.shape, " on ", array.device());
+      }
+      if (detects) {
+        require(!made_nan({result}, {grad}), "anomaly: the backward rule of ", node.name,
                 " made a NaN in the gradient of input ", input);
       }
-      if (create_graph && !node->differentiable) result = dead_end(*node, grad, result);
-      Tensor& sum = slots_[edge.key()].grad;
-      sum = sum.defined() ? sum + result : std::move(result);
+      if (create_graph && !node.differentiable) result = dead_end(node, grad, result);
+      accumulate(inputs[input]->grad, std::move(result), !create_graph && !detects);
+    }
+  }
+
+  static void accumulate(Tensor& sum, Tensor term, bool may_overwrite) {
+    const auto is_spare = [&](const Tensor& tensor) {
+      return may_overwrite && is_unshared(tensor) && !tensor.requires_grad() && !array_of(tensor).repeats_elements();
+    };
+    if (sum.defined() && !is_spare(sum) && is_spare(term)) std::swap(sum, term);
+    if (!sum.defined()) {
+      sum = std::move(term);
+    } else if (is_spare(sum)) {
+      const Array& total = array_of(sum);
+      backend(total).map(MapOp::Add, compute_type(total.dtype), total, {total, array_of(term)});
+    } else {
+      sum = sum + term;
     }
   }
 
@@ -133,10 +162,13 @@ class Pass {
   }
 
   Edge root_;
-  std::vector<std::shared_ptr<Node>> nodes_;  // in the order of recording
+  std::vector<Step> steps_;    // in the order of recording
+  std::vector<Slot*> inputs_;  // for each edge of each step
   std::vector<Tensor> leaves_;
-  std::unordered_map<const void*, Slot> slots_;
-  std::vector<bool> needs_;
+  std::unordered_map<const void*, Slot, std::hash<const void*>, std::equal_to<>,
+                     Recycler<std::pair<const void* const, Slot>>>
+      slots_;
+  std::vector<char> needs_;
 };
 
 Tensor seed_for(std::string_view op, const Tensor& output, const Tensor& given) {
@@ -155,9 +187,9 @@ Tensor seed_for(std::string_view op, const Tensor& output, const Tensor& given) 
 Tensor owned_by(const Tensor& leaf, const Tensor& grad) {
   const Array& array = array_of(grad);
   const Shape layout = array_of(leaf).layout();
-  const bool unshared = TensorAccess::handle(grad).use_count() == 1 && array.storage.use_count() == 1;
-  return wrap(unshared && array.is_dense(layout) && array.bytes() == array.storage->bytes ? array
-                                                                                          : copy_of(array, layout));
+  return wrap(is_unshared(grad) && array.is_dense(layout) && array.bytes() == array.storage->bytes
+                  ? array
+                  : copy_of(array, layout));
 }
 
 }  // namespace

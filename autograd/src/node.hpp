@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -26,7 +27,7 @@ struct Edge {
 class Saved {
  public:
   Saved() = default;
-  explicit Saved(const Tensor& tensor);
+  explicit Saved(Tensor tensor);
 
   const Tensor& tensor() const { return tensor_; }
   // Throws if the elements were written to, or moved by Module::to, since they were saved.
@@ -45,14 +46,20 @@ struct Node {
 
   std::string name;
   std::uint64_t sequence = 0;  // greater than that of every op it depends on
-  std::vector<Edge> edges;
-  std::vector<Saved> saved;
+  std::vector<Edge, Recycler<Edge>> edges;
+  std::vector<Saved, Recycler<Saved>> saved;
   Saved output;
   BackwardRule rule;
   bool differentiable = false;
   bool released = false;  // a backward pass has freed what the rule needs
   Node* next_dead = nullptr;
 };
+
+// What `record` does, for any sequences of tensors.
+Tensor record_op(std::string_view name, Tensor result, std::span<const Tensor> inputs, std::span<const Tensor> saved,
+                 bool differentiable, bool keep_output, BackwardRule&& rule);
+// Whether `record` would do more than hand back the result of an op on such an input.
+bool needs_record(const Tensor& input);
 
 // A fresh handle to the array, as the output of `node`.
 Tensor attach(const Array& array, std::shared_ptr<Node> node);

@@ -8,15 +8,42 @@ namespace {
 
 int category(DType dtype) { return is_floating_point(dtype) ? 2 : dtype == DType::Bool ? 0 : 1; }
 
-Operand as_operand(const TensorOrScalar& operand) {
-  return operand.tensor().defined() ? Operand(array_of(operand.tensor())) : Operand(operand.scalar());
+void require_same_device(std::string_view op, const Array& a, const Array& b) {
+  require(a.device() == b.device(), op, ": the tensors are on ", a.device(), " and ", b.device(),
+          "; move one with to(device)");
+}
+
+// The result takes the layout of the first operand that has its shape.
+Array new_result(std::string_view name, std::initializer_list<OperandRef> operands, DType dtype) {
+  const Array* first = nullptr;
+  bool alike = true;
+  for (const OperandRef& operand : operands) {
+    if (operand.array == nullptr) continue;
+    if (first == nullptr) {
+      first = operand.array;
+    } else {
+      require_same_device(name, *first, *operand.array);
+      alike = alike && operand.array->shape == first->shape;
+    }
+  }
+  if (first == nullptr) fail(name, ": one operand must be a tensor");
+  if (alike && first->dtype == dtype && !first->repeats_elements()) return first->like();
+
+  Shape shape;
+  for (const OperandRef& operand : operands) {
+    if (operand.array != nullptr) shape = broadcast_shapes(name, shape, operand.array->shape);
+  }
+  const auto* const model = std::ranges::find_if(operands, [&](const OperandRef& operand) {
+    return operand.array != nullptr && operand.array->shape == shape && !operand.array->repeats_elements();
+  });
+  return Array::empty(shape, dtype, first->device(),
+                      model != operands.end() ? model->array->layout() : row_major(shape.rank()));
 }
 
 }  // namespace
 
 void require_same_device(std::string_view op, const Tensor& a, const Tensor& b) {
-  require(a.device() == b.device(), op, ": the tensors are on ", a.device(), " and ", b.device(),
-          "; move one with to(device)");
+  require_same_device(op, array_of(a), array_of(b));
 }
 
 void require_real(std::string_view op, const Tensor& first, std::initializer_list<Tensor> others) {
@@ -49,40 +76,26 @@ Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {
 }
 
 // Tensors with axes outrank those without, which outrank numbers. A lower rank counts only for a higher category.
-DType result_type(std::initializer_list<TensorOrScalar> operands) {
+DType result_type(std::initializer_list<OperandRef> operands) {
   std::array<DType, 3> by_rank{DType::Bool, DType::Bool, DType::Bool};
-  for (const TensorOrScalar& operand : operands) {
-    const Tensor& tensor = operand.tensor();
-    DType& slot = by_rank[!tensor.defined() ? 2 : tensor.dim() == 0 ? 1 : 0];
-    slot = promote_types(slot, tensor.defined() ? tensor.dtype() : std::min(operand.scalar().dtype(), DType::Float32));
+  for (const auto& [array, number] : operands) {
+    DType& slot = by_rank[array == nullptr ? 2 : array->rank() == 0 ? 1 : 0];
+    slot = promote_types(slot, array != nullptr ? array->dtype : std::min(number.dtype(), DType::Float32));
   }
   return *std::ranges::max_element(by_rank, {}, category);
 }
 
-Tensor apply(std::string_view name, MapOp op, DType dtype, std::initializer_list<TensorOrScalar> operands,
+Tensor apply(std::string_view name, MapOp op, DType dtype, std::initializer_list<OperandRef> operands,
              std::optional<DType> out) {
-  const Tensor* first = nullptr;
-  Shape shape;
-  for (const TensorOrScalar& operand : operands) {
-    if (!operand.tensor().defined()) continue;
-    if (first == nullptr) first = &operand.tensor();
-    require_same_device(name, *first, operand.tensor());
-    shape = broadcast_shapes(name, shape, array_of(operand.tensor()).shape);
-  }
-  if (first == nullptr) fail(name, ": one operand must be a tensor");
-
-  const ProfileScope scope(name, shape);
-  const auto* const model = std::ranges::find_if(operands, [&](const TensorOrScalar& operand) {
-    return operand.tensor().defined() && array_of(operand.tensor()).shape == shape &&
-           !array_of(operand.tensor()).repeats_elements();
-  });
-  const Shape layout = model != operands.end() ? array_of(model->tensor()).layout() : row_major(shape.rank());
-  Array result = Array::empty(shape, out.value_or(dtype), first->device(), layout);
+  Array result = new_result(name, operands, out.value_or(dtype));
+  const ProfileScope scope(name, result.shape);
   const auto operand = [&](std::size_t i) {
-    return i < operands.size() ? as_operand(operands.begin()[i]) : Operand(Scalar(0));
+    if (i >= operands.size()) return Operand(Scalar(0));
+    const OperandRef& given = operands.begin()[i];
+    return given.array != nullptr ? Operand(*given.array) : Operand(given.number);
   };
   backend(result).map(op, compute_type(dtype), result, {operand(0), operand(1), operand(2)});
-  return wrap(std::move(result));
+  return TensorAccess::wrap(std::move(result));
 }
 
 Shape axis_flags(std::string_view op, const Ints& axes, int64_t rank) {

@@ -16,7 +16,11 @@ void free_node(detail::Node* node) {
   static thread_local bool freeing = false;
   node->next_dead = std::exchange(dead, node);
   if (std::exchange(freeing, true)) return;
-  while (dead != nullptr) delete std::exchange(dead, dead->next_dead);
+  while (dead != nullptr) {
+    detail::Node* next = std::exchange(dead, dead->next_dead);
+    std::destroy_at(next);
+    detail::recycle(next, sizeof(detail::Node));
+  }
   freeing = false;
 }
 
@@ -52,24 +56,24 @@ Edge::Edge(const Tensor& input) {
   device = impl.array.device();
 }
 
-Saved::Saved(const Tensor& tensor) : tensor_(tensor) {
-  if (!tensor.defined()) return;
-  storage_ = array_of(tensor).storage;
-  version_ = array_of(tensor).storage->version;
+Saved::Saved(Tensor tensor) : tensor_(std::move(tensor)) {
+  if (!tensor_.defined()) return;
+  storage_ = array_of(tensor_).storage;
+  version_ = array_of(tensor_).storage->version;
 }
 
 void Saved::require_unchanged(const std::string& op) const {
   if (!tensor_.defined()) return;
   const Array& array = array_of(tensor_);
-  require(array.storage == storage_.lock() && array.storage->version == version_, "backward: a tensor of shape ",
-          array.shape, " that ", op,
+  const bool moved = storage_.owner_before(array.storage) || array.storage.owner_before(storage_);
+  require(!moved && array.storage->version == version_, "backward: a tensor of shape ", array.shape, " that ", op,
           " saved has been changed since, in place or by an optimizer step; call backward() before the change, or "
           "change a clone()");
 }
 
 std::shared_ptr<Node> Node::make(std::string_view name, BackwardRule rule) {
   static std::atomic<std::uint64_t> recorded = 0;
-  std::shared_ptr<Node> node(new Node, free_node);
+  std::shared_ptr<Node> node(new (take_recycled(sizeof(Node))) Node, free_node, Recycler<Node>());
   node->name = name;
   node->sequence = ++recorded;
   node->rule = std::move(rule);
@@ -100,7 +104,7 @@ Tensor Context::output() const {
 
 bool Context::needs_grad(std::size_t input) const {
   input_shape(input);
-  return needs_grad_[input];
+  return needs_grad_[input] != 0;
 }
 
 const Shape& Context::input_shape(std::size_t input) const {
@@ -109,23 +113,38 @@ const Shape& Context::input_shape(std::size_t input) const {
   return node_->edges[input].shape;
 }
 
-Tensor record(std::string_view name, const Tensor& result, const RecordOptions& options, BackwardRule rule) {
-  detail::require(result.defined() && rule, name, ": record needs a defined result and a backward rule");
+bool detail::needs_record(const Tensor& input) {
+  return (grad_enabled && input.requires_grad()) || detecting_anomalies;
+}
+
+Tensor detail::record_op(std::string_view name, Tensor result, std::span<const Tensor> inputs,
+                         std::span<const Tensor> saved, bool differentiable, bool keep_output, BackwardRule&& rule) {
+  require(result.defined() && rule, name, ": record needs a defined result and a backward rule");
   if (detecting_anomalies) {
-    detail::require(!detail::made_nan({result}, options.inputs), "anomaly: ", name,
-                    " made a NaN in its result of shape ", result.shape());
+    require(!made_nan({result}, {inputs.begin(), inputs.end()}), "anomaly: ", name,
+            " made a NaN in its result of shape ", result.shape());
   }
-  const detail::Array& array = detail::array_of(result);
-  if (!grad_enabled || !is_floating_point(array.dtype) ||
-      std::ranges::none_of(options.inputs, &Tensor::requires_grad)) {
-    return detail::wrap(array);
-  }
-  std::shared_ptr<detail::Node> node = detail::Node::make(name, std::move(rule));
-  node->edges = std::vector<detail::Edge>(options.inputs.begin(), options.inputs.end());
-  node->saved = std::vector<detail::Saved>(options.saved.begin(), options.saved.end());
-  if (options.keep_output) node->output = detail::Saved(detail::wrap(array));
-  node->differentiable = options.differentiable;
-  return detail::attach(array, std::move(node));
+  // A temporary is as good as a fresh handle.
+  if (TensorAccess::handle(result).use_count() > 1 || result.requires_grad() || impl_of(result).grad.defined() ||
+      !impl_of(result).base.expired())
+    result = result.detach();
+  TensorImpl& impl = impl_of(result);
+  if (!grad_enabled || !is_floating_point(impl.array.dtype) || std::ranges::none_of(inputs, &Tensor::requires_grad))
+    return result;
+
+  std::shared_ptr<Node> node = Node::make(name, std::move(rule));
+  node->edges = decltype(Node::edges)(inputs.begin(), inputs.end());
+  node->saved = decltype(Node::saved)(saved.begin(), saved.end());
+  if (keep_output) node->output = Saved(result.detach());
+  node->differentiable = differentiable;
+  impl.node = std::move(node);
+  impl.requires_grad = true;
+  return result;
+}
+
+Tensor record(std::string_view name, Tensor result, const RecordOptions& options, BackwardRule rule) {
+  return detail::record_op(name, std::move(result), options.inputs, options.saved, options.differentiable,
+                           options.keep_output, std::move(rule));
 }
 
 }  // namespace hem

@@ -5,10 +5,13 @@
 
 #include "framework/src/array.hpp"
 #include "framework/src/check.hpp"
+#include "framework/src/recycler.hpp"
 
 namespace hem::detail {
 
 struct TensorImpl {
+  explicit TensorImpl(Array&& array) : array(std::move(array)) {}
+
   Array array;
   std::shared_ptr<Node> node;  // empty for a leaf
   Tensor grad;
@@ -22,10 +25,9 @@ struct TensorAccess {
     return tensor.impl_;
   }
 
-  static Tensor wrap(Array array) {
+  static Tensor wrap(Array&& array) {
     Tensor tensor;
-    tensor.impl_ = std::make_shared<TensorImpl>();
-    tensor.impl_->array = std::move(array);
+    tensor.impl_ = make_recycled<TensorImpl>(std::move(array));
     return tensor;
   }
 };
@@ -34,6 +36,11 @@ inline TensorImpl& impl_of(const Tensor& tensor) { return *TensorAccess::handle(
 inline const Array& array_of(const Tensor& tensor) { return impl_of(tensor).array; }
 inline Array array_or_none(const Tensor& tensor) { return tensor.defined() ? array_of(tensor) : Array{}; }
 inline Tensor wrap(Array array) { return TensorAccess::wrap(std::move(array)); }
+
+// Whether nothing else can see the tensor or its elements.
+inline bool is_unshared(const Tensor& tensor) {
+  return TensorAccess::handle(tensor).use_count() == 1 && array_of(tensor).storage.use_count() == 1;
+}
 
 // Throws unless an in-place op may write to the tensor now.
 void require_writable(std::string_view op, const Tensor& target);

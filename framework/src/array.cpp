@@ -5,6 +5,7 @@
 
 #include "framework/src/backend.hpp"
 #include "framework/src/check.hpp"
+#include "framework/src/recycler.hpp"
 
 namespace hem::detail {
 namespace {
@@ -45,11 +46,16 @@ Shape channels_last(int64_t rank) {
 
 Array Array::empty(const Shape& shape, DType dtype, Device device, const Shape& layout) {
   const int64_t bytes = checked_numel(shape) * element_size(dtype);
-  return {std::make_shared<Storage>(bytes, device), 0, shape, dense_strides(shape, layout), dtype};
+  return {make_recycled<Storage>(bytes, device), 0, shape, dense_strides(shape, layout), dtype};
 }
 
 Array Array::empty(const Shape& shape, DType dtype, Device device) {
   return empty(shape, dtype, device, row_major(shape.rank()));
+}
+
+Array Array::like() const {
+  if (!is_contiguous()) return like(shape, layout());
+  return {make_recycled<Storage>(bytes(), device()), 0, shape, strides, dtype};
 }
 
 int64_t Array::numel() const { return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>()); }
@@ -74,6 +80,15 @@ bool Array::is_dense(const Shape& in_layout) const {
   int64_t expected = 1;
   for (int64_t place = rank() - 1; place >= 0; --place) {
     const int64_t axis = in_layout[place];
+    if (shape[axis] != 1 && strides[axis] != expected) return numel() == 0;
+    expected *= shape[axis];
+  }
+  return true;
+}
+
+bool Array::is_contiguous() const {
+  int64_t expected = 1;
+  for (int64_t axis = rank() - 1; axis >= 0; --axis) {
     if (shape[axis] != 1 && strides[axis] != expected) return numel() == 0;
     expected *= shape[axis];
   }

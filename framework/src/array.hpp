@@ -44,7 +44,7 @@ struct Array {
   }
   Array like(const Shape& new_shape) const { return empty(new_shape, dtype, device()); }
   // The same, in this array's shape and layout.
-  Array like() const { return like(shape, layout()); }
+  Array like() const;
 
   bool defined() const { return storage != nullptr; }
   Device device() const { return storage->device; }
@@ -60,7 +60,7 @@ struct Array {
   Shape layout() const;
   // Whether the elements fill a block of memory with the axes in this order.
   bool is_dense(const Shape& in_layout) const;
-  bool is_contiguous() const { return is_dense(row_major(rank())); }
+  bool is_contiguous() const;
   bool repeats_elements() const;
   AxisSplit split(int64_t axis, const Shape& in_layout) const;
 

@@ -58,8 +58,6 @@ void Shape::erase(int64_t axis) {
   }
 }
 
-bool Shape::operator==(const Shape& other) const { return std::equal(begin(), end(), other.begin(), other.end()); }
-
 std::ostream& operator<<(std::ostream& stream, const Shape& shape) {
   stream << '(';
   for (int64_t axis = 0; axis < shape.rank(); ++axis) stream << (axis > 0 ? ", " : "") << std::to_string(shape[axis]);

@@ -4,6 +4,7 @@
 #include <hem/nn/convolution.hpp>
 #include <hem/nn/normalization.hpp>
 #include <hem/nn/padding.hpp>
+#include <hem/nn/pooling.hpp>
 
 #include "framework/src/pad_map.hpp"
 #include "layers/src/call.hpp"
@@ -29,8 +30,14 @@ struct Merges {
     return as_layer(*norm, [&] { return norm->normalize(x, true); });
   }
 
+  // The two commute, and there is less to rectify after pooling.
+  static Tensor pool_before_relu(nn::Layer& first, nn::Layer& second, const Tensor& x) {
+    if (dynamic_cast<nn::ReLU*>(&first) == nullptr || dynamic_cast<nn::MaxPool*>(&second) == nullptr) return {};
+    return first(second(x));
+  }
+
   static Tensor run(nn::Layer& first, nn::Layer& second, const Tensor& x) {
-    for (const auto rule : {pad_into_convolution, relu_into_norm}) {
+    for (const auto rule : {pad_into_convolution, relu_into_norm, pool_before_relu}) {
       if (Tensor result = rule(first, second, x); result.defined()) return result;
     }
     return {};

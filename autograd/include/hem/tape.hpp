@@ -48,8 +48,7 @@ class DetectAnomaly {
 /// What a backward rule may ask about its op.
 class Context {
  public:
-  Context(const std::shared_ptr<detail::Node>& node, const std::vector<bool>& needs_grad)
-      : node_(node), needs_grad_(needs_grad) {}
+  Context(const std::shared_ptr<detail::Node>& node, const char* needs_grad) : node_(node), needs_grad_(needs_grad) {}
 
   const Tensor& saved(std::size_t index) const;
   /// The op's result. Saving or capturing the result instead would keep the graph alive for ever.
@@ -59,7 +58,7 @@ class Context {
 
  private:
   const std::shared_ptr<detail::Node>& node_;
-  const std::vector<bool>& needs_grad_;
+  const char* needs_grad_;
 };
 
 /// One for each input, with its shape, dtype and device. An undefined tensor stands for none.
@@ -74,7 +73,7 @@ struct RecordOptions {
 };
 
 /// Puts an op on the tape, and returns a fresh handle to `result`. Every built-in op uses this too.
-Tensor record(std::string_view name, const Tensor& result, const RecordOptions& options, BackwardRule rule);
+Tensor record(std::string_view name, Tensor result, const RecordOptions& options, BackwardRule rule);
 
 struct GradOptions {
   Tensor grad_output = {};                          ///< may be left out for a single element

@@ -21,14 +21,12 @@ struct Activation {
 Tensor activate(const Activation& kind, const Tensor& x, double parameter = 0, double upper = 0) {
   require(is_floating_point(x.dtype()) || kind.forward < MapOp::Divide, kind.name,
           ": needs a floating-point tensor, got ", x.dtype(), "; convert it with to(DType::Float32)");
-  const RecordOptions options{.inputs = {x},
-                              .saved = {kind.reads_output ? Tensor() : x},
-                              .differentiable = true,
-                              .keep_output = kind.reads_output};
-  return record(kind.name, apply(kind.name, kind.forward, x.dtype(), {x, parameter, upper}), options,
+  Tensor result = apply(kind.name, kind.forward, x.dtype(), {x, parameter, upper});
+  if (!needs_record(x)) return result;
+  return record(kind.name, std::move(result), builtin({x}, {kind.reads_output ? Tensor() : x}, kind.reads_output),
                 [kind, parameter](const Tensor& grad, const Context& context) {
                   const Tensor value = kind.reads_output ? context.output() : context.saved(0);
-                  const auto fused = [&](const TensorOrScalar& upstream) {
+                  const auto fused = [&](OperandRef upstream) {
                     return apply(kind.name, kind.backward, value.dtype(), {upstream, value, parameter});
                   };
                   if (!is_grad_enabled()) return Gradients{fused(grad)};

@@ -19,25 +19,29 @@ using SideRule = Tensor (*)(int side, const Tensor& grad, const TensorOrScalar& 
 // Which operands a side's gradient reads, and so which must be saved.
 enum class Reads : std::uint8_t { Nothing, Other, OtherAndRight, Both };
 
-Tensor binary(std::string_view name, MapOp op, DType dtype, const TensorOrScalar& left, const TensorOrScalar& right,
+Tensor binary(std::string_view name, MapOp op, DType dtype, const TensorOrScalar& a, const TensorOrScalar& b,
               Reads reads, SideRule rule) {
-  const TensorOrScalar a = cast(left, dtype);
-  const TensorOrScalar b = cast(right, dtype);
-  std::vector<Tensor> saved(2);
-  if (reads != Reads::Nothing) {
-    saved[0] = reads == Reads::Both ? a.tensor() : saved_for(b.tensor(), a.tensor());
-    saved[1] = reads == Reads::Other ? saved_for(a.tensor(), b.tensor()) : b.tensor();
-  }
-  return record(name, apply(name, op, dtype, {a, b}), builtin({a.tensor(), b.tensor()}, std::move(saved)),
-                [rule, first = a.scalar(), second = b.scalar()](const Tensor& grad, const Context& context) {
-                  const auto operand = [&](int side, Scalar number) {
+  const auto needs_cast = [&](const Tensor& tensor) { return tensor.defined() && array_of(tensor).dtype != dtype; };
+  const Tensor& left = a.tensor();
+  const Tensor& right = b.tensor();
+  if (needs_cast(left) || needs_cast(right))
+    return binary(name, op, dtype, cast(a, dtype), cast(b, dtype), reads, rule);
+  Tensor result = apply(name, op, dtype, {a, b});
+  if (!needs_record(left) && !needs_record(right)) return result;
+
+  const bool saves_left = reads == Reads::Both || (reads != Reads::Nothing && right.requires_grad());
+  const bool saves_right = reads == Reads::Other ? left.requires_grad() : reads != Reads::Nothing;
+  return record(name, std::move(result),
+                builtin({left, right}, {saves_left ? left : Tensor(), saves_right ? right : Tensor()}),
+                [rule, number = left.defined() ? b.scalar() : a.scalar()](const Tensor& grad, const Context& context) {
+                  const auto operand = [&](int side) {
                     return context.saved(side).defined() ? TensorOrScalar(context.saved(side)) : number;
                   };
+                  const std::array operands{operand(0), operand(1)};
                   Gradients grads(2);
                   for (int side = 0; side < 2; ++side) {
                     if (context.needs_grad(side))
-                      grads[side] =
-                          sum_to(rule(side, grad, operand(0, first), operand(1, second)), context.input_shape(side));
+                      grads[side] = sum_to(rule(side, grad, operands[0], operands[1]), context.input_shape(side));
                   }
                   return grads;
                 });
@@ -76,11 +80,10 @@ Tensor power(const TensorOrScalar& base, const TensorOrScalar& exponent) {
 Tensor unary(std::string_view name, MapOp op, const Tensor& input, bool reads_output,
              Tensor (*rule)(const Tensor& grad, const Tensor& value)) {
   const Tensor x = input.to(floating(input.dtype()));
-  const RecordOptions options{
-      .inputs = {x}, .saved = {reads_output ? Tensor() : x}, .differentiable = true, .keep_output = reads_output};
-  return record(name, apply(name, op, x.dtype(), {x}), options, [=](const Tensor& grad, const Context& context) {
-    return Gradients{rule(grad, reads_output ? context.output() : context.saved(0))};
-  });
+  return record(name, apply(name, op, x.dtype(), {x}), builtin({x}, {reads_output ? Tensor() : x}, reads_output),
+                [=](const Tensor& grad, const Context& context) {
+                  return Gradients{rule(grad, reads_output ? context.output() : context.saved(0))};
+                });
 }
 
 }  // namespace

@@ -93,7 +93,7 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t axis) {
     assign(result.slice(axis, start, part.size(axis)), array_of(parts.back()));
     start += part.size(axis);
   }
-  return record("cat", wrap(result), builtin(parts),
+  return record("cat", wrap(result), Builtin{parts, {}, false},
                 [axis, count = parts.size()](const Tensor& grad, const Context& context) {
                   Gradients grads;
                   int64_t end = 0;

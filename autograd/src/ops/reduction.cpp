@@ -45,8 +45,7 @@ Tensor reduce(std::string_view name, ReduceOp op, const Tensor& x, const Reduced
 
 Tensor extreme(std::string_view name, ReduceOp op, const Tensor& x, const Ints& axes, bool keepdim) {
   const Reduced reduced(name, x, axes);
-  return record(name, reduce(name, op, x, reduced, keepdim, x.dtype()),
-                {.inputs = {x}, .saved = {x}, .differentiable = true},
+  return record(name, reduce(name, op, x, reduced, keepdim, x.dtype()), builtin({x}, {x}, true),
                 [axes, kept = reduced.kept](const Tensor& grad, const Context& context) {
                   const Tensor& input = context.saved(0);
                   const Tensor winners = (input == context.output().reshape(kept)) + (input != input);
@@ -56,7 +55,7 @@ Tensor extreme(std::string_view name, ReduceOp op, const Tensor& x, const Ints& 
 
 }  // namespace
 
-Tensor detail::sum_to(const Tensor& x, const Shape& shape) {
+Tensor detail::sum_to(Tensor x, const Shape& shape) {
   if (array_of(x).shape == shape) return x;
   const int64_t added = x.dim() - shape.rank();
   std::vector<int64_t> axes;

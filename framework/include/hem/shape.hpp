@@ -42,7 +42,11 @@ class Shape {
   void insert(int64_t axis, int64_t value);
   void erase(int64_t axis);
 
-  bool operator==(const Shape& other) const;
+  bool operator==(const Shape& other) const {
+    bool equal = rank() == other.rank();
+    for (int64_t axis = 0; equal && axis < rank(); ++axis) equal = (*this)[axis] == other[axis];
+    return equal;
+  }
 
  private:
   std::array<int64_t, 6> local_{};

@@ -1,6 +1,7 @@
 // The three passes of convolution, each as a Product on the same register tile.
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "framework/src/cpu/cpu_backend.hpp"
@@ -29,34 +30,55 @@ bool has_few_outputs(const Convolution& conv) {
 template <class T>
 void forward(T* out, const T* in, const Array& weight, const T* bias, const Convolution& conv) {
   constexpr int64_t box_elements = 1 << 14;
-  const PackedWeights<T> packed(weight, conv, false, has_few_outputs<T>(conv));
-  const Staging staging(conv, std::clamp<int64_t>(box_elements / conv.group_inputs(), 96, 768));
+  constexpr int64_t least_box = 96;
+  const int64_t threads = get_num_threads();
+  const int64_t share = conv.window.batch * conv.window.output_pixels() * conv.groups / threads;
+  const Staging staging(conv, std::clamp<int64_t>(std::min(box_elements / conv.group_inputs(), share), least_box, 768));
+  const int64_t boxes = staging.box_count() * conv.groups;
   const int64_t outputs = conv.group_outputs();
-
+  const int64_t width = slice_width<T>(outputs, boxes);
   const int64_t joined = joined_taps(conv);
   const std::vector<int64_t> offsets = staging.tap_offsets();
   std::vector<Tap> taps(offsets.size() / joined);
   for (int64_t i = 0; i < std::ssize(taps); ++i) taps[i] = {offsets[i * joined], i};
+  // A thread with a single box packs each panel as it gets there, and keeps it in its own cache.
+  const bool narrow = has_few_outputs<T>(conv);
+  std::optional<PackedWeights<T>> shared;
+  if (boxes > threads) shared.emplace(weight, conv, false, narrow);
+  const int64_t part_width = shared ? width : kernels<T>().panel_width;
 
-  const int64_t cost = staging.box_pixels() * (conv.depth() * outputs / products_per_cost + outputs);
-  parallel_for(staging.box_count() * conv.groups, cost, [&](int64_t first, int64_t last) {
+  const int64_t cost = staging.box_pixels() * (conv.depth() * width / products_per_cost + width);
+  parallel_for(ceil_div(outputs, width) * boxes, cost, [&](int64_t first, int64_t last) {
     const Scratch<T> buffer(staging.buffer_size());
     std::vector<int64_t> sources;
     std::vector<int64_t> targets;
     for (int64_t task = first; task < last; ++task) {
-      const int64_t group = task % conv.groups;
-      const Staging::Box box = staging.box(task / conv.groups);
+      int64_t slice = task;
+      const int64_t group = split_off(slice, conv.groups);
+      const Staging::Box box = staging.box(split_off(slice, staging.box_count()));
       staging.stage(buffer.data(), in, box, group);
       staging.list_pixels(box, sources, targets);
-      packed.multiply({.rows = {sources.data(), targets.data(), box.pixels(), taps.data(), std::ssize(taps)},
-                       .left = buffer.data(),
-                       .run = joined * conv.group_inputs(),
-                       .step = 1,
-                       .right = packed.group(group),
-                       .panel_size = packed.panel_size(),
-                       .columns = outputs,
-                       .out = out + group * outputs,
-                       .bias = bias ? bias + group * outputs : nullptr});
+      const int64_t end = std::min((slice + 1) * width, outputs);
+      for (int64_t column = slice * width; column < end; column += part_width) {
+        const int64_t columns = std::min(part_width, end - column);
+        const auto multiply = [&](const PackedWeights<T>& packed, int64_t packed_group) {
+          packed.multiply({.rows = {sources.data(), targets.data(), box.pixels(), taps.data(), std::ssize(taps)},
+                           .left = buffer.data(),
+                           .run = joined * conv.group_inputs(),
+                           .step = 1,
+                           .right = packed.group(packed_group),
+                           .panel_size = packed.panel_size(),
+                           .columns = columns,
+                           .out = out + group * outputs + column,
+                           .bias = bias ? bias + group * outputs + column : nullptr});
+        };
+        if (shared) {
+          multiply(*shared, group);
+        } else {
+          const WeightSlice own(weight, conv, group, column, columns);
+          multiply(PackedWeights<T>(own.weight, own.conv, false, narrow), 0);
+        }
+      }
     }
   });
 }
@@ -65,12 +87,12 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
 // gradient is written once and nothing is folded afterwards.
 template <class T>
 void input_grad(T* out, const T* grad, const Array& weight, const Convolution& conv) {
-  const RealKernels<T>& simd = kernels<T>();
   const PackedWeights<T> packed(weight, conv, true,
                                 is_narrow<T>(conv.group_inputs(), conv.window.taps(), conv.group_outputs()));
   const Stencil stencil(conv.window, Stencil::Direction::Backward, conv.out_channels, conv.window.channels);
-  constexpr int64_t wanted_pixels = 64;
-  const int64_t images = simd.tile_rows * ceil_div(wanted_pixels, conv.window.input_pixels());
+  // A corner is a class with one pixel in each image, so small images go in numbers that fill every kind of tile.
+  constexpr int64_t small_image = 256;
+  const int64_t images = conv.window.input_pixels() <= small_image ? 24 : kernels<T>().tile_rows;
   stencil.for_each(images, conv.depth() * conv.out_channels / products_per_cost + conv.window.channels,
                    [&](const Rows& rows) {
                      for (int64_t group = 0; group < conv.groups; ++group) {
@@ -148,9 +170,9 @@ void weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
   const int64_t chunks =
       std::clamp<int64_t>(most_partial_sums / chunk_size, 1, std::min(wanted_tasks, staging.box_count()));
   // Where the chunks are few, the tasks split the columns as well.
-  const int64_t slice_width =
+  const int64_t slice_size =
       round_up(ceil_div(outputs, ceil_div(wanted_tasks / 2, chunks * conv.groups)), 2 * simd.panel_width);
-  const int64_t slices = ceil_div(outputs, slice_width);
+  const int64_t slices = ceil_div(outputs, slice_size);
   const Scratch<T> sums(chunks * chunk_size);
 
   std::vector<int64_t> sources;
@@ -164,17 +186,17 @@ void weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
 
   const int64_t panel_size = staging.box_pixels() * simd.panel_width;
   const int64_t cost =
-      staging.box_count() / chunks * staging.box_pixels() * (conv.depth() * slice_width / products_per_cost + 1);
+      staging.box_count() / chunks * staging.box_pixels() * (conv.depth() * slice_size / products_per_cost + 1);
   parallel_for(chunks * conv.groups * slices, cost, [&](int64_t first, int64_t last) {
     const Scratch<T> buffer(staging.buffer_size());
-    const Scratch<T> panels(staging.box_pixels() * slice_width);
+    const Scratch<T> panels(staging.box_pixels() * slice_size);
     std::vector<Tap> lines;
     for (int64_t task = first; task < last; ++task) {
       int64_t chunk = task;
-      const int64_t slice = split_off(chunk, slices) * slice_width;
+      const int64_t slice = split_off(chunk, slices) * slice_size;
       const int64_t group = split_off(chunk, conv.groups);
       const int64_t column = group * outputs + slice;
-      const int64_t columns = std::min(slice_width, outputs - slice);
+      const int64_t columns = std::min(slice_size, outputs - slice);
       const int64_t first_box = staging.box_count() * chunk / chunks;
       for (int64_t index = first_box; index < staging.box_count() * (chunk + 1) / chunks; ++index) {
         const Staging::Box box = staging.box(index);

@@ -23,11 +23,25 @@ void* acquire(int64_t bytes) {
   return block;
 }
 
+void release(void* block) { std::free(block); }
+
 constexpr int64_t cache_limit = unless_sanitized(int64_t{2} << 30);
 
 }  // namespace
 
-CpuBackend::CpuBackend() : allocator_(Device::cpu(), {acquire, [](void* block) { std::free(block); }}, cache_limit) {}
+Allocator& scratch_allocator(int64_t bytes) {
+  constexpr int64_t largest_own_block = int64_t{1} << 20;
+  // A static object's destructor may still run an op after the main thread's allocator has gone.
+  static thread_local bool ended = false;
+  if (bytes > largest_own_block || ended) return cpu_backend().allocator();
+  static thread_local struct Own {
+    Allocator allocator{Device::cpu(), {acquire, release}, unless_sanitized(8 * largest_own_block)};
+    ~Own() { ended = true; }
+  } own;
+  return own.allocator;
+}
+
+CpuBackend::CpuBackend() : allocator_(Device::cpu(), {acquire, release}, cache_limit) {}
 
 std::string CpuBackend::describe() {
   return text(instruction_set(), ", ", get_num_threads(), get_num_threads() == 1 ? " thread" : " threads");

@@ -48,15 +48,25 @@ class CpuBackend final : public Backend {
   Allocator allocator_;
 };
 
-// Uninitialised working memory from the caching allocator.
+// The calling thread's own for a small block, which then stays in that core's cache from op to op.
+Allocator& scratch_allocator(int64_t bytes);
+
+// Uninitialised working memory.
 template <class T>
 class Scratch {
  public:
-  explicit Scratch(int64_t count) : storage_(count * int64_t{sizeof(T)}, Device::cpu()) {}
-  T* data() const { return reinterpret_cast<T*>(storage_.data); }
+  explicit Scratch(int64_t count)
+      : bytes_(count * int64_t{sizeof(T)}), allocator_(scratch_allocator(bytes_)), data_(allocator_.allocate(bytes_)) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() { allocator_.deallocate(data_, bytes_); }
+
+  T* data() const { return static_cast<T*>(data_); }
 
  private:
-  Storage storage_;
+  int64_t bytes_;
+  Allocator& allocator_;
+  void* data_;
 };
 
 }  // namespace hem::detail::cpu

@@ -27,6 +27,27 @@ void map_run(MapOp op, T* out, const T* const* inputs, int64_t count) {
   }
 }
 
+// A small op on plain arrays costs less than the cursors would. Gives false for any other.
+template <class T>
+bool map_small(MapOp op, const Array& out, std::initializer_list<Operand> operands) {
+  const int64_t count = out.numel();
+  if (count > Block::size || out.dtype != dtype_of<T>() || !out.is_contiguous()) return false;
+  Block numbers[max_operands];
+  const T* values[max_operands] = {};
+  int next = 0;
+  for (const auto& [array, number] : operands) {
+    if (array == nullptr) {
+      std::fill_n(numbers[next].as<T>(), count, number.template to<T>());
+    } else if (array->dtype != out.dtype || array->numel() != count || !array->is_contiguous()) {
+      return false;
+    }
+    values[next] = array != nullptr ? array->template data<T>() : numbers[next].as<T>();
+    ++next;
+  }
+  map_run(op, out.data<T>(), values, count);
+  return true;
+}
+
 template <class T>
 void map_typed(MapOp op, const Array& out, std::initializer_list<Operand> operands) {
   constexpr DType compute = dtype_of<T>();
@@ -87,7 +108,9 @@ bool copy_transposed(const Array& out, const Array& in, const Shape& order) {
 }  // namespace
 
 void CpuBackend::map(MapOp op, DType compute, const Array& out, std::initializer_list<Operand> inputs) {
-  with_compute_type(compute, [&]<class T>(T) { map_typed<T>(op, out, inputs); });
+  with_compute_type(compute, [&]<class T>(T) {
+    if (!map_small<T>(op, out, inputs)) map_typed<T>(op, out, inputs);
+  });
 }
 
 void CpuBackend::copy(const Array& out, const Array& in) {

@@ -18,7 +18,9 @@ struct Spans {
     constexpr int64_t terms_per_sum = 128;
     period = std::lcm(channels, max_lanes);
     period *= ceil_div(least_period, period);
-    size = period * terms_per_sum;
+    // An even number of equal spans splits among threads as the ops around the norm do.
+    const int64_t least_spans = ceil_div(instance_size, period * terms_per_sum);
+    size = round_up(ceil_div(instance_size, least_spans > 1 ? round_up(least_spans, 2) : 1), period);
     per_instance = ceil_div(instance_size, size);
   }
 

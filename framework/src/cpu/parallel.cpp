@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <climits>
+#include <cmath>
 #include <cstdlib>
 #include <exception>
 #include <hem/cpu.hpp>
@@ -37,16 +38,19 @@ int get_num_threads() {
 
 void detail::cpu::parallel_for(int64_t tasks, int64_t cost, Callback<int64_t, int64_t> body) {
   if (tasks <= 0) return;
+  // A share is worth a thread well before it is worth cutting up: its data is often in that thread's cache already.
+  constexpr double least_share_cost = 1 << 12;
   constexpr double least_range_cost = 1 << 14;
-  const double worthwhile =
-      std::min(static_cast<double>(tasks) * static_cast<double>(cost) / least_range_cost, static_cast<double>(tasks));
-  const int threads = worthwhile < 2 ? 1 : get_num_threads();
+  const double total = static_cast<double>(tasks) * static_cast<double>(cost);
+  const int threads = tasks < 2 || total < 2 * least_share_cost || omp_in_parallel() != 0 ? 1 : get_num_threads();
   if (threads == 1) return body(0, tasks);
 
   // Each thread starts on its own share of the ranges, which its cache may still hold from the op before, and then
   // helps the others. That evens out tasks and cores of unequal speed.
-  constexpr int64_t ranges_per_thread = 16;
-  const int64_t ranges = std::min(static_cast<int64_t>(worthwhile), threads * ranges_per_thread);
+  constexpr double most_ranges_per_thread = 16;
+  const double per_thread = std::clamp(std::floor(total / least_range_cost / threads), 1.0, most_ranges_per_thread);
+  const int64_t ranges =
+      std::min(tasks, static_cast<int64_t>(std::min(per_thread * threads, total / least_share_cost)));
   const auto boundary = [&](int64_t range) { return tasks / ranges * range + range * (tasks % ranges) / ranges; };
   struct alignas(64) Share {
     std::atomic<int64_t> taken = 0;

@@ -2,6 +2,8 @@
 
 // A convolution's weights are (output, input, tap). These go between that and the kernels' layouts.
 
+#include <hem/cpu.hpp>
+
 #include "framework/src/cpu/cpu_backend.hpp"
 #include "framework/src/cpu/parallel.hpp"
 #include "framework/src/cpu/simd/kernels.hpp"
@@ -38,6 +40,23 @@ class PackedWeights {
   int64_t group_panels_;
   Scratch<T> panels_;
 };
+
+// Some outputs of one group as a convolution of its own, whose weights a thread can pack for itself.
+struct WeightSlice {
+  WeightSlice(const Array& all, const Convolution& whole, int64_t group, int64_t first, int64_t count)
+      : weight(all.slice(0, group * whole.group_outputs() + first, count)), conv{whole.window, count} {
+    conv.window.channels = whole.group_inputs();
+  }
+
+  Array weight;
+  Convolution conv;
+};
+
+// Where there are too few tasks for the threads, they share out the output channels as well. No sum changes by that.
+template <class T>
+int64_t slice_width(int64_t outputs, int64_t tasks) {
+  return round_up(ceil_div(outputs, ceil_div(get_num_threads(), tasks)), kernels<T>().panel_width);
+}
 
 // Adds up the chunks' (tap, input, output) sums, in order, into the weight's gradient.
 template <class T>

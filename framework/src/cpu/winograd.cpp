@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <hem/cpu.hpp>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -226,11 +227,6 @@ struct TransformedWeights {
   Planes planes;
 };
 
-// Where there are too few tasks for the threads, they share out the output channels as well. No sum changes by that.
-int64_t slice_width(int64_t outputs, int64_t tasks) {
-  return round_up(ceil_div(outputs, ceil_div(get_num_threads(), tasks)), simd().panel_width);
-}
-
 }  // namespace
 
 bool suits_winograd(const Convolution& conv, DType dtype) {
@@ -251,37 +247,54 @@ bool suits_winograd(const Convolution& conv, DType dtype) {
 void winograd_forward(const Array& out, const Array& in, const Array& weight, const Array& bias,
                       const Convolution& conv) {
   const Tiling tiling(conv);
-  const TransformedWeights weights(weight, conv, false);
-  int64_t blocks = ceil_div(tiling.count, tiling.block_size());
-  if (blocks > 1 && blocks < int64_t{4} * get_num_threads())
-    blocks = std::min(round_up(blocks, get_num_threads()), 2 * blocks);
-  const int64_t capacity = std::min(round_up(ceil_div(tiling.count, blocks), 2), tiling.block_size());
-  blocks = ceil_div(tiling.count, capacity);
-  const int64_t width = slice_width(tiling.outputs, blocks);
+  // A little work makes one block for each thread. Each then transforms the weights for itself, a panel at a time,
+  // which costs less than fetching them all from another core's cache.
+  constexpr int64_t least_own_block = 24;
+  constexpr int64_t most_own_block = 64;
+  const int64_t threads = get_num_threads();
+  const bool shares_weights = tiling.count > threads * most_own_block;
+  const int64_t capacity =
+      shares_weights ? tiling.block_size()
+                     : ceil_div(tiling.count, std::clamp<int64_t>(tiling.count / least_own_block, 1, threads));
+  const int64_t blocks = ceil_div(tiling.count, capacity);
+  const int64_t width = slice_width<float>(tiling.outputs, blocks);
+  const int64_t part_width = shares_weights ? width : simd().panel_width;
+  std::optional<TransformedWeights> shared;
+  if (shares_weights) shared.emplace(weight, conv, false);
 
   parallel_for(
       ceil_div(tiling.outputs, width) * blocks, capacity * tiling.tile_cost(), [&](int64_t first, int64_t last) {
-        Block block(tiling, capacity, width);
+        Block block(tiling, capacity, part_width);
         std::vector<Tap> taps(tiling.depth.kernel);
         for (int64_t tap = 0; tap < std::ssize(taps); ++tap) taps[tap] = {tap * block.tap_pitch, tap};
-        for (int64_t task = first; task < last; ++task) {
-          const int64_t column = task / blocks * width;
-          const int64_t columns = std::min(width, tiling.outputs - column);
-          block.take(task % blocks * capacity, std::min((task % blocks + 1) * capacity, tiling.count));
-          block.spread_inputs(in.data<float>());
+        const auto finish = [&](const TransformedWeights& weights, int64_t panel, int64_t column, int64_t columns) {
           for (int64_t point = 0; point < points; ++point) {
             simd().product(
                 {.rows = {block.in_rows.data(), block.out_rows.data(), block.size(), taps.data(), std::ssize(taps)},
                  .left = block.in[point],
                  .run = tiling.inputs,
                  .step = 1,
-                 .right = weights.planes[point] + column / simd().panel_width * weights.panel_size,
+                 .right = weights.planes[point] + panel * weights.panel_size,
                  .panel_size = weights.panel_size,
                  .columns = round_up(columns, simd().lanes),
                  .out = block.out[point]});
           }
           block.gather_outputs(out.data<float>() + column, columns,
                                bias.defined() ? bias.data<float>() + column : nullptr);
+        };
+        for (int64_t task = first; task < last; ++task) {
+          block.take(task % blocks * capacity, std::min((task % blocks + 1) * capacity, tiling.count));
+          block.spread_inputs(in.data<float>());
+          const int64_t end = std::min((task / blocks + 1) * width, tiling.outputs);
+          for (int64_t column = task / blocks * width; column < end; column += part_width) {
+            const int64_t columns = std::min(part_width, end - column);
+            if (shared) {
+              finish(*shared, column / simd().panel_width, column, columns);
+            } else {
+              const WeightSlice own(weight, conv, 0, column, columns);
+              finish(TransformedWeights(own.weight, own.conv, false), 0, column, columns);
+            }
+          }
         }
       });
 }
@@ -356,7 +369,7 @@ void winograd_weight_grad(const Array& out, const Array& grad, const Array& in, 
   const int64_t blocks = ceil_div(tiling.count, capacity);
   const int64_t chunks =
       std::clamp<int64_t>(std::min(blocks / least_chunk_blocks, most_partial_sums / out.numel()), 1, most_chunks);
-  const int64_t width = std::min(slice_width(tiling.outputs, chunks), widest_slice);
+  const int64_t width = std::min(slice_width<float>(tiling.outputs, chunks), widest_slice);
   const int64_t slices = ceil_div(tiling.outputs, width);
   const int64_t rows = tiling.depth.kernel * tiling.inputs;
   const Scratch<float> sums(chunks * out.numel());

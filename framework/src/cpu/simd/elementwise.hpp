@@ -4,15 +4,18 @@
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
-template <class T>
-void map(MapOp op, T* out, const T* const* given, int64_t count) {
+template <class T, class Formula>
+[[gnu::flatten, gnu::noinline]] void map_formula(Formula formula, T* out, const T* const* given, int64_t count) {
   const T* const inputs[max_operands] = {given[0], given[1], given[2]};
-  with_formula<Vector<T>>(op, [&](const auto& formula) {
-    for_each_vector<T>(count, [&](int64_t index, auto access) {
-      access.store(out + index,
-                   evaluate<Vector<T>>(formula, [&](int operand) { return access.load(inputs[operand] + index); }));
-    });
+  for_each_vector<T>(count, [&](int64_t index, auto access) {
+    access.store(out + index,
+                 evaluate<Vector<T>>(formula, [&](int operand) { return access.load(inputs[operand] + index); }));
   });
+}
+
+template <class T>
+void map(MapOp op, T* out, const T* const* inputs, int64_t count) {
+  with_formula<Vector<T>>(op, [=](const auto& formula) { map_formula(formula, out, inputs, count); });
 }
 
 template <class T>

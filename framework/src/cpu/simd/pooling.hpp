@@ -32,6 +32,20 @@ void max_pool(T* out, T* choice, const T* in, const Rows& given, int64_t channel
 template <class T>
 void route(T* out, const T* in, const T* choice, const Rows& given, int64_t channels, bool adjoint) {
   const Rows rows = given;
+  // Where windows do not overlap, each input has one reader.
+  if (adjoint && rows.tap_count == 1) {
+    const Vector<T> own(static_cast<T>(rows.taps[0].index));
+    const int64_t offset = rows.taps[0].offset;
+    for (int64_t row = 0; row < rows.count; ++row) {
+      const int64_t source = rows.sources[row] + offset;
+      T* to = out + rows.targets[row];
+      for_each_vector<T>(channels, [&](int64_t channel, auto access) {
+        access.store(to + channel, xsimd::select(access.load(choice + source + channel) == own,
+                                                 access.load(in + source + channel), Vector<T>(0)));
+      });
+    }
+    return;
+  }
   for (int64_t row = 0; row < rows.count; ++row) {
     const int64_t source = rows.sources[row];
     const int64_t target = rows.targets[row];
