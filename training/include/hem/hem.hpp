@@ -4,7 +4,10 @@
 
 #include <hem/capture.hpp>
 #include <hem/cpu.hpp>
-#include <hem/data.hpp>
+#include <hem/data/classification.hpp>
+#include <hem/data/dataset.hpp>
+#include <hem/data/image.hpp>
+#include <hem/data/loader.hpp>
 #include <hem/nn/activation.hpp>
 #include <hem/nn/containers.hpp>
 #include <hem/nn/convolution.hpp>

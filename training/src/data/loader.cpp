@@ -1,4 +1,4 @@
-#include <hem/data.hpp>
+#include <hem/data/loader.hpp>
 #include <hem/ops/creation.hpp>
 
 #include "framework/src/check.hpp"

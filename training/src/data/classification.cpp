@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <cctype>
-#include <hem/data.hpp>
+#include <hem/data/classification.hpp>
 #include <hem/ops/math.hpp>
 #include <hem/state_dict.hpp>
 
