@@ -18,6 +18,7 @@ namespace hem {
 namespace {
 
 std::atomic<int> chosen_threads = 0;
+thread_local bool stays_alone = false;
 
 }  // namespace
 
@@ -36,13 +37,16 @@ int get_num_threads() {
   return std::min(omp_get_max_threads(), quota);
 }
 
+void detail::cpu::stay_on_this_thread() { stays_alone = true; }
+
 void detail::cpu::parallel_for(int64_t tasks, int64_t cost, Callback<int64_t, int64_t> body) {
   if (tasks <= 0) return;
   // A share is worth a thread well before it is worth cutting up: its data is often in that thread's cache already.
   constexpr double least_share_cost = 1 << 12;
   constexpr double least_range_cost = 1 << 14;
   const double total = static_cast<double>(tasks) * static_cast<double>(cost);
-  const int threads = tasks < 2 || total < 2 * least_share_cost || omp_in_parallel() != 0 ? 1 : get_num_threads();
+  const int threads =
+      tasks < 2 || total < 2 * least_share_cost || stays_alone || omp_in_parallel() != 0 ? 1 : get_num_threads();
   if (threads == 1) return body(0, tasks);
 
   // Each thread starts on its own share of the ranges, which its cache may still hold from the op before, and then

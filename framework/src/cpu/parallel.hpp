@@ -24,4 +24,7 @@ class Callback {
 // result must not depend on them. `cost` is roughly the elements that one task touches; little work stays serial.
 void parallel_for(std::int64_t tasks, std::int64_t cost, Callback<std::int64_t, std::int64_t> body);
 
+// From now on the calling thread starts no others. For a worker that runs beside the training threads.
+void stay_on_this_thread();
+
 }  // namespace hem::detail::cpu

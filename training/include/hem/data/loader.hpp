@@ -1,29 +1,30 @@
 #pragma once
 
-#include <hem/tensor.hpp>
+#include <hem/data/dataset.hpp>
+#include <hem/data/transforms.hpp>
+#include <hem/state_dict.hpp>
 #include <optional>
 
 namespace hem::data {
-
-struct Batch {
-  Tensor inputs;
-  Tensor targets;
-};
 
 struct LoaderOptions {
   int64_t batch_size = 1;
   bool shuffle = false;
   bool drop_last = false;                            ///< leaves out a short last batch
   std::optional<std::uint64_t> seed = std::nullopt;  ///< drawn from the default generator if absent
+  int64_t num_workers = 0;                           ///< threads that prepare batches ahead; no batch depends on it
+  std::vector<Transform> transforms = {};            ///< applied in turn to each sample
 };
 
-/// Cuts two tensors into batches along their first axis, on the device that they are on. Each loop over the loader
-/// is one epoch, whose order depends only on the seed and the epoch's number.
+/// Cuts a data set into batches. Each loop over the loader is one epoch, whose order and random transforms depend
+/// only on the seed and the epoch's number. A worker's exception comes out of the loop, at its batch.
 class DataLoader {
+  class Epoch;
+
  public:
   class Iterator {
    public:
-    Batch operator*() const { return loader_->batch(order_, index_); }
+    Batch operator*() const;
     Iterator& operator++() {
       ++index_;
       return *this;
@@ -32,34 +33,43 @@ class DataLoader {
 
    private:
     friend class DataLoader;
-    Iterator(const DataLoader& loader, Tensor order, int64_t index)
-        : loader_(&loader), order_(std::move(order)), index_(index) {}
+    Iterator(std::shared_ptr<Epoch> epoch, int64_t index) : epoch_(std::move(epoch)), index_(index) {}
 
-    const DataLoader* loader_;
-    Tensor order_;
+    std::shared_ptr<Epoch> epoch_;
     int64_t index_;
   };
 
-  DataLoader(const Tensor& inputs, const Tensor& targets, const LoaderOptions& options = {});
+  explicit DataLoader(AnyDataset dataset, LoaderOptions options = {});
+  DataLoader(const Tensor& inputs, const Tensor& targets, LoaderOptions options = {});
 
   /// Batches in an epoch.
   int64_t size() const;
-  /// The number of the next epoch, counted from 0.
+  /// The number of the epoch that the next loop runs, counted from 0.
   int64_t epoch() const { return epoch_; }
+  /// Makes the next loop run that epoch from its start.
   void set_epoch(int64_t epoch);
 
-  /// Starts the next epoch.
+  /// Starts the next epoch. The loader must stay where it is until the loop ends.
   Iterator begin();
-  Iterator end() const { return {*this, {}, size()}; }
+  Iterator end() const { return {nullptr, size()}; }
+
+  /// The seed and the position: just after the last batch handed out, even if that loop was left early.
+  StateDict state_dict() const;
+  /// The next loop goes on from that position. Refuses the state of other data or another batch size.
+  void load_state_dict(const StateDict& state);
 
  private:
-  Batch batch(const Tensor& order, int64_t index) const;
+  struct Position {
+    int64_t epoch = 0;
+    int64_t batch = 0;
+  };
 
-  Tensor inputs_;
-  Tensor targets_;
+  AnyDataset dataset_;
   LoaderOptions options_;
+  int64_t samples_;
   std::uint64_t seed_ = 0;
   int64_t epoch_ = 0;
+  Position position_;
 };
 
 }  // namespace hem::data

@@ -1,0 +1,116 @@
+#include <algorithm>
+#include <cmath>
+#include <hem/data/dataset.hpp>
+#include <hem/ops/creation.hpp>
+#include <hem/ops/shaping.hpp>
+#include <numeric>
+
+#include "framework/src/check.hpp"
+#include "training/src/data/collate.hpp"
+
+namespace hem {
+
+using detail::require;
+
+data::Batch detail::collate(const std::vector<int64_t>& indices, const std::function<data::Sample(int64_t)>& get) {
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> targets;
+  for (const int64_t index : indices) {
+    const auto add = [&](std::vector<Tensor>& parts, const Tensor& part, const char* name) {
+      require(part.defined(), "the ", name, " of sample ", index, " is undefined");
+      const Tensor& first = parts.empty() ? part : parts.front();
+      require(part.shape() == first.shape() && part.dtype() == first.dtype(), "cannot make a batch: the ", name,
+              " of sample ", index, " is ", part.dtype(), " ", part.shape(), " and that of sample ", indices.front(),
+              " is ", first.dtype(), " ", first.shape(),
+              "; give them one size and dtype, with a transform such as data::resize");
+      parts.push_back(part);
+    };
+    const data::Sample sample = get(index);
+    add(inputs, sample.input, "input");
+    add(targets, sample.target, "target");
+  }
+  return {stack(inputs), stack(targets)};
+}
+
+namespace data {
+namespace {
+
+int64_t checked_index(int64_t index, int64_t size) {
+  require(index >= 0 && index < size, "there is no sample ", index, " among ", size);
+  return index;
+}
+
+}  // namespace
+
+Batch Dataset::get_batch(const std::vector<int64_t>& indices) const {
+  return detail::collate(indices, [this](int64_t index) { return get(index); });
+}
+
+const Dataset* AnyDataset::operator->() const {
+  require(dataset_ != nullptr, "the data set is a null pointer");
+  return dataset_.get();
+}
+
+TensorDataset::TensorDataset(const Tensor& inputs, const Tensor& targets) {
+  require(inputs.dim() > 0 && targets.dim() > 0 && inputs.size(0) == targets.size(0), "the inputs ", inputs.shape(),
+          " and the targets ", targets.shape(), " must have the same number of samples on their first axis");
+  inputs_ = inputs.detach().contiguous();
+  targets_ = targets.detach().contiguous();
+}
+
+// Copies, so that a transform that works in place cannot change the data.
+Sample TensorDataset::get(int64_t index) const {
+  checked_index(index, size());
+  return {inputs_.select(0, index).clone(), targets_.select(0, index).clone()};
+}
+
+Batch TensorDataset::get_batch(const std::vector<int64_t>& indices) const {
+  const Tensor picks = tensor(indices, {.device = inputs_.device()});
+  return {inputs_.index_select(0, picks), targets_.index_select(0, picks.to(targets_.device()))};
+}
+
+Subset::Subset(AnyDataset whole, std::vector<int64_t> indices)
+    : whole_(std::move(whole)), indices_(std::move(indices)) {
+  const int64_t available = whole_->size();
+  for (const int64_t index : indices_) checked_index(index, available);
+}
+
+Sample Subset::get(int64_t index) const { return whole_->get(indices_[checked_index(index, size())]); }
+
+Batch Subset::get_batch(const std::vector<int64_t>& indices) const {
+  std::vector<int64_t> picks = indices;
+  for (int64_t& pick : picks) pick = indices_[checked_index(pick, size())];
+  return whole_->get_batch(picks);
+}
+
+std::vector<Subset> random_split(const AnyDataset& dataset, const std::vector<double>& fractions, std::uint64_t seed) {
+  const double total = std::accumulate(fractions.begin(), fractions.end(), 0.0);
+  require(std::abs(total - 1) < 1e-9 && std::ranges::min(fractions) >= 0,
+          "random_split: the fractions must not be negative and must add up to 1, got a sum of ", total);
+  const int64_t samples = dataset->size();
+  std::vector<int64_t> sizes;
+  int64_t left = samples;
+  for (const double fraction : fractions) {
+    sizes.push_back(std::min(static_cast<int64_t>(fraction * static_cast<double>(samples)), left));
+    left -= sizes.back();
+  }
+  for (std::size_t part = 0; left > 0; part = (part + 1) % sizes.size()) {
+    if (fractions[part] == 0) continue;
+    ++sizes[part];
+    --left;
+  }
+
+  // Far along the stream, away from the draws of a default generator with the same seed.
+  Generator generator(seed, std::uint64_t{1} << 62);
+  const std::vector<int64_t> order = randperm(samples, {}, generator).to_vector<int64_t>();
+  std::vector<Subset> parts;
+  auto next = order.begin();
+  for (const int64_t size : sizes) {
+    parts.emplace_back(dataset, std::vector(next, next + size));
+    next += size;
+  }
+  return parts;
+}
+
+}  // namespace data
+}  // namespace hem
