@@ -3,80 +3,9 @@
 #include <hem/optim.hpp>
 #include <unordered_set>
 
-#include "autograd/src/op.hpp"
+#include "training/src/parameter_group.hpp"
 
-namespace hem {
-namespace detail {
-
-struct ParameterState {
-  Tensor parameter;
-  Array first_moment = {};
-  Array second_moment = {};
-  Array steps = {};
-};
-
-struct ParameterGroup {
-  bool is_adam() const { return rule.kind == UpdateRule::Kind::Adam || rule.kind == UpdateRule::Kind::AdamW; }
-
-  void set_rates(double new_lr, double new_momentum) {
-    require(new_lr >= 0 && std::isfinite(new_lr), "optimizer: the learning rate must be finite and not negative, got ",
-            new_lr);
-    require(new_momentum >= 0 && (is_adam() ? new_momentum < 1 : std::isfinite(new_momentum)), "optimizer: ",
-            is_adam() ? "the first beta must be in [0, 1)" : "the momentum must be finite and not negative", ", got ",
-            new_momentum);
-    lr = new_lr;
-    momentum = new_momentum;
-    for (const Array& copy : rates) write_rates(copy);
-  }
-
-  // The kernels read the rates from the device's memory, so that a recorded launch need not change with them.
-  Array rates_on(Device device) {
-    const auto found = std::ranges::find(rates, device, &Array::device);
-    if (found != rates.end()) return *found;
-    write_rates(rates.emplace_back(Array::empty({2}, DType::Float64, device)));
-    return rates.back();
-  }
-
-  void write_rates(const Array& copy) const {
-    fill(copy.select(0, 0), lr);
-    fill(copy.select(0, 1), momentum);
-  }
-
-  // Brings the state to the parameter's device, dtype and layout, making what is missing.
-  ParameterUpdate prepare(ParameterState& state) {
-    const Array& parameter = array_of(state.parameter);
-    const Shape layout = parameter.layout();
-    const auto follow = [&](Array& moment) {
-      const bool is_new = !moment.defined();
-      moment = is_new ? parameter.like() : dense(moved(converted(moment, parameter.dtype), parameter.device()), layout);
-      if (is_new) fill(moment, 0);
-    };
-    const bool has_momentum = is_adam() || momentum != 0;
-    // SGD's first step with momentum is not dampened.
-    if (!state.steps.defined() || (has_momentum && !state.first_moment.defined()))
-      state.steps = array_of(zeros({}, {.dtype = DType::Float64, .device = parameter.device()}));
-    state.steps = moved(state.steps, parameter.device());
-    if (has_momentum) follow(state.first_moment);
-    if (rule.kind != UpdateRule::Kind::SGD) follow(state.second_moment);
-    return {dense(parameter, layout),
-            dense(array_of(state.parameter.grad()), layout),
-            has_momentum ? state.first_moment : Array{},
-            state.second_moment,
-            state.steps,
-            rates_on(parameter.device())};
-  }
-
-  UpdateRule rule;
-  std::vector<ParameterState> states;
-  double lr = 0;
-  double momentum = 0;
-  std::optional<double> initial_lr;
-  std::vector<Array> rates;  // one copy for each device
-};
-
-}  // namespace detail
-
-namespace optim {
+namespace hem::optim {
 
 using namespace detail;
 
@@ -207,5 +136,4 @@ void RMSprop::add_param_group(const std::vector<Tensor>& parameters, const RMSpr
             options.lr, options.momentum);
 }
 
-}  // namespace optim
-}  // namespace hem
+}  // namespace hem::optim

@@ -3,8 +3,10 @@
 #include <hem/schedule.hpp>
 #include <limits>
 #include <numbers>
+#include <tuple>
 
 #include "framework/src/check.hpp"
+#include "training/src/state_fields.hpp"
 
 namespace hem::optim {
 
@@ -42,6 +44,10 @@ OneCycleOptions checked(const OneCycleOptions& options) {
 Schedule::Schedule(Optimizer& optimizer, Curve curve) : optimizer_(&optimizer), curve_(std::move(curve)) { apply(0); }
 
 void Schedule::step() { apply(steps_ + 1); }
+
+StateDict Schedule::state_dict() const { return {{"steps", detail::field(steps_)}}; }
+
+void Schedule::load_state_dict(const StateDict& state) { steps_ = detail::count_field(state, "steps"); }
 
 void Schedule::apply(int64_t step) {
   for (std::size_t group = 0; group < optimizer_->group_count(); ++group) {
@@ -124,6 +130,18 @@ ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions&
   require(options.threshold >= 0 && options.min_lr >= 0 && options.eps >= 0,
           "ReduceLROnPlateau: threshold, min_lr and eps must not be negative, got ", options.threshold, ", ",
           options.min_lr, " and ", options.eps);
+}
+
+StateDict ReduceLROnPlateau::state_dict() const {
+  return {{"best", detail::field(best_)},
+          {"bad_steps", detail::field(bad_steps_)},
+          {"cooldown_left", detail::field(cooldown_left_)}};
+}
+
+void ReduceLROnPlateau::load_state_dict(const StateDict& state) {
+  std::tie(best_, bad_steps_, cooldown_left_) =
+      std::tuple(detail::real_field(state, "best"), detail::count_field(state, "bad_steps"),
+                 detail::count_field(state, "cooldown_left"));
 }
 
 void ReduceLROnPlateau::step(double metric) {

@@ -3,11 +3,13 @@
 /// All of hem, but for the opt-in <hem/xtensor.hpp> and <hem/cuda.hpp>.
 
 #include <hem/capture.hpp>
+#include <hem/checkpoint.hpp>
 #include <hem/cpu.hpp>
 #include <hem/data/classification.hpp>
 #include <hem/data/dataset.hpp>
 #include <hem/data/image.hpp>
 #include <hem/data/loader.hpp>
+#include <hem/data/transforms.hpp>
 #include <hem/nn/activation.hpp>
 #include <hem/nn/containers.hpp>
 #include <hem/nn/convolution.hpp>

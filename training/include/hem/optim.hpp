@@ -1,7 +1,7 @@
 #pragma once
 
 #include <array>
-#include <hem/tensor.hpp>
+#include <hem/state_dict.hpp>
 #include <memory>
 #include <vector>
 
@@ -65,6 +65,11 @@ class Optimizer {
   /// For Adam and AdamW, the first beta.
   double momentum(std::size_t group = 0) const;
   void set_momentum(double momentum, std::size_t group = 0);
+
+  /// The rates, moments and step counts, which share the optimizer's elements. The other options are not part of it.
+  StateDict state_dict() const;
+  /// Copies the state of an optimizer of the same kind on parameters of the same shapes. A refusal changes nothing.
+  void load_state_dict(const StateDict& state);
 
  protected:
   Optimizer();

@@ -13,6 +13,10 @@ class Schedule {
   void step();
   int64_t steps_taken() const { return steps_; }
 
+  /// The steps taken. The rates are part of the optimizer's state.
+  StateDict state_dict() const;
+  void load_state_dict(const StateDict& state);
+
  protected:
   struct Setting {
     double lr = 0;
@@ -106,6 +110,10 @@ class ReduceLROnPlateau {
  public:
   explicit ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions& options = {});
   void step(double metric);
+
+  /// The best metric and the counters.
+  StateDict state_dict() const;
+  void load_state_dict(const StateDict& state);
 
  private:
   Optimizer* optimizer_;
