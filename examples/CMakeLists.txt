@@ -1,6 +1,6 @@
 hem_require(CLI11 2.1 libcli11-dev)
 
-add_library(example_common STATIC common/example.cpp common/pictures.cpp common/wav.cpp)
+add_library(example_common STATIC common/example.cpp common/pictures.cpp common/run.cpp common/wav.cpp)
 hem_set_flags(example_common)
 target_include_directories(example_common PUBLIC .)
 target_include_directories(example_common PRIVATE ${hem_include_folders})
@@ -8,11 +8,14 @@ target_link_libraries(example_common PRIVATE CLI11::CLI11)
 # Nothing here is hot, and optimising CLI11 would triple the time it takes to compile.
 target_compile_options(example_common PRIVATE -O0)
 
-foreach(name fashion_mnist denoise_speech restore_images periodic3d custom_layer)
+foreach(name fashion_mnist classify denoise_speech restore_images periodic3d custom_layer)
   add_executable(${name} ${name}.cpp)
   hem_set_flags(${name})
   target_link_libraries(${name} PRIVATE example_common hem::hem)
 endforeach()
+
+target_sources(classify PRIVATE common/class_names.cpp)
+target_link_libraries(classify PRIVATE nlohmann_json::nlohmann_json)
 
 if(HEM_HAS_CUDA)
   target_sources(custom_layer PRIVATE custom_layer_kernel.cu)

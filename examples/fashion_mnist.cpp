@@ -8,6 +8,7 @@
 
 #include "common/example.hpp"
 #include "common/pictures.hpp"
+#include "common/run.hpp"
 
 namespace nn = hem::nn;
 using example::fixed;
@@ -20,6 +21,7 @@ struct Settings {
   int64_t steps = 0;  // no limit
   int64_t batch_size = 128;
   std::string data = "/usr/share/datasets/fashion-mnist";
+  bool resume = false;
 };
 
 // 1. The model. Each convolution has another kind of padding in front of it. That costs nothing: the convolution
@@ -41,20 +43,22 @@ constexpr std::array class_names{"T-shirt", "trouser", "pullover", "dress", "coa
                                  "sandal",  "shirt",   "sneaker",  "bag",   "ankle boot"};
 
 hem::data::ClassificationSet load(const std::string& folder, hem::data::Split split, hem::Device device) {
-  const auto set = hem::data::load_classification(folder, {.split = split});
+  auto set = hem::data::load_classification(folder, {.split = split});
   const int64_t count = set.images.size(0);
-  if (count == 0 || set.images.shape() != hem::Shape{count, 1, 28, 28} || set.labels.min().item<int64_t>() < 0 ||
-      set.labels.max().item<int64_t>() >= std::ssize(class_names)) {
+  if (count == 0 || !set.labels.defined() || set.images.shape() != hem::Shape{count, 1, 28, 28} ||
+      set.labels.min().item<int64_t>() < 0 || set.labels.max().item<int64_t>() >= std::ssize(class_names)) {
     throw hem::Error(folder + ": this network needs images of 28 by 28 pixels, with labels from 0 to 9");
   }
-  return {set.images.to(device), set.labels.to(device)};
+  set.images = set.images.to(device);
+  set.labels = set.labels.to(device);
+  return set;
 }
 
 Tensor scaled(const Tensor& images) { return (images.to(hem::DType::Float32) / 255 - 0.286) / 0.353; }
 
-// 3. One epoch, or its first `steps` batches. Returns the mean loss, and keeps each step's for the plot.
-double train_epoch(nn::Sequential& model, hem::data::DataLoader& loader, hem::optim::Optimizer& optimizer,
-                   hem::optim::Schedule& schedule, int64_t steps, std::vector<Tensor>& losses) {
+// 3. One epoch, or `steps` batches of it.
+void train_epoch(nn::Sequential& model, hem::data::DataLoader& loader, hem::optim::Optimizer& optimizer,
+                 hem::optim::Schedule& schedule, int64_t steps, example::Run& run) {
   model.train();
   hem::Progress progress("epoch " + std::to_string(loader.epoch() + 1), steps, {.unit = "images"});
   for (const auto& [images, labels] : loader) {
@@ -65,10 +69,10 @@ double train_epoch(nn::Sequential& model, hem::data::DataLoader& loader, hem::op
     schedule.step();
 
     progress.step(loss, labels.size(0));
-    losses.push_back(loss.detach());
+    run.add_step(loss, labels.size(0));
     if (--steps == 0) break;
+    run.stop_if_asked();
   }
-  return progress.mean_loss();
 }
 
 // 4. The score, on images that the model has not been trained on.
@@ -85,16 +89,6 @@ double accuracy(const Tensor& logits, const Tensor& labels) {
   return (logits.argmax(1) == labels).to(hem::DType::Float64).mean().item<double>();
 }
 
-// The training loss, averaged down to about 150 points.
-example::Curve smoothed(const std::vector<Tensor>& losses, int64_t steps_per_epoch) {
-  const int64_t window = std::max<int64_t>(std::ssize(losses) / 150, 1);
-  example::Curve curve{"training"};
-  for (const double loss : hem::avg_pool1d(hem::stack(losses).unsqueeze(0), window).to_vector<double>()) {
-    curve.add(static_cast<double>((std::ssize(curve.x) + 1) * window) / static_cast<double>(steps_per_epoch), loss);
-  }
-  return curve;
-}
-
 std::vector<example::Tile> sample_predictions(const hem::data::ClassificationSet& set, const Tensor& logits) {
   const std::vector<int64_t> guesses = logits.argmax(1).to_vector<int64_t>();
   const std::vector<int64_t> labels = set.labels.to_vector<int64_t>();
@@ -108,7 +102,7 @@ std::vector<example::Tile> sample_predictions(const hem::data::ClassificationSet
 }
 
 // 5. The whole run.
-void run(const Settings& settings, hem::Device device, const std::filesystem::path& out) {
+void train(const Settings& settings, hem::Device device, const std::filesystem::path& out) {
   const auto training = load(settings.data, hem::data::Split::Train, device);
   const auto test = load(settings.data, hem::data::Split::Test, device);
   hem::data::DataLoader loader(training.images, training.labels, {.batch_size = settings.batch_size, .shuffle = true});
@@ -120,33 +114,27 @@ void run(const Settings& settings, hem::Device device, const std::filesystem::pa
   hem::optim::AdamW optimizer(model.parameters());
   hem::optim::OneCycleLR schedule(optimizer, {.max_lr = 3e-3, .total_steps = total_steps});
 
-  std::string metrics = "epoch,step,train_loss,test_loss,test_accuracy\n";
-  std::vector<Tensor> losses;
-  example::Curve test_losses{"test"};
-  example::Curve accuracies{"test"};
-  Tensor logits;
+  // Each epoch ends with a checkpoint of these four, and so does Ctrl-C.
+  example::Run run(out, {model, optimizer, schedule, loader}, std::to_string(total_steps) + " steps", settings.resume);
   while (schedule.steps_taken() < total_steps) {
-    const int64_t steps = std::min(loader.size(), total_steps - schedule.steps_taken());
-    const double training_loss = train_epoch(model, loader, optimizer, schedule, steps, losses);
+    const int64_t done = schedule.steps_taken();
+    train_epoch(model, loader, optimizer, schedule, std::min(loader.size() - done % loader.size(), total_steps - done),
+                run);
 
-    logits = predict(model, test);
-    const double epochs_done = static_cast<double>(schedule.steps_taken()) / static_cast<double>(loader.size());
-    test_losses.add(epochs_done, hem::cross_entropy(logits, test.labels).item<double>());
-    accuracies.add(epochs_done, accuracy(logits, test.labels));
-    std::cout << "epoch " << loader.epoch() << "  on the test images: loss " << fixed(test_losses.y.back(), 4)
-              << ", accuracy " << fixed(accuracies.y.back(), 4) << '\n';
-    metrics += std::to_string(loader.epoch()) + ',' + std::to_string(schedule.steps_taken()) + ',' +
-               fixed(training_loss, 6) + ',' + fixed(test_losses.y.back(), 6) + ',' + fixed(accuracies.y.back(), 6) +
-               '\n';
+    const Tensor logits = predict(model, test);
+    const auto loss = hem::cross_entropy(logits, test.labels).item<double>();
+    std::cout << "epoch " << loader.epoch() << "  on the test images: loss " << fixed(loss, 4) << ", accuracy "
+              << fixed(accuracy(logits, test.labels), 4) << '\n';
+    run.end_epoch(loss, accuracy(logits, test.labels));
+    run.stop_if_asked();
   }
 
   hem::save(model.state_dict(), out / "model.safetensors");  // the same model in PyTorch loads this as it is
-  example::write_file(out / "metrics.csv", metrics);
-  example::write_plots(out / "curves.svg", {{"Loss", "epoch", {smoothed(losses, loader.size()), test_losses}},
-                                            {"Accuracy", "epoch", {accuracies}}});
+  run.write("test", loader.size());
+  const Tensor logits = predict(model, test);
   example::write_tiles(out / "predictions.svg", sample_predictions(test, logits), 8);
   std::cout << "wrote model.safetensors, metrics.csv, curves.svg and predictions.svg to " << out.string() << '\n'
-            << "test accuracy " << fixed(accuracies.y.back(), 4) << '\n';
+            << "test accuracy " << fixed(accuracy(logits, test.labels), 4) << '\n';
 }
 
 }  // namespace
@@ -158,5 +146,6 @@ int main(int argc, char** argv) {
   flags.add("--steps", settings.steps, "Stop after this many batches, if that is sooner");
   flags.add("--batch-size", settings.batch_size, "Images in a batch");
   flags.add("--data", settings.data, "The folder of the four IDX files");
-  return flags.run(argc, argv, [&] { run(settings, flags.device, flags.out); });
+  flags.add("--resume", settings.resume, "Go on from the checkpoint in --out");
+  return flags.run(argc, argv, [&] { train(settings, flags.device, flags.out); });
 }

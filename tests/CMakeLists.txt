@@ -57,7 +57,7 @@ if(NOT HEM_SANITIZE)
 endif()
 
 if(HEM_BUILD_EXAMPLES)
-  add_dependencies(all_tests fashion_mnist denoise_speech restore_images periodic3d custom_layer)
+  add_dependencies(all_tests fashion_mnist classify denoise_speech restore_images periodic3d custom_layer)
   hem_add_test(examples COMMAND hem_tests "[examples]$<$<BOOL:${HEM_SANITIZE}>:~[slow]>"
                ENVIRONMENT HEM_EXAMPLES_DIR=$<TARGET_FILE_DIR:fashion_mnist>)
 endif()

@@ -72,13 +72,19 @@ class Example {
     write(folder_ / ("data/" + split + "-labels-idx1-ubyte"), "\0\0\x08\1\0\0\0"s + count + std::string(count, label));
   }
 
-  int run(const std::string& flags) const {
+  int run(const std::string& flags, const std::string& then = "") const {
     const char* programs = std::getenv("HEM_EXAMPLES_DIR");
     REQUIRE(programs != nullptr);
-    const std::string command = "cd " + shell_word(folder_.path()) + " && " +
-                                shell_word(fs::absolute(programs) / name_) + " " + flags + " >stdout 2>stderr";
+    const std::string command = "cd " + shell_word(folder_.path()) + " || exit; " +
+                                shell_word(fs::absolute(programs) / name_) + " " + flags + " >stdout 2>stderr" + then;
     const int status = std::system(command.c_str());
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+
+  // Sends the signal as soon as there is a checkpoint.
+  int interrupt(const std::string& flags, const std::string& signal) const {
+    return run(flags, " & until [ -e out/checkpoint.safetensors ] || [ -s stderr ]; do sleep 0.01; done; kill -" +
+                          signal + " $!; wait $!");
   }
 
   // Checks the form of the last line, and that the folder `out` has just these files. Returns the last line.
@@ -123,7 +129,8 @@ class Example {
 }  // namespace
 
 TEST_CASE("every example explains its flags, and refuses bad ones before it makes anything", "[.][examples]") {
-  for (const char* name : {"fashion_mnist", "denoise_speech", "restore_images", "periodic3d", "custom_layer"}) {
+  for (const char* name :
+       {"fashion_mnist", "classify", "denoise_speech", "restore_images", "periodic3d", "custom_layer"}) {
     CAPTURE(name);
     const Example example(name);
     CHECK(example.run("--help") == 0);
@@ -150,7 +157,8 @@ TEST_CASE("fashion_mnist trains, reports and saves; a run that fails leaves the 
   const Example example("fashion_mnist");
   example.write_images("train", 3);
   example.write_images("t10k", 1);
-  const std::vector<std::string> files{"model.safetensors", "metrics.csv", "curves.svg", "predictions.svg"};
+  const std::vector<std::string> files{"model.safetensors", "metrics.csv", "curves.svg", "predictions.svg",
+                                       "checkpoint.safetensors"};
   example.check_success("--data data --batch-size 2 --epochs 5 --steps 3", "test accuracy 0.9250", files);
 
   const std::string metrics = read(example / "out/metrics.csv");
@@ -238,4 +246,47 @@ TEST_CASE("periodic3d trains and rolls out both networks", "[.][examples][slow]"
   Example("periodic3d")
       .check_success("--steps 2", "held-out relative error after 40 steps: circular 0.1000, zeros 0.2000",
                      {"rollout.svg", "errors.svg"});
+}
+
+TEST_CASE("an example stopped by a signal goes on to the same files", "[.][examples][slow]") {
+  for (const auto& [name, signal, status] : {std::tuple{"fashion_mnist", "INT", 130}, {"classify", "TERM", 143}}) {
+    const Example example(name);
+    example.write_images("train", 9);
+    example.write_images("t10k", 1);
+    const std::string flags = "--data data --batch-size 2 --epochs 40 --threads 1 --out ";
+    example.check_failure(flags + "out --resume", 1, "checkpoint.safetensors: cannot read");
+    REQUIRE(example.run(flags + "unbroken") == 0);
+    REQUIRE(example.interrupt(flags + "out", signal) == status);
+    CHECK(read(example / "stdout").ends_with("add --resume to go on\n"));
+    example.check_failure(flags + "out --resume --steps 50", 1, "give --resume the same flags");
+    REQUIRE(example.run(flags + "out --resume") == 0);
+    for (const auto& file : fs::directory_iterator(example / "unbroken")) {
+      CAPTURE(file.path());
+      CHECK((read(file.path()) == read(example / "out" / file.path().filename())));
+    }
+  }
+}
+
+TEST_CASE("classify learns a folder, keeps class names as text, and labels new images", "[.][examples]") {
+  const Example example("classify");
+  const std::array<std::string, 2> names{"<b> & \"dark\"\xff", "=1+1"};
+  for (int image = 0; image < 10; ++image) {
+    const fs::path folder = example / "data" / names.at(image % 2);
+    fs::create_directories(folder);
+    hem::data::save_image(hem::full({3, 4, 4 + image % 3}, image % 2 * 200 + image, {.dtype = hem::DType::UInt8}),
+                          folder / (std::to_string(image) + ".png"));
+  }
+  const std::string last_line = example.check_success(
+      "--data data --epochs 30 --validation-percent 40", "validation accuracy 1.0000",
+      {"model.safetensors", "checkpoint.safetensors", "metrics.csv", "curves.svg", "confusion.csv", "confusion.svg"});
+  CHECK(last_line == "validation accuracy 1.0000\n");
+  CHECK(read(example / "out/confusion.csv")
+            .starts_with("true class \\ predicted,\"<b> & \"\"dark\"\"\xEF\xBF\xBD\",\"'=1+1\"\n"));
+  CHECK(read(example / "out/confusion.svg").find(">&lt;b&gt; &amp; \"dark\"\xEF\xBF\xBD<") != std::string::npos);
+
+  hem::data::save_image(hem::full({9, 7}, 210, {.dtype = hem::DType::UInt8}), example / "bright.jpg");
+  example.check_failure("--out out --predict absent.png bright.jpg", 1, "absent.png");
+  CHECK(read(example / "stdout").find("bright.jpg\t=1+1\t") != std::string::npos);
+  example.check_failure("--out elsewhere --predict bright.jpg", 1, "model.safetensors");
+  example.check_failure("", 2, "--data PATH");
 }

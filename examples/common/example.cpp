@@ -67,6 +67,14 @@ void Flags::add(const std::string& flag, std::string& value, const std::string& 
   if (!choices.empty()) option->check(CLI::IsMember(choices));
 }
 
+void Flags::add(const std::string& flag, bool& value, const std::string& help) {
+  parser_->app.add_flag(flag, value, help);
+}
+
+void Flags::add(const std::string& flag, std::vector<std::string>& values, const std::string& help) {
+  parser_->app.add_option(flag, values, help);
+}
+
 int Flags::run(int argc, char** argv, const std::function<void()>& body) {
   CLI::App& app = parser_->app;
   std::int64_t seed = 0;
@@ -94,9 +102,12 @@ int Flags::run(int argc, char** argv, const std::function<void()>& body) {
     return 0;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
+  } catch (const Stopped& stop) {
+    std::cout << stop.message << '\n';
+    return 128 + stop.signal;
   } catch (const std::exception& error) {
     std::cerr << app.get_name() << ": " << error.what() << '\n';
-    return 1;
+    return dynamic_cast<const BadFlags*>(&error) != nullptr ? 2 : 1;
   }
 }
 

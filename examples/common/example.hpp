@@ -6,10 +6,23 @@
 #include <functional>
 #include <hem/device.hpp>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 namespace example {
+
+/// Flags that do not go together.
+class BadFlags : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Ends the program as the signal would have, after the work is saved.
+struct Stopped {
+  int signal;
+  std::string message;
+};
 
 /// The flags that all examples have, and any that one adds. Each variable's value is its flag's default.
 class Flags {
@@ -25,8 +38,13 @@ class Flags {
   void add(const std::string& flag, std::string& value, const std::string& help,
            const std::vector<std::string>& choices = {});
 
+  /// A switch.
+  void add(const std::string& flag, bool& value, const std::string& help);
+  /// One or more words.
+  void add(const std::string& flag, std::vector<std::string>& values, const std::string& help);
+
   /// Reads the command line, sets the seed and the threads, makes the output folder and calls `body`.
-  /// Returns the exit status: 2 for a bad flag, 1 for any other error.
+  /// Returns the exit status: 2 for a bad flag, 1 for any other error, 128 and the signal's number if stopped.
   int run(int argc, char** argv, const std::function<void()>& body);
 
   hem::Device device;

@@ -29,7 +29,7 @@ class Svg {
   void text(double x, double y, const std::string& words, const char* anchor, const char* colour = "black") {
     std::string escaped;
     for (const char letter : words)
-      escaped += letter == '&' ? "&amp;" : letter == '<' ? "&lt;" : std::string(1, letter);
+      escaped += letter == '&' ? "&amp;" : letter == '<' ? "&lt;" : letter == '>' ? "&gt;" : std::string(1, letter);
     write("<text x=\"", x, "\" y=\"", y, "\" text-anchor=\"", anchor, "\" fill=\"", colour, "\">", escaped, "</text>");
   }
 
@@ -147,6 +147,36 @@ void write_tiles(const std::filesystem::path& path, const std::vector<Tile>& til
   const int rows = (count + columns - 1) / columns;
   Svg svg(gap + columns * column_width, gap + rows * row_height);
   for (int i = 0; i < count; ++i) draw(svg, tiles[i], gap + i % columns * column_width, gap + i / columns * row_height);
+  svg.save(path);
+}
+
+void write_confusion(const std::filesystem::path& path, const Confusion& confusion,
+                     const std::vector<std::string>& classes) {
+  constexpr double cell = 36;
+  std::size_t longest = 0;
+  for (const std::string& name : classes) longest = std::max(longest, name.size());
+  const double margin = 40 + 7.5 * static_cast<double>(longest);
+  const auto edge = [&](auto index) { return margin + cell * static_cast<double>(index); };
+  const double side = edge(classes.size());
+  Svg svg(std::max(side + 10, 260.0), side + 10);
+  svg.text(10, 16, "Rows: true class. Columns: predicted.", "start");
+  for (std::size_t i = 0; i < classes.size(); ++i) {
+    svg.text(margin - 6, edge(i) + 22, classes[i], "end");
+    svg.write(R"svg(<g transform="rotate(-90)">)svg");
+    svg.text(6 - margin, edge(i) + 22, classes[i], "start");
+    svg.write("</g>");
+  }
+  std::vector<double> totals(classes.size());
+  for (const auto& [place, count] : confusion) totals.at(place.first) += static_cast<double>(count);
+  for (const auto& [place, count] : confusion) {
+    const double share = static_cast<double>(count) / totals[place.first];
+    svg.write("<rect x=\"", edge(place.second), "\" y=\"", edge(place.first), "\" width=\"", cell, "\" height=\"", cell,
+              "\" fill=\"", colours.at(place.first == place.second ? 0 : 1), "\" opacity=\"", 0.1 + 0.9 * share,
+              "\"/>");
+    svg.text(edge(place.second) + cell / 2, edge(place.first) + 22, std::to_string(count), "middle",
+             share > 0.6 ? "white" : "black");
+  }
+  svg.write(R"(<path fill="none" stroke="#999" d="M)", margin, ' ', margin, 'H', side, 'V', side, 'H', margin, "z\"/>");
   svg.save(path);
 }
 

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <hem/tensor.hpp>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -36,5 +37,11 @@ struct Tile {
 };
 
 void write_tiles(const std::filesystem::path& path, const std::vector<Tile>& tiles, int columns);
+
+/// How often each (true class, predicted class) came up.
+using Confusion = std::map<std::pair<std::int64_t, std::int64_t>, std::int64_t>;
+
+void write_confusion(const std::filesystem::path& path, const Confusion& confusion,
+                     const std::vector<std::string>& classes);
 
 }  // namespace example
