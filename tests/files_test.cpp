@@ -146,13 +146,18 @@ TEST_CASE("a damaged safetensors file is refused with its path and the cause") {
 
   CHECK_REFUSES(load(path), path.string(), "No such file");
   CHECK_REFUSES(load(folder.path()), folder.path().string(), "directory");
-  check("version https://git-lfs.github.com/spec/v1\n", "not a safetensors file");
+  check("version https://git-lfs.github.com/spec/v1\n", "git lfs pull");
+  check("<html>Not Found</html>", "not a safetensors file");
   check("\x01\xe1\xf5\x05\0\0\0\0{}"s, "the limit is 100000000");
   check(safetensors("{\"a\":}"), "not valid JSON at byte 13");
   check(safetensors("{\"\xff\":1}"), "not valid JSON");
   check(safetensors("{} {}"), "not valid JSON");
   check(safetensors("[]"), "not a JSON object");
   check(safetensors(std::string(100000, '[')), "nested");
+  std::string ones = "1";
+  for (int doubling = 0; doubling < 9; ++doubling) ones += ',' + ones;
+  check(of(entry("a", "U8", ones, "0,1"), 1), "more than 256 values");
+  check(safetensors('{' + entry("a", "U64", "1", "0,8") + '}', std::string(8, '\xff')), "too large for int64");
   check(of(good + ',' + good, 8), "\"a\" twice");
   check(of(R"("a":{"dtype":"I32","dtype":"F32","shape":[],"data_offsets":[0,4]})", 4), "\"dtype\" twice");
   check(of(R"("__metadata__":{"k":"1","k":"2"})", 0), "\"k\" twice");
@@ -255,7 +260,7 @@ TEST_CASE("a damaged IDX file is refused with its path and the cause") {
   check(idx(0x08, std::vector<std::uint32_t>(33, 1), "a"), "33 axes");
   check(idx(0x08, {1}, "ab"), "more data");
   check(idx(0x0E, {0xFFFFFFFF, 0xFFFFFFFF}, "a"), "too many elements");
-  check(idx(0x0E, {0xFFFFFFFF, 0xFFFF}, "a"), "truncated");
+  check(idx(0x0E, {0xFFFFFFFF, 0xFFFF}, "a"), "truncated or oversized");
 
   const std::string whole = idx(0x0B, {2, 1}, "abcd");
   for (std::size_t size = 0; size < whole.size(); ++size)

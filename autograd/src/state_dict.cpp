@@ -1,7 +1,8 @@
 #include <hem/state_dict.hpp>
 
 #include "autograd/src/tensor_impl.hpp"
-#include "framework/src/io/idx.hpp"
+#include "framework/src/io/formats.hpp"
+#include "framework/src/io/npy.hpp"
 #include "framework/src/io/safetensors.hpp"
 
 namespace hem {
@@ -59,13 +60,18 @@ void save(const StateDict& state, const std::filesystem::path& path) {
 }
 
 StateDict load(const std::filesystem::path& path) {
-  detail::io::Archive archive = detail::io::read_safetensors(path);
+  detail::io::Archive archive = detail::io::read_archive(path);
   StateDict state;
   for (const auto& [name, array] : archive.arrays) state[name] = detail::wrap(array);
   state.metadata = std::move(archive.metadata);
   return state;
 }
 
-Tensor load_tensor(const std::filesystem::path& path) { return detail::wrap(detail::io::read_idx(path)); }
+Tensor load_tensor(const std::filesystem::path& path) { return detail::wrap(detail::io::read_array(path)); }
+
+void save_tensor(const Tensor& tensor, const std::filesystem::path& path) {
+  detail::io::require_of(path, tensor.defined(), "cannot write: the tensor is undefined");
+  detail::io::write_npy(detail::array_of(tensor), path);
+}
 
 }  // namespace hem

@@ -45,9 +45,12 @@ class StateDict {
 
 /// Writes a safetensors file. If that fails, what was at the path stays whole.
 void save(const StateDict& state, const std::filesystem::path& path);
-/// Reads a safetensors file onto the CPU.
+/// Reads a safetensors file, a .npz or a file of `torch.save` onto the CPU, telling them apart by content. Nothing in
+/// the file is ever run. Nested dicts give dotted names, and integer dtypes that hem lacks are widened.
 StateDict load(const std::filesystem::path& path);
-/// Reads an IDX file, gzipped or not.
+/// Writes a .npy file, as safely as `save`. NumPy has no BFloat16.
+void save_tensor(const Tensor& tensor, const std::filesystem::path& path);
+/// Reads a .npy file, or an IDX file, gzipped or not, onto the CPU.
 Tensor load_tensor(const std::filesystem::path& path);
 
 }  // namespace hem

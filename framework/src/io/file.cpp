@@ -16,6 +16,21 @@ std::string last_error() { return std::generic_category().message(errno); }
 
 }  // namespace
 
+std::ostream& operator<<(std::ostream& stream, Quoted quoted) {
+  constexpr std::size_t longest = 200;
+  constexpr std::string_view digits = "0123456789abcdef";
+  stream << '"';
+  for (const char character : quoted.text.substr(0, longest)) {
+    const auto byte = static_cast<unsigned char>(character);
+    if (byte >= ' ' && byte <= '~') {
+      stream << character;
+    } else {
+      stream << "\\x" << digits[byte / 16] << digits[byte % 16];
+    }
+  }
+  return stream << (quoted.text.size() > longest ? "...\"" : "\"");
+}
+
 InputFile::InputFile(const fs::path& path) : path_(path) {
   std::error_code error;
   size_ = static_cast<int64_t>(fs::file_size(path, error));
@@ -24,11 +39,22 @@ InputFile::InputFile(const fs::path& path) : path_(path) {
   require_of(path, file_ != nullptr, "cannot read: ", last_error());
 }
 
+void InputFile::require_bytes(int64_t end) const {
+  require_of(path_, end <= size_, "truncated: needs ", end, " bytes but has ", size_);
+}
+
 void InputFile::read(void* target, int64_t offset, int64_t bytes) {
-  require_of(path_, offset + bytes <= size_, "truncated: needs ", offset + bytes, " bytes but has ", size_);
+  require_bytes(offset + bytes);
   if (bytes == 0) return;
   const bool whole = fseeko(file_.get(), offset, SEEK_SET) == 0 && std::fread(target, bytes, 1, file_.get()) == 1;
   require_of(path_, whole, "cannot read ", bytes, " bytes at byte ", offset);
+}
+
+std::string InputFile::read_text(int64_t offset, int64_t bytes) {
+  require_bytes(offset + bytes);
+  std::string result(bytes, '\0');
+  read(result.data(), offset, bytes);
+  return result;
 }
 
 ReplacingFile::ReplacingFile(const fs::path& path) : path_(path) {

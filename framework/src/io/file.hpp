@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "framework/src/check.hpp"
 
@@ -15,6 +17,32 @@ template <class... Parts>
 void require_of(const std::filesystem::path& path, bool holds, const Parts&... parts) {
   if (!holds) fail(path.string(), ": ", parts...);
 }
+
+// Runs code that knows no path, and puts one, or a longer place, before its errors.
+template <class Work>
+auto about(const std::string& place, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    fail(place, ": ", error.what());
+  }
+}
+
+// Prints text from a file in quotes, cut short and with all but printable ASCII escaped.
+struct Quoted {
+  std::string_view text;
+};
+std::ostream& operator<<(std::ostream& stream, Quoted quoted);
+
+// The most that a compressed file may hold.
+constexpr int64_t max_inflated_bytes(int64_t file_bytes) { return (int64_t{2} << 30) + 200 * file_bytes; }
+
+// Bytes to be read in order, from a file or from a member of one. The caller stays within the size.
+struct ByteStream {
+  std::string place;  // what errors start with
+  int64_t size;
+  std::function<void(void* target, int64_t bytes)> read;
+};
 
 struct FileCloser {
   void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
@@ -27,8 +55,11 @@ class InputFile {
 
   int64_t size() const { return size_; }
   void read(void* target, int64_t offset, int64_t bytes);
+  std::string read_text(int64_t offset, int64_t bytes);
 
  private:
+  void require_bytes(int64_t end) const;
+
   std::filesystem::path path_;
   std::unique_ptr<std::FILE, FileCloser> file_;
   int64_t size_ = 0;

@@ -6,6 +6,7 @@
 #include <array>
 #include <vector>
 
+#include "framework/src/io/elements.hpp"
 #include "framework/src/io/file.hpp"
 
 namespace hem::detail::io {
@@ -18,6 +19,8 @@ class Inflater {
       : path_(path), file_size_(InputFile(path).size()), file_(gzopen(path.c_str(), "rb"), gzclose) {
     require_of(path, file_ != nullptr, "cannot read");
   }
+
+  int64_t file_size() const { return file_size_; }
 
   // Gives the number of bytes read, which falls short only at the end.
   int64_t read(void* target, int64_t bytes) {
@@ -49,30 +52,15 @@ class Inflater {
 
 struct ElementType {
   std::uint8_t code;
-  int64_t size;
-  DType dtype;
+  StoredType stored;
 };
 
-constexpr std::array<ElementType, 6> element_types{{{0x08, 1, DType::UInt8},
-                                                    {0x09, 1, DType::Int32},
-                                                    {0x0B, 2, DType::Int32},
-                                                    {0x0C, 4, DType::Int32},
-                                                    {0x0D, 4, DType::Float32},
-                                                    {0x0E, 8, DType::Float64}}};
-
-// The big-endian elements lie packed at the array's start. Going backwards lets narrow ones widen in place.
-void decode(const Array& array, int64_t size) {
-  auto* bytes = array.data<std::uint8_t>();
-  for (int64_t index = array.numel() - 1; index >= 0; --index) {
-    std::uint8_t* element = bytes + index * size;
-    if (size == element_size(array.dtype)) {
-      std::reverse(element, element + size);
-    } else {
-      const int high = element[0] < 128 ? element[0] : element[0] - 256;
-      array.data<std::int32_t>()[index] = size == 1 ? high : high * 256 + element[1];
-    }
-  }
-}
+constexpr std::array<ElementType, 6> element_types{{{0x08, stored::uint8},
+                                                    {0x09, stored::int8},
+                                                    {0x0B, stored::int16},
+                                                    {0x0C, stored::int32},
+                                                    {0x0D, stored::float32},
+                                                    {0x0E, stored::float64}}};
 
 }  // namespace
 
@@ -91,20 +79,18 @@ Array read_idx(const std::filesystem::path& path) {
     require_of(path, file.read(word.data(), 4) == 4, "truncated: the header ends at the size of axis ", axis);
     shape.push_back(int64_t{word[0]} << 24 | word[1] << 16 | word[2] << 8 | word[3]);
   }
-  int64_t bytes = 0;
-  try {
-    bytes = shape.numel() * type->size;
-  } catch (const Error& error) {
-    require_of(path, false, error.what());
-  }
+  const int64_t bytes = about(path, [&] { return shape.numel(); }) * type->stored.size;
+  const int64_t limit = max_inflated_bytes(file.file_size());
+  require_of(path, bytes <= limit, "truncated or oversized: shape ", shape, " needs ", bytes,
+             " bytes, and the limit for a file of this size is ", limit);
   const int64_t present = file.remaining(bytes);
   require_of(path, present >= bytes, "truncated: shape ", shape, " needs ", bytes, " bytes of data, and there are ",
              present);
   require_of(path, present == bytes, "there is more data than the ", bytes, " bytes of shape ", shape);
 
-  Array array = Array::empty(shape, type->dtype);
+  Array array = about(path, [&] { return Array::empty(shape, type->stored.dtype); });
   require_of(path, file.read(array.data(), bytes) == bytes, "the file changed while it was read");
-  if (type->dtype != DType::UInt8) decode(array, type->size);
+  decode_elements(array, type->stored, std::endian::big);
   return array;
 }
 

@@ -2,17 +2,16 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
+#include <deque>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "framework/src/backend.hpp"
+#include "framework/src/io/elements.hpp"
 #include "framework/src/io/file.hpp"
 
 namespace hem::detail::io {
 namespace {
-
-static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
 
 using Json = nlohmann::json;
 
@@ -20,26 +19,38 @@ constexpr int64_t max_header_bytes = 100'000'000;
 constexpr int64_t length_bytes = 8;
 constexpr const char* metadata_key = "__metadata__";
 
-// In the order of DType.
-constexpr std::array<std::string_view, 8> dtype_names{"BOOL", "U8", "I32", "I64", "F16", "BF16", "F32", "F64"};
+// The first eight are in the order of DType.
+constexpr std::array<NamedType, 13> types{{{"BOOL", stored::boolean},
+                                           {"U8", stored::uint8},
+                                           {"I32", stored::int32},
+                                           {"I64", stored::int64},
+                                           {"F16", stored::float16},
+                                           {"BF16", stored::bfloat16},
+                                           {"F32", stored::float32},
+                                           {"F64", stored::float64},
+                                           {"I8", stored::int8},
+                                           {"I16", stored::int16},
+                                           {"U16", stored::uint16},
+                                           {"U32", stored::uint32},
+                                           {"U64", stored::uint64}}};
 
 struct Entry {
   std::string name;
-  DType dtype;
+  StoredType type;
   Shape shape;
   int64_t begin;
   int64_t end;
 };
 
-// Refuses what a JSON parser would let pass: a name given twice, and nesting without end.
+// Refuses what a JSON parser would let pass: a name given twice, and nesting or lists without end.
 class HeaderCheck : public Json::json_sax_t {
  public:
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool number_integer(number_integer_t /*value*/) override { return true; }
-  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
-  bool number_float(number_float_t /*value*/, const string_t& /*digits*/) override { return true; }
-  bool string(string_t& /*value*/) override { return true; }
+  bool null() override { return count(); }
+  bool boolean(bool /*value*/) override { return count(); }
+  bool number_integer(number_integer_t /*value*/) override { return count(); }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return count(); }
+  bool number_float(number_float_t /*value*/, const string_t& /*digits*/) override { return count(); }
+  bool string(string_t& /*value*/) override { return names_.size() <= 2 || count(); }
   bool binary(binary_t& /*value*/) override { return true; }
   bool start_object(std::size_t /*size*/) override { return enter(); }
   bool start_array(std::size_t /*size*/) override { return enter(); }
@@ -47,6 +58,7 @@ class HeaderCheck : public Json::json_sax_t {
   bool end_array() override { return leave(); }
   bool key(string_t& name) override {
     require(names_.back().insert(name).second, "the header names \"", name, "\" twice");
+    if (names_.size() == 1) values_ = 0;
     return true;
   }
   bool parse_error(std::size_t place, const std::string& /*token*/, const Json::exception& /*error*/) override {
@@ -54,11 +66,16 @@ class HeaderCheck : public Json::json_sax_t {
   }
 
  private:
+  bool count() {
+    constexpr int max_values = 256;
+    require(++values_ <= max_values, "an entry of the header has more than ", max_values, " values");
+    return true;
+  }
   bool enter() {
     constexpr std::size_t max_depth = 16;
     require(names_.size() < max_depth, "the header is nested more than ", max_depth, " deep");
     names_.emplace_back();
-    return true;
+    return count();
   }
   bool leave() {
     names_.pop_back();
@@ -66,6 +83,7 @@ class HeaderCheck : public Json::json_sax_t {
   }
 
   std::vector<std::set<std::string>> names_;  // of each open object or list
+  int values_ = 0;  // in the current entry, without its own strings: metadata may have any number
 };
 
 Shape read_counts(const Json& entry, const char* field) {
@@ -83,37 +101,47 @@ Shape read_counts(const Json& entry, const char* field) {
 Entry read_entry(const std::string& name, const Json& entry) try {
   require(entry.is_object() && entry.contains("dtype") && entry["dtype"].is_string(), "has no \"dtype\"");
   const auto dtype_name = entry["dtype"].get<std::string>();
-  const auto* const known = std::ranges::find(dtype_names, dtype_name);
-  require(known != dtype_names.end(), "has dtype ", dtype_name,
-          "; hem reads BOOL, U8, I32, I64, F16, BF16, F32 and F64");
-  const auto dtype = static_cast<DType>(known - dtype_names.begin());
+  const auto* const known = std::ranges::find(types, dtype_name, &NamedType::name);
+  require(known != types.end(), "has dtype ", dtype_name, "; hem reads BOOL, the integers, F16, BF16, F32 and F64");
   const Shape shape = read_counts(entry, "shape");
   const Shape offsets = read_counts(entry, "data_offsets");
   require(offsets.rank() == 2, "needs two \"data_offsets\"");
-  const int64_t bytes = shape.numel() * element_size(dtype);
-  require(offsets[1] - offsets[0] == bytes, "needs ", bytes, " bytes for ", dtype, " ", shape, " but has the offsets ",
-          offsets);
-  return {name, dtype, shape, offsets[0], offsets[1]};
+  const int64_t bytes = shape.numel() * known->type.size;
+  require(offsets[1] - offsets[0] == bytes, "needs ", bytes, " bytes for ", dtype_name, " ", shape,
+          " but has the offsets ", offsets);
+  return {name, known->type, shape, offsets[0], offsets[1]};
 } catch (const Error& error) {
   fail("tensor \"", name, "\" ", error.what());
 }
 
-std::vector<Entry> read_header(const std::string& header, int64_t data_bytes, Archive& archive) {
+void read_metadata(const Json& metadata, Archive& archive) {
+  if (metadata.is_null()) return;
+  const bool all_text =
+      std::all_of(metadata.begin(), metadata.end(), [](const Json& value) { return value.is_string(); });
+  require(metadata.is_object() && all_text, metadata_key, " must map strings to strings");
+  metadata.get_to(archive.metadata);
+}
+
+std::deque<Entry> read_header(const std::string& header, int64_t data_bytes, Archive& archive) {
   HeaderCheck check;
   Json::sax_parse(header, &check);
-  const Json root = Json::parse(header);
-  require(root.is_object(), "the header is not a JSON object");
-  std::vector<Entry> entries;
-  for (auto item = root.begin(); item != root.end(); ++item) {
-    if (item.key() != metadata_key) {
-      entries.push_back(read_entry(item.key(), *item));
-    } else if (!item->is_null()) {
-      const bool all_text =
-          std::all_of(item->begin(), item->end(), [](const Json& value) { return value.is_string(); });
-      require(item->is_object() && all_text, metadata_key, " must map strings to strings");
-      item->get_to(archive.metadata);
+  require(header[header.find_first_not_of(" \t\r\n")] == '{', "the header is not a JSON object");
+  // Each entry is dropped once it is read: a tree of them all would outweigh small tensors.
+  std::deque<Entry> entries;
+  std::string name;
+  const auto take_entry = [&](int depth, Json::parse_event_t event, const Json& value) {
+    using Event = Json::parse_event_t;
+    if (depth != 1 || event == Event::object_start || event == Event::array_start) return true;
+    if (event == Event::key) {
+      value.get_to(name);
+    } else if (name == metadata_key) {
+      read_metadata(value, archive);
+    } else {
+      entries.push_back(read_entry(name, value));
     }
-  }
+    return event == Event::key;
+  };
+  const Json emptied = Json::parse(header, take_entry);
   std::ranges::sort(entries, {}, [](const Entry& entry) { return std::tie(entry.begin, entry.end, entry.name); });
   int64_t covered = 0;
   for (const Entry& entry : entries) {
@@ -136,7 +164,7 @@ std::string make_header(const Archive& archive) {
   int64_t offset = 0;
   for (const auto& [name, array] : archive.arrays) {
     require(name != metadata_key, "the name ", metadata_key, " is reserved");
-    append(name, {{"dtype", dtype_names.at(static_cast<std::size_t>(array.dtype))},
+    append(name, {{"dtype", types.at(static_cast<std::size_t>(array.dtype)).name},
                   {"shape", std::vector<int64_t>(array.shape.begin(), array.shape.end())},
                   {"data_offsets", {offset, offset + array.bytes()}}});
     offset += array.bytes();
@@ -160,22 +188,22 @@ Archive read_safetensors(const std::filesystem::path& path) {
   const int64_t data_start = length_bytes + static_cast<int64_t>(length);
   require_of(path, data_start <= file.size(), "truncated: the header ends at byte ", data_start, ", and the file has ",
              file.size());
-  std::string header(length, ' ');
-  file.read(header.data(), length_bytes, std::ssize(header));
 
   Archive archive;
-  std::vector<Entry> entries;
-  try {
-    entries = read_header(header, file.size() - data_start, archive);
-  } catch (const Error& error) {
-    require_of(path, false, error.what());
+  std::deque<Entry> entries;
+  {
+    const std::string header = file.read_text(length_bytes, data_start - length_bytes);
+    entries = about(path, [&] { return read_header(header, file.size() - data_start, archive); });
   }
-  for (const Entry& entry : entries) {
-    const Array array = Array::empty(entry.shape, entry.dtype);
-    file.read(array.data(), data_start + entry.begin, array.bytes());
-    if (entry.dtype == DType::Bool) {
-      auto* flags = array.data<std::uint8_t>();
-      std::transform(flags, flags + array.numel(), flags, [](std::uint8_t byte) { return byte != 0; });
+  archive.arrays.reserve(entries.size());
+  for (; !entries.empty(); entries.pop_front()) {
+    const Entry& entry = entries.front();
+    const Array array = about(path, [&] { return Array::empty(entry.shape, entry.type.dtype); });
+    file.read(array.data(), data_start + entry.begin, entry.end - entry.begin);
+    try {
+      decode_elements(array, entry.type, std::endian::little);
+    } catch (const Error& error) {
+      require_of(path, false, "tensor ", Quoted{entry.name}, ": ", error.what());
     }
     archive.arrays.emplace_back(entry.name, array);
   }

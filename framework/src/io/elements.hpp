@@ -1,0 +1,48 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string_view>
+
+#include "framework/src/array.hpp"
+
+namespace hem::detail::io {
+
+static_assert(std::endian::native == std::endian::little, "the readers and writers assume a little-endian machine");
+
+// An element type as files store it, and the dtype that holds it without loss.
+struct StoredType {
+  DType dtype;
+  int64_t size;
+  bool is_unsigned = false;
+
+  bool operator==(const StoredType&) const = default;
+};
+
+namespace stored {
+inline constexpr StoredType boolean{DType::Bool, 1};
+inline constexpr StoredType int8{DType::Int32, 1};
+inline constexpr StoredType int16{DType::Int32, 2};
+inline constexpr StoredType int32{DType::Int32, 4};
+inline constexpr StoredType int64{DType::Int64, 8};
+inline constexpr StoredType uint8{DType::UInt8, 1, true};
+inline constexpr StoredType uint16{DType::Int32, 2, true};
+inline constexpr StoredType uint32{DType::Int64, 4, true};
+inline constexpr StoredType uint64{DType::Int64, 8, true};
+inline constexpr StoredType float16{DType::Float16, 2};
+inline constexpr StoredType bfloat16{DType::BFloat16, 2};
+inline constexpr StoredType float32{DType::Float32, 4};
+inline constexpr StoredType float64{DType::Float64, 8};
+}  // namespace stored
+
+// A row of a format's table of types.
+struct NamedType {
+  std::string_view name;
+  StoredType type;
+};
+
+// Turns the file's elements, which lie packed at the start of the dense array, into the array's own. Throws for a
+// uint64 that Int64 cannot hold.
+void decode_elements(const Array& array, StoredType type, std::endian order);
+
+}  // namespace hem::detail::io

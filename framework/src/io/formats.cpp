@@ -1,0 +1,75 @@
+#include "framework/src/io/formats.hpp"
+
+#include <algorithm>
+
+#include "framework/src/io/idx.hpp"
+#include "framework/src/io/npy.hpp"
+#include "framework/src/io/npz.hpp"
+#include "framework/src/io/safetensors.hpp"
+#include "framework/src/io/torch.hpp"
+
+namespace hem::detail::io {
+namespace {
+
+using namespace std::string_view_literals;
+
+// A file's first bytes.
+class Signature {
+ public:
+  explicit Signature(const std::filesystem::path& path) {
+    InputFile file(path);
+    bytes_ = file.read_text(0, std::min<int64_t>(file.size(), 512));
+    require_of(path, !has(0, "version https://git-lfs"), "a Git LFS pointer; fetch the file with git lfs pull");
+  }
+
+  // Its header length can look like any other format's magic, so this is asked first.
+  bool is_safetensors() const { return has(4, "\0\0\0\0{"sv); }
+  bool could_be_safetensors() const { return bytes_.size() <= 8 || has(4, "\0\0\0\0"sv); }
+  bool could_be_idx() const { return has(0, "\0\0"sv) || has(0, "\x1f\x8b"); }
+  bool is_zip() const { return has(0, "PK\3\4") || has(0, "PK\5\6"); }
+  bool is_npy() const { return has(0, npy_magic); }
+  bool is_pickle() const {
+    return has(0, "\x80\2") || has(0, "\x80\3") || has(0, "\x80\4\x95") || has(0, "\x80\5\x95");
+  }
+  bool is_tar() const { return has(257, "ustar"); }
+  Quoted start() const { return {std::string_view(bytes_).substr(0, 16)}; }
+
+ private:
+  bool has(std::size_t offset, std::string_view magic) const {
+    return offset <= bytes_.size() && bytes_.compare(offset, magic.size(), magic) == 0;
+  }
+
+  std::string bytes_;
+};
+
+}  // namespace
+
+Archive read_archive(const std::filesystem::path& path) {
+  const Signature signature(path);
+  if (signature.is_safetensors()) return read_safetensors(path);
+  if (signature.is_zip()) {
+    ZipFile zip(path);
+    const ZipMember* const pickle = find_torch_pickle(zip);
+    return pickle != nullptr ? read_torch(zip, *pickle) : read_npz(zip);
+  }
+  require_of(path, !signature.is_npy(), "a .npy file holds one array without a name; read it with hem::load_tensor");
+  require_of(path, !signature.is_pickle() && !signature.is_tar(),
+             signature.is_tar() ? "a tar archive" : "a bare pickle",
+             ", as old versions of PyTorch wrote; load it in PyTorch 1.6 or later, and export the weights with "
+             "torch.save(state_dict, new_path)");
+  require_of(path, signature.could_be_safetensors(),
+             "not a safetensors file, a .npz or a PyTorch file: it starts with ", signature.start());
+  return read_safetensors(path);
+}
+
+Array read_array(const std::filesystem::path& path) {
+  const Signature signature(path);
+  if (signature.is_npy()) return read_npy(path);
+  require_of(path, !signature.is_zip(), "a zip archive, as .npz and PyTorch's files are; read it with hem::load");
+  require_of(path, signature.could_be_idx() || !signature.is_safetensors(),
+             "a safetensors file; read it with hem::load");
+  require_of(path, signature.could_be_idx(), "not an IDX file or a .npy file: it starts with ", signature.start());
+  return read_idx(path);
+}
+
+}  // namespace hem::detail::io

@@ -1,0 +1,213 @@
+#include "framework/src/io/npy.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <set>
+
+#include "framework/src/backend.hpp"
+
+namespace hem::detail::io {
+namespace {
+
+constexpr int64_t max_header_bytes = 1 << 20;
+
+// A writer takes the first row that has its dtype.
+constexpr std::array<NamedType, 12> types{{{"b1", stored::boolean},
+                                           {"u1", stored::uint8},
+                                           {"i4", stored::int32},
+                                           {"i8", stored::int64},
+                                           {"f2", stored::float16},
+                                           {"f4", stored::float32},
+                                           {"f8", stored::float64},
+                                           {"i1", stored::int8},
+                                           {"i2", stored::int16},
+                                           {"u2", stored::uint16},
+                                           {"u4", stored::uint32},
+                                           {"u8", stored::uint64}}};
+
+std::optional<StoredType> find_type(std::string_view descr) {
+  if (descr.find_first_of("<>|=") == 0) descr.remove_prefix(1);
+  const auto* const found = std::ranges::find(types, descr, &NamedType::name);
+  return found == types.end() ? std::nullopt : std::optional(found->type);
+}
+
+// Reads the Python literal {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3)}.
+class HeaderParser {
+ public:
+  explicit HeaderParser(std::string_view literal) : rest_(literal), size_(literal.size()) {}
+
+  NpyHeader parse() {
+    NpyHeader header;
+    std::set<std::string_view> keys;
+    expect(take("{"), "{");
+    while (!take("}")) {
+      const std::string_view key = quoted_text();
+      require(keys.insert(key).second, "the header names ", Quoted{key}, " twice");
+      expect(take(":"), ":");
+      if (key == "descr") {
+        header.descr = comes("[") ? record_fields() : quoted_text();
+      } else if (key == "fortran_order") {
+        header.fortran_order = take("True");
+        expect(header.fortran_order || take("False"), "True or False");
+      } else {
+        require(key == "shape", "the header has the unknown key ", Quoted{key});
+        header.shape = shape();
+      }
+      expect(take(",") || comes("}"), "a comma or }");
+    }
+    skip_spaces();
+    expect(rest_.empty(), "its end");
+    require(keys.size() == 3, "the header needs 'descr', 'fortran_order' and 'shape'");
+    header.type = find_type(header.descr);
+    return header;
+  }
+
+ private:
+  void expect(bool found, const char* wanted) const {
+    require(found, "the header needs ", wanted, " at its character ", size_ - rest_.size());
+  }
+
+  void skip_spaces() { rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size())); }
+
+  bool comes(std::string_view token) {
+    skip_spaces();
+    return rest_.starts_with(token);
+  }
+
+  bool take(std::string_view token) {
+    if (!comes(token)) return false;
+    rest_.remove_prefix(token.size());
+    return true;
+  }
+
+  std::string_view quoted_text() {
+    expect(comes("'") || comes("\""), "a string");
+    std::size_t end = 1;
+    while (end < rest_.size() && rest_[end] != rest_[0]) end += rest_[end] == '\\' ? 2 : 1;
+    expect(end < rest_.size(), "a string that ends");
+    const std::string_view inside = rest_.substr(1, end - 1);
+    rest_.remove_prefix(end + 1);
+    return inside;
+  }
+
+  // The list that describes a structured dtype, as it is written.
+  std::string_view record_fields() {
+    const std::string_view start = rest_;
+    int64_t depth = 0;
+    do {
+      if (comes("'") || comes("\"")) {
+        quoted_text();
+      } else {
+        expect(!rest_.empty(), "]");
+        depth += static_cast<int>(rest_[0] == '[') - static_cast<int>(rest_[0] == ']');
+        rest_.remove_prefix(1);
+      }
+    } while (depth > 0);
+    return start.substr(0, start.size() - rest_.size());
+  }
+
+  Shape shape() {
+    Shape sizes;
+    expect(take("("), "a tuple");
+    while (!take(")")) {
+      int64_t size = 0;
+      const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), size);
+      expect(error == std::errc() && size >= 0, "a size");
+      rest_.remove_prefix(end - rest_.data());
+      take("L");  // Python 2's long integers
+      require(sizes.rank() < max_rank, "the shape has more than ", max_rank, " axes");
+      sizes.push_back(size);
+      expect(take(",") || comes(")"), "a comma or )");
+    }
+    return sizes;
+  }
+
+  std::string_view rest_;
+  std::size_t size_;
+};
+
+const char* advice_for(std::string_view descr) {
+  if (descr.starts_with('[')) return "it is a structured array; save each field as an array of its own";
+  if (descr.starts_with("|O")) return "it holds pickled Python objects; save an array of numbers";
+  return "hem reads bool, integers, float16, float32 and float64; convert it with astype";
+}
+
+}  // namespace
+
+NpyHeader read_npy_header(const ByteStream& stream) {
+  int64_t position = 0;
+  const auto read = [&](void* target, int64_t bytes) {
+    position += bytes;
+    require(position <= stream.size, stream.place, ": truncated: the .npy header needs ", position,
+            " bytes, and there are ", stream.size);
+    stream.read(target, bytes);
+  };
+  std::string start(npy_magic.size() + 2, '\0');
+  read(start.data(), std::ssize(start));
+  require(start.starts_with(npy_magic), stream.place, ": not a .npy file: it does not start with \\x93NUMPY");
+  const int major = static_cast<std::uint8_t>(start[6]);
+  const int minor = static_cast<std::uint8_t>(start[7]);
+  require(major >= 1 && major <= 3 && minor == 0, stream.place, ": it has .npy version ", major, ".", minor,
+          "; hem reads 1.0, 2.0 and 3.0");
+  int64_t length = 0;
+  read(&length, major == 1 ? 2 : 4);
+  require(length <= max_header_bytes, stream.place, ": the header has ", length, " bytes, and the limit is ",
+          max_header_bytes);
+  std::string literal(std::min(length, stream.size), '\0');
+  read(literal.data(), length);
+  NpyHeader header = about(stream.place, [&] { return HeaderParser(literal).parse(); });
+  header.bytes = position;
+  return header;
+}
+
+Array read_npy_data(const ByteStream& stream, const NpyHeader& header) {
+  if (!header.type) fail(stream.place, ": cannot read dtype ", Quoted{header.descr}, ": ", advice_for(header.descr));
+  const StoredType type = *header.type;
+  const int64_t present = stream.size - header.bytes;
+  const Array array = about(stream.place, [&] {
+    const int64_t bytes = header.shape.numel() * type.size;
+    require(bytes == present, bytes > present ? "truncated: " : "", "shape ", header.shape, " needs ", bytes,
+            " bytes of data, and there are ", present);
+    Shape layout = row_major(header.shape.rank());
+    if (header.fortran_order) std::reverse(layout.begin(), layout.end());
+    return Array::empty(header.shape, type.dtype, Device::cpu(), layout);
+  });
+  stream.read(array.data(), present);
+  const std::endian order = header.descr.starts_with('>') ? std::endian::big : std::endian::little;
+  about(stream.place, [&] { decode_elements(array, type, order); });
+  return array;
+}
+
+Array read_npy(const std::filesystem::path& path) {
+  InputFile file(path);
+  int64_t position = 0;
+  const ByteStream stream{path.string(), file.size(), [&](void* target, int64_t bytes) {
+                            file.read(target, position, bytes);
+                            position += bytes;
+                          }};
+  return read_npy_data(stream, read_npy_header(stream));
+}
+
+void write_npy(const Array& array, const std::filesystem::path& path) {
+  const auto* const row = std::ranges::find(types, array.dtype, [](const NamedType& row) { return row.type.dtype; });
+  require_of(path, row != types.end(), "cannot write: NumPy has no ", array.dtype,
+             "; convert the tensor with to(DType::Float32), or use hem::save");
+  std::string literal = text("{'descr': '", row->type.size == 1 ? '|' : '<', row->name,
+                             "', 'fortran_order': False, 'shape': ", array.shape, ", }");
+  // The data starts at a multiple of 64 bytes, after the magic, the version, the length and a newline.
+  constexpr int64_t prefix_bytes = 10;
+  literal.resize(round_up(prefix_bytes + std::ssize(literal) + 1, 64) - prefix_bytes, ' ');
+  literal.back() = '\n';
+  const std::array<std::uint16_t, 2> version_and_length{1, static_cast<std::uint16_t>(literal.size())};
+
+  const Array rows = moved(contiguous(array), Device::cpu());
+  ReplacingFile file(path);
+  file.write(npy_magic.data(), std::ssize(npy_magic));
+  file.write(version_and_length.data(), sizeof(version_and_length));
+  file.write(literal.data(), std::ssize(literal));
+  file.write(rows.data(), rows.bytes());
+  file.commit();
+}
+
+}  // namespace hem::detail::io

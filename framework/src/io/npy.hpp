@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "framework/src/io/elements.hpp"
+#include "framework/src/io/file.hpp"
+
+namespace hem::detail::io {
+
+inline constexpr std::string_view npy_magic = "\x93NUMPY";
+
+struct NpyHeader {
+  std::string descr;               // NumPy's name for the dtype
+  std::optional<StoredType> type;  // empty where no dtype of hem's can hold the elements
+  bool fortran_order = false;
+  Shape shape;
+  int64_t bytes = 0;  // from the start of the stream to the data
+};
+
+// The two halves of `read_npy`, for a caller that passes over some dtypes.
+NpyHeader read_npy_header(const ByteStream& stream);
+Array read_npy_data(const ByteStream& stream, const NpyHeader& header);
+
+// An array in Fortran order keeps that order, as strides.
+Array read_npy(const std::filesystem::path& path);
+// The array may have any strides and device.
+void write_npy(const Array& array, const std::filesystem::path& path);
+
+}  // namespace hem::detail::io

@@ -1,0 +1,46 @@
+#include "framework/src/io/npz.hpp"
+
+#include <algorithm>
+
+#include "framework/src/io/npy.hpp"
+
+namespace hem::detail::io {
+namespace {
+
+constexpr std::string_view extension = ".npy";
+
+bool is_array(const ZipMember& member) {
+  return member.name.ends_with(extension) && !member.name.starts_with("__MACOSX/");
+}
+
+}  // namespace
+
+Archive read_npz(ZipFile& zip) {
+  require_of(zip.path(), zip.members().empty() || std::ranges::any_of(zip.members(), is_array),
+             "a zip archive with neither .npy members nor PyTorch's data.pkl; if the weights are inside, unpack it");
+  Archive archive;
+  archive.arrays.reserve(zip.members().size());
+  const auto skip = [&](const std::string& name) {
+    std::string& names = archive.metadata["skipped"];
+    names += names.empty() ? name : ", " + name;
+  };
+  for (const ZipMember& member : zip.members()) {
+    if (!is_array(member)) {
+      skip(member.name);
+      continue;
+    }
+    const std::string name = member.name.substr(0, member.name.size() - extension.size());
+    const ByteStream stream = zip.open(member);
+    const NpyHeader header = read_npy_header(stream);
+    if (header.type) {
+      archive.arrays.emplace_back(name, read_npy_data(stream, header));
+    } else {
+      // The checksum tells a foreign dtype from a damaged name of one.
+      stream.read(nullptr, stream.size - header.bytes);
+      skip(name);
+    }
+  }
+  return archive;
+}
+
+}  // namespace hem::detail::io

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "framework/src/io/archive.hpp"
+#include "framework/src/io/zip.hpp"
+
+namespace hem::detail::io {
+
+// Each member NAME.npy becomes the array NAME. Members that hold anything but numbers that hem can represent are
+// passed over, and listed in the metadata under "skipped".
+Archive read_npz(ZipFile& zip);
+
+}  // namespace hem::detail::io

@@ -1,0 +1,291 @@
+#include "framework/src/io/pickle.hpp"
+
+#include <cstring>
+
+#include "framework/src/check.hpp"
+
+namespace hem::detail::io {
+namespace {
+
+// Each opcode adds at most a few values, so these bound the memory.
+constexpr int64_t max_opcodes = 1 << 24;
+constexpr int64_t max_objects = 1 << 21;
+
+// With the names of Python's pickletools.
+enum class Opcode : std::uint8_t {
+  Mark = '(',
+  EmptyTuple = ')',
+  Stop = '.',
+  Pop = '0',
+  PopMark = '1',
+  BinBytes = 'B',
+  ShortBinBytes = 'C',
+  BinFloat = 'G',
+  BinInt = 'J',
+  BinInt1 = 'K',
+  BinInt2 = 'M',
+  None = 'N',
+  BinPersId = 'Q',
+  Reduce = 'R',
+  BinString = 'T',
+  ShortBinString = 'U',
+  BinUnicode = 'X',
+  EmptyList = ']',
+  Append = 'a',
+  Build = 'b',
+  Global = 'c',
+  Appends = 'e',
+  BinGet = 'h',
+  LongBinGet = 'j',
+  BinPut = 'q',
+  LongBinPut = 'r',
+  SetItem = 's',
+  Tuple = 't',
+  SetItems = 'u',
+  EmptyDict = '}',
+  Proto = 0x80,
+  NewObj = 0x81,
+  Tuple1 = 0x85,
+  Tuple2 = 0x86,
+  Tuple3 = 0x87,
+  NewTrue = 0x88,
+  NewFalse = 0x89,
+  Long1 = 0x8A,
+  Long4 = 0x8B,
+  ShortBinUnicode = 0x8C,
+  EmptySet = 0x8F,
+  AddItems = 0x90,
+  FrozenSet = 0x91,
+  NewObjEx = 0x92,
+  StackGlobal = 0x93,
+  Memoize = 0x94,
+  Frame = 0x95,
+  ByteArray8 = 0x96
+};
+
+}  // namespace
+
+// The stack machine that fills a Pickle's tables.
+class Pickle::Machine {
+ public:
+  explicit Machine(Pickle& pickle) : pickle_(pickle), bytes_(pickle.bytes_) {}
+
+  Value run() {
+    std::size_t start = 0;
+    try {
+      for (;; start = position_) {
+        require(++opcodes_ <= max_opcodes, "oversized: it has more than ", max_opcodes, " opcodes");
+        const auto opcode = static_cast<Opcode>(read_number(1));
+        if (opcode == Opcode::Stop) return pop();
+        step(opcode);
+      }
+    } catch (const Error& error) {
+      fail("byte ", start, " of the pickle: ", error.what());
+    }
+  }
+
+ private:
+  void step(Opcode opcode) {
+    // clang-format off
+    switch (opcode) {
+      case Opcode::Proto: return require(read_number(1) <= 5, "its protocol is newer than 5");
+      case Opcode::Frame: return skip(8);
+      case Opcode::Mark: return marks_.push_back(stack_.size());
+      case Opcode::Pop: return drop(1);
+      case Opcode::PopMark: return drop(close_mark());
+
+      case Opcode::None: return push_other(0);
+      case Opcode::BinFloat: return push_other(8);
+      case Opcode::ShortBinBytes: return push_other(read_number(1));
+      case Opcode::BinBytes: return push_other(read_number(4));
+      case Opcode::ByteArray8: return push_other(read_number(8));
+      case Opcode::NewFalse: return push_integer(0);
+      case Opcode::NewTrue: return push_integer(1);
+      case Opcode::BinInt1: return push_integer(read_number(1));
+      case Opcode::BinInt2: return push_integer(read_number(2));
+      case Opcode::BinInt: return push_signed(4);
+      case Opcode::Long1: return push_signed(read_number(1));
+      case Opcode::Long4: return push_signed(read_number(4));
+      case Opcode::ShortBinString: case Opcode::ShortBinUnicode: return push_text(read_number(1));
+      case Opcode::BinString: case Opcode::BinUnicode: return push_text(read_number(4));
+
+      case Opcode::EmptyTuple: return pack(Kind::Tuple, 0);
+      case Opcode::Tuple1: return pack(Kind::Tuple, 1);
+      case Opcode::Tuple2: return pack(Kind::Tuple, 2);
+      case Opcode::Tuple3: return pack(Kind::Tuple, 3);
+      case Opcode::Tuple: case Opcode::FrozenSet: return pack(Kind::Tuple, close_mark());
+      case Opcode::EmptyList: case Opcode::EmptyDict: case Opcode::EmptySet: return push_object({}, {});
+      case Opcode::Append: return add_items(1, false);
+      case Opcode::Appends: case Opcode::AddItems: return add_items(close_mark(), false);
+      case Opcode::SetItem: return add_items(2, true);
+      case Opcode::SetItems: return add_items(close_mark(), true);
+
+      case Opcode::Global: push_line(); push_line(); return pack(Kind::Global, 2);
+      case Opcode::StackGlobal: return pack(Kind::Global, 2);
+      case Opcode::BinPersId: return pack(Kind::Persistent, 1);
+      case Opcode::NewObjEx: drop(1); return note_call();
+      case Opcode::Reduce: case Opcode::NewObj: return note_call();
+      case Opcode::Build: return set_state();
+
+      case Opcode::BinPut: return remember(read_number(1));
+      case Opcode::LongBinPut: return remember(read_number(4));
+      case Opcode::Memoize: return remember(memo_.size());
+      case Opcode::BinGet: return recall(read_number(1));
+      case Opcode::LongBinGet: return recall(read_number(4));
+      default: fail("unknown opcode ", static_cast<int>(opcode), "; hem reads protocols 2 to 5");
+    }
+    // clang-format on
+  }
+
+  void skip(std::size_t count) {
+    require(count <= bytes_.size() - position_, "truncated: it needs ", count, " more bytes");
+    position_ += count;
+  }
+
+  std::uint64_t read_number(std::size_t count) {
+    skip(count);
+    std::uint64_t number = 0;
+    std::memcpy(&number, bytes_.data() + position_ - count, count);
+    return number;
+  }
+
+  void push_other(std::size_t count) {
+    skip(count);
+    stack_.emplace_back();
+  }
+
+  void push_integer(std::uint64_t bits) { stack_.push_back({Kind::Integer, 0, static_cast<int64_t>(bits)}); }
+
+  void push_signed(std::size_t count) {
+    if (count > 8) return push_other(count);
+    const std::uint64_t sign = count == 0 ? 0 : std::uint64_t{1} << (8 * count - 1);
+    push_integer((read_number(count) ^ sign) - sign);
+  }
+
+  void push_text(std::size_t count) {
+    skip(count);
+    stack_.push_back({Kind::Text, static_cast<std::uint32_t>(count), static_cast<int64_t>(position_ - count)});
+  }
+
+  void push_line() {
+    const std::size_t end = bytes_.find('\n', position_);
+    require(end != bytes_.npos, "truncated: a name has no end");
+    push_text(end - position_);
+    skip(1);
+  }
+
+  void push_object(Value callable, Value arguments) {
+    require(std::ssize(pickle_.objects_) < max_objects, "oversized: it has more than ", max_objects, " objects");
+    stack_.push_back({Kind::Object, 0, std::ssize(pickle_.objects_)});
+    pickle_.objects_.push_back({callable, arguments, {}, {}});
+  }
+
+  // The first of the top `count` values. Those under an open mark are out of reach.
+  std::vector<Value>::iterator top(std::size_t count) {
+    require(count <= stack_.size() - (marks_.empty() ? 0 : marks_.back()), "the stack has too few values");
+    return stack_.end() - static_cast<std::ptrdiff_t>(count);
+  }
+
+  void drop(std::size_t count) { stack_.erase(top(count), stack_.end()); }
+
+  Value pop() {
+    const Value value = *top(1);
+    stack_.pop_back();
+    return value;
+  }
+
+  // Gives the number of values above the mark.
+  std::size_t close_mark() {
+    require(!marks_.empty(), "there is no mark on the stack");
+    const std::size_t count = stack_.size() - marks_.back();
+    marks_.pop_back();
+    return count;
+  }
+
+  void pack(Kind kind, std::size_t count) {
+    const Value packed{kind, static_cast<std::uint32_t>(count), std::ssize(pickle_.elements_)};
+    pickle_.elements_.insert(pickle_.elements_.end(), top(count), stack_.end());
+    drop(count);
+    stack_.push_back(packed);
+  }
+
+  Object& changeable(Value value) {
+    require(value.kind == Kind::Object, "it changes a value that is no list, dict or object");
+    return pickle_.objects_[value.number];
+  }
+
+  void add_items(std::size_t count, bool with_keys) {
+    Object& target = changeable(*top(count + 1));
+    require(!with_keys || count % 2 == 0, "a key has no value");
+    require(target.items.empty() || target.has_keys == with_keys, "it uses one object as a list and as a dict");
+    target.has_keys = with_keys;
+    target.items.insert(target.items.end(), top(count), stack_.end());
+    drop(count);
+  }
+
+  void note_call() {
+    const Value arguments = pop();
+    push_object(pop(), arguments);
+  }
+
+  void set_state() {
+    const Value state = pop();
+    changeable(*top(1)).state = state;
+  }
+
+  // Writers number the memo from 0 or 1 without gaps, so an index cannot claim memory.
+  void remember(std::size_t index) {
+    require(index <= memo_.size() + static_cast<std::size_t>(memo_.empty()), "the memo index ", index, " skips ahead");
+    if (index >= memo_.size()) memo_.resize(index + 1);
+    memo_[index] = *top(1);
+  }
+
+  void recall(std::size_t index) {
+    require(index < memo_.size(), "the memo has no entry ", index);
+    stack_.push_back(memo_[index]);
+  }
+
+  Pickle& pickle_;
+  std::string_view bytes_;
+  std::size_t position_ = 0;
+  int64_t opcodes_ = 0;
+  std::vector<Value> stack_;
+  std::vector<std::size_t> marks_;
+  std::deque<Value> memo_;
+};
+
+Pickle::Pickle(std::string bytes) : bytes_(std::move(bytes)) {
+  require(size() <= max_pickle_bytes, "oversized: the pickle has more than ", max_pickle_bytes, " bytes");
+  root_ = Machine(*this).run();
+}
+
+int64_t Pickle::integer(Value value) const {
+  require(value.kind == Kind::Integer, "the pickle has something else where an integer belongs");
+  return value.number;
+}
+
+std::string_view Pickle::string(Value value) const {
+  require(value.kind == Kind::Text, "the pickle has something else where a string belongs");
+  return std::string_view(bytes_).substr(value.number, value.size);
+}
+
+Pickle::Value Pickle::element(Value tuple, int64_t index) const {
+  require(tuple.kind != Kind::Text && index < tuple.size, "the pickle has something else where a tuple of at least ",
+          index + 1, " belongs");
+  return elements_[tuple.number + index];
+}
+
+const Pickle::Object& Pickle::object(Value value) const {
+  require(value.kind == Kind::Object, "the pickle has something else where an object belongs");
+  return objects_[value.number];
+}
+
+std::string Pickle::global_name(Value value) const {
+  if (value.kind != Kind::Global) return {};
+  constexpr std::size_t longest = 100;
+  return std::string(string(element(value, 0)).substr(0, longest))
+      .append(".")
+      .append(string(element(value, 1)).substr(0, longest));
+}
+
+}  // namespace hem::detail::io

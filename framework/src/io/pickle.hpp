@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace hem::detail::io {
+
+inline constexpr std::int64_t max_pickle_bytes = 1 << 28;
+
+// A Python pickle of protocol 2 to 5 as inert data: where Python would import or call, this only notes the fact.
+// Values are handles into flat tables, so sharing and cycles cost nothing here; a walk over them must set its own
+// limits.
+class Pickle {
+ public:
+  enum class Kind : std::uint8_t {
+    Other,  // None, floats, bytes and integers beyond 64 bits
+    Integer,
+    Text,
+    Tuple,
+    Global,      // a tuple of a module's name and a name in it
+    Persistent,  // a tuple of one identifier, for data outside the pickle
+    Object
+  };
+
+  struct Value {
+    Kind kind = Kind::Other;
+    std::uint32_t size = 0;   // of a text or a tuple
+    std::int64_t number = 0;  // an integer, or a place in a table
+  };
+
+  // A list, dict or set, or the result of a call.
+  struct Object {
+    Value callable;
+    Value arguments;
+    Value state;
+    std::vector<Value> items;  // keys and values in turn, if it has keys
+    bool has_keys = false;
+  };
+
+  explicit Pickle(std::string bytes);
+
+  Value root() const { return root_; }
+  std::int64_t size() const { return std::ssize(bytes_); }
+
+  // These throw for a value of another kind.
+  std::int64_t integer(Value value) const;
+  std::string_view string(Value value) const;
+  Value element(Value tuple, std::int64_t index) const;
+  const Object& object(Value value) const;
+  // Such as "torch.FloatStorage", and empty for what is no global. Long names are cut short.
+  std::string global_name(Value value) const;
+
+ private:
+  class Machine;
+
+  std::string bytes_;
+  std::deque<Value> elements_;
+  std::deque<Object> objects_;
+  Value root_;
+};
+
+}  // namespace hem::detail::io

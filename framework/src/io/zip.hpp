@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "framework/src/io/file.hpp"
+
+namespace hem::detail::io {
+
+// As the central directory describes it. Local headers may give sizes of zero.
+struct ZipMember {
+  std::string name;
+  int64_t offset = 0;  // of the local header
+  int64_t packed_size = 0;
+  int64_t size = 0;
+  std::uint32_t checksum = 0;
+  std::uint16_t method = 0;
+  bool is_encrypted = false;
+};
+
+// A zip archive, zip64 too, whose members have distinct names and do not overlap.
+class ZipFile {
+ public:
+  explicit ZipFile(const std::filesystem::path& path);
+
+  const std::filesystem::path& path() const { return path_; }
+  // In the order of the directory.
+  const std::vector<ZipMember>& members() const { return members_; }
+  // nullptr if there is none.
+  const ZipMember* find(std::string_view name) const;
+  // For a stored or deflated member. The read that reaches its end checks its CRC, and a null target skips bytes.
+  ByteStream open(const ZipMember& member);
+  std::string read(const ZipMember& member);
+
+ private:
+  void check_members(int64_t directory_offset);
+
+  std::filesystem::path path_;
+  InputFile file_;
+  std::vector<ZipMember> members_;
+  std::vector<const ZipMember*> by_name_;
+  bool has_checksums_ = false;
+};
+
+}  // namespace hem::detail::io
