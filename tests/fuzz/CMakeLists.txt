@@ -1,0 +1,31 @@
+# Each NAME.cpp here becomes the libFuzzer target fuzz_NAME. They hold the parsers and what those need, not the library.
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+  message(FATAL_ERROR "The fuzzers need Clang. Use tests/fuzz/run.sh, or -DCMAKE_CXX_COMPILER=clang++-19")
+endif()
+
+set(framework ${PROJECT_SOURCE_DIR}/framework/src)
+set(instrumented -O1 -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+
+file(GLOB parser_sources CONFIGURE_DEPENDS ${framework}/io/*.cpp)
+hem_add_objects(hem_fuzz_parsers ${parser_sources} ${framework}/shape.cpp)
+target_compile_options(hem_fuzz_parsers PRIVATE ${instrumented})
+target_link_libraries(hem_fuzz_parsers PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
+
+# support/fuzz.cpp replaces array.cpp's Storage: it comes first for the linker, and -O0 keeps the other from being inlined.
+set(base_sources allocator.cpp array.cpp backend.cpp check.cpp device.cpp profiler.cpp recycler.cpp scalar.cpp)
+list(TRANSFORM base_sources PREPEND ${framework}/)
+hem_add_objects(hem_fuzz_base support/fuzz.cpp ${base_sources})
+target_compile_options(hem_fuzz_base PRIVATE -O0 -g1)
+
+add_custom_target(all_fuzzers)
+file(GLOB fuzzer_sources CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS fuzzer_sources)
+  cmake_path(GET source STEM name)
+  add_executable(fuzz_${name} ${source} $<TARGET_OBJECTS:hem_fuzz_base> $<TARGET_OBJECTS:hem_fuzz_parsers>)
+  hem_set_flags(fuzz_${name})
+  target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR} ${hem_include_folders})
+  target_compile_options(fuzz_${name} PRIVATE ${instrumented})
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer,address,undefined LINKER:--allow-multiple-definition)
+  target_link_libraries(fuzz_${name} PRIVATE ZLIB::ZLIB)
+  add_dependencies(all_fuzzers fuzz_${name})
+endforeach()
