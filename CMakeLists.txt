@@ -16,6 +16,7 @@ endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/flags.cmake)
+include(cmake/images.cmake)
 
 # Everything but the CUDA back end. The tests link it with a stand-in for the toolkit as well.
 set(hem_folders framework autograd layers training)
@@ -25,6 +26,7 @@ file(GLOB_RECURSE hem_sources CONFIGURE_DEPENDS ${hem_patterns})
 list(FILTER hem_sources EXCLUDE REGEX "/cpu/simd/[^/]*$")
 hem_add_objects(hem_core ${hem_sources})
 target_link_libraries(hem_core PRIVATE OpenMP::OpenMP_CXX ZLIB::ZLIB nlohmann_json::nlohmann_json hem_xtensor)
+target_link_libraries(hem_core PRIVATE ${hem_image_libraries})
 set(hem_objects $<TARGET_OBJECTS:hem_core>)
 include(cmake/simd.cmake)
 
@@ -33,6 +35,7 @@ add_library(hem::hem ALIAS hem)
 target_compile_features(hem PUBLIC cxx_std_20)
 target_include_directories(hem PUBLIC "$<BUILD_INTERFACE:${hem_include_folders}>")
 target_link_libraries(hem PRIVATE OpenMP::OpenMP_CXX ZLIB::ZLIB INTERFACE $<BUILD_INTERFACE:hem_xtensor>)
+target_link_libraries(hem PRIVATE ${hem_image_libraries})
 set_target_properties(hem PROPERTIES LINKER_LANGUAGE CXX)
 include(cmake/cuda.cmake)
 include(cmake/install.cmake)

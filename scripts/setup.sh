@@ -6,7 +6,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_folder=${HEM_BUILD_DIR:-$root/build-release}
 # shellcheck disable=SC2034
-library_packages=(g++ cmake ninja-build libxsimd-dev libxtensor-dev nlohmann-json3-dev zlib1g-dev)
+library_packages=(g++ cmake ninja-build libxsimd-dev libxtensor-dev nlohmann-json3-dev zlib1g-dev libpng-dev libjpeg-dev)
 
 say() { echo "hem: $*" >&2; }
 

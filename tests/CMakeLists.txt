@@ -20,6 +20,7 @@ hem_add_objects(hem_cuda_on_host ${host_sources} cuda_on_host/gpu.cpp)
 target_include_directories(hem_cuda_on_host PRIVATE cuda_on_host)
 add_executable(hem_tests_cuda_on_host $<TARGET_OBJECTS:hem_test_cases> ${hem_objects} $<TARGET_OBJECTS:hem_cuda_on_host>)
 target_link_libraries(hem_tests_cuda_on_host PRIVATE Catch2::Catch2WithMain OpenMP::OpenMP_CXX ZLIB::ZLIB)
+target_link_libraries(hem_tests_cuda_on_host PRIVATE ${hem_image_libraries})
 
 add_executable(run_if_present support/run_if_present.cpp)
 hem_set_flags(run_if_present)

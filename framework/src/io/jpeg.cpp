@@ -1,0 +1,209 @@
+#include "framework/src/io/jpeg.hpp"
+
+#ifdef HEM_HAS_JPEG
+
+// jerror.h lists some messages only if jpeglib.h came first.
+// clang-format off
+#include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
+
+#include <array>
+#include <csetjmp>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#include "framework/src/io/exif.hpp"
+
+namespace hem::detail::io {
+namespace {
+
+// Each scan of a progressive file is a pass over the whole image. Encoders write about ten.
+constexpr int max_scans = 500;
+constexpr int written_quality = 95;
+
+// A compressor or decompressor that prints nothing, and whose failures come back to `attempt`.
+template <class Info>
+class Codec {
+ public:
+  Codec() {
+    info.err = jpeg_std_error(&errors_);
+    info.client_data = this;
+    errors_.error_exit = on_error;
+    errors_.emit_message = on_message;
+  }
+  Codec(const Codec&) = delete;
+  Codec& operator=(const Codec&) = delete;
+  ~Codec() { jpeg_destroy(reinterpret_cast<j_common_ptr>(&info)); }
+
+  // libjpeg leaves a failed call by longjmp, so `steps` must own nothing that has a destructor.
+  template <class Steps>
+  bool attempt(const Steps& steps) {
+    if (setjmp(failure_) != 0) return false;
+    steps();
+    return true;
+  }
+
+  bool met_end_of_file() const { return errors_.msg_code == JWRN_JPEG_EOF; }
+
+  Info info{};
+  std::array<char, JMSG_LENGTH_MAX> cause{};
+
+ private:
+  static void on_error(j_common_ptr common) {
+    auto* codec = static_cast<Codec*>(common->client_data);
+    common->err->format_message(common, codec->cause.data());
+    std::longjmp(codec->failure_, 1);
+  }
+
+  // After most warnings libjpeg makes up the missing pixels. The exceptions are quirks of cameras and editors.
+  static void on_message(j_common_ptr common, int level) {
+    const int code = common->err->msg_code;
+    const bool harmless = code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR || code == JWRN_ADOBE_XFORM ||
+                          code == JWRN_NOT_SEQUENTIAL;
+    if (level < 0 && !harmless) on_error(common);
+  }
+
+  jpeg_error_mgr errors_{};
+  std::jmp_buf failure_{};
+};
+
+void limit_scans(j_common_ptr common) {
+  if (reinterpret_cast<j_decompress_ptr>(common)->input_scan_number > max_scans)
+    ERREXIT1(common, JERR_BAD_SCAN_SCRIPT, max_scans + 1);
+}
+
+int orientation_of(const jpeg_decompress_struct& info) {
+  constexpr std::size_t prefix = 6;
+  for (const jpeg_marker_struct* marker = info.marker_list; marker != nullptr; marker = marker->next) {
+    if (marker->data_length >= prefix && std::memcmp(marker->data, "Exif\0", prefix) == 0)
+      return exif_orientation({marker->data + prefix, marker->data_length - prefix});
+  }
+  return 1;
+}
+
+// Huffman coding spends at least one bit on each block.
+int64_t least_bytes(const jpeg_decompress_struct& info) {
+  int64_t blocks = 0;
+  for (int index = 0; index < info.num_components; ++index)
+    blocks += int64_t{info.comp_info[index].width_in_blocks} * info.comp_info[index].height_in_blocks;
+  return blocks / 8;
+}
+
+void store_row(const std::uint8_t* row, int64_t components, const Array& planes, int64_t y) {
+  const int64_t width = planes.shape[2];
+  for (int64_t channel = 0; channel < 3; ++channel) {
+    auto* target = planes.data<std::uint8_t>() + channel * planes.strides[0] + y * width;
+    const std::uint8_t* source = components == 1 ? row : row + channel;
+    if (components == 4) {
+      // Adobe's CMYK is stored inverted, as the light that each ink lets through.
+      for (int64_t x = 0; x < width; ++x)
+        target[x] = static_cast<std::uint8_t>((source[4 * x] * row[4 * x + 3] + 127) / 255);
+    } else {
+      for (int64_t x = 0; x < width; ++x) target[x] = source[components * x];
+    }
+  }
+}
+
+// A stream that collects what is written to it.
+struct MemoryStream {
+  MemoryStream() = default;
+  MemoryStream(const MemoryStream&) = delete;
+  MemoryStream& operator=(const MemoryStream&) = delete;
+  ~MemoryStream() {
+    file.reset();
+    std::free(bytes);
+  }
+
+  char* bytes = nullptr;
+  std::size_t size = 0;
+  std::unique_ptr<std::FILE, FileCloser> file{open_memstream(&bytes, &size)};
+};
+
+}  // namespace
+
+DecodedImage read_jpeg(const std::filesystem::path& path) {
+  const ImageSource source(path);
+  jpeg_progress_mgr progress{};
+  progress.progress_monitor = limit_scans;
+  Codec<jpeg_decompress_struct> codec;
+  jpeg_decompress_struct& info = codec.info;
+  const auto call = [&](const auto& steps) {
+    if (codec.attempt(steps)) return;
+    require_of(path, info.input_scan_number <= max_scans, "it has more than the limit of ", max_scans, " scans");
+    source.fail("JPEG", codec.met_end_of_file(), codec.cause.data());
+  };
+
+  call([&] {
+    jpeg_create_decompress(&info);
+    info.progress = &progress;
+    jpeg_stdio_src(&info, source.file.get());
+    jpeg_save_markers(&info, JPEG_APP0 + 1, 0xFFFF);
+    jpeg_read_header(&info, TRUE);
+  });
+  const int64_t height = info.image_height, width = info.image_width, components = info.num_components;
+  require_of(path, components == 1 || components == 3 || components == 4, "it has ", components,
+             " components, and is neither grey, RGB nor CMYK");
+  source.require_room(height, width, least_bytes(info));
+  const int orientation = orientation_of(info);
+
+  call([&] { jpeg_start_decompress(&info); });
+  const Array planes = Array::empty({3, height, width}, DType::UInt8);
+  std::vector<std::uint8_t> row(width * components);
+  for (int64_t y = 0; y < height; ++y) {
+    JSAMPROW target = row.data();
+    call([&] { jpeg_read_scanlines(&info, &target, 1); });
+    store_row(row.data(), components, planes, y);
+  }
+  call([&] { jpeg_finish_decompress(&info); });
+  return {planes, orientation};
+}
+
+void write_jpeg(const Array& pixels, const std::filesystem::path& path) {
+  MemoryStream encoded;
+  require_of(path, encoded.file != nullptr, "cannot write: out of memory");
+  Codec<jpeg_compress_struct> codec;
+  jpeg_compress_struct& info = codec.info;
+  const bool written = codec.attempt([&] {
+    jpeg_create_compress(&info);
+    jpeg_stdio_dest(&info, encoded.file.get());
+    info.image_height = static_cast<JDIMENSION>(pixels.shape[0]);
+    info.image_width = static_cast<JDIMENSION>(pixels.shape[1]);
+    info.input_components = static_cast<int>(pixels.shape[2]);
+    info.in_color_space = pixels.shape[2] == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    jpeg_set_defaults(&info);
+    jpeg_set_quality(&info, written_quality, TRUE);
+    jpeg_start_compress(&info, TRUE);
+    for (int64_t y = 0; y < pixels.shape[0]; ++y) {
+      JSAMPROW row = pixels.data<JSAMPLE>() + y * pixels.shape[1] * pixels.shape[2];
+      jpeg_write_scanlines(&info, &row, 1);
+    }
+    jpeg_finish_compress(&info);
+  });
+  require_of(path, written, "cannot write: ", codec.cause.data());
+  ReplacingFile file(path);
+  file.write(encoded.bytes, static_cast<int64_t>(encoded.size));
+  file.commit();
+}
+
+}  // namespace hem::detail::io
+
+#else
+
+namespace hem::detail::io {
+namespace {
+
+[[noreturn]] void fail_without_library(const std::filesystem::path& path) {
+  fail(path.string(),
+       ": hem was built without libjpeg; install it (on Debian: apt install libjpeg-dev) and build again");
+}
+
+}  // namespace
+
+DecodedImage read_jpeg(const std::filesystem::path& path) { fail_without_library(path); }
+void write_jpeg(const Array&, const std::filesystem::path& path) { fail_without_library(path); }
+
+}  // namespace hem::detail::io
+
+#endif

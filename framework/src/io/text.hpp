@@ -1,0 +1,40 @@
+#pragma once
+
+// Helpers for names and text in files. None depends on the locale.
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+#include "framework/src/io/file.hpp"
+
+namespace hem::detail::io {
+
+inline constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+
+// Fewer if the file is shorter.
+inline std::string first_bytes(const std::filesystem::path& path, int64_t count) {
+  InputFile file(path);
+  std::string bytes(std::min(count, file.size()), '\0');
+  file.read(bytes.data(), 0, std::ssize(bytes));
+  return bytes;
+}
+
+inline bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+
+inline std::string lower_case(std::string_view text) {
+  std::string result(text);
+  for (char& letter : result) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return result;
+}
+
+inline std::string_view trimmed(std::string_view text) {
+  const auto is_space = [](char letter) { return letter == ' ' || letter == '\t' || letter == '\r'; };
+  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  return text;
+}
+
+}  // namespace hem::detail::io

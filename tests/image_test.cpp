@@ -1,0 +1,225 @@
+// PNG and JPEG files, and resizing. The expected values are Pillow's, from fixtures/make_images.py.
+
+#include <unistd.h>
+#include <zlib.h>
+
+#include "tests/support/bytes.hpp"
+
+namespace fs = std::filesystem;
+using namespace hem;
+using namespace std::string_literals;
+using test::identical;
+using test::image_fixture;
+using test::read_bytes;
+using test::write_bytes;
+
+namespace {
+
+// The fixture's entries under a prefix, without it.
+StateDict expected(const std::string& prefix) {
+  StateDict found;
+  for (const auto& [name, tensor] : test::fixture("images")) {
+    if (name.starts_with(prefix)) found[name.substr(prefix.size())] = tensor;
+  }
+  REQUIRE(!found.empty());
+  return found;
+}
+
+std::string big_endian(std::uint64_t value, int bytes) {
+  std::string result;
+  for (int byte = bytes - 1; byte >= 0; --byte) result += static_cast<char>(value >> (8 * byte));
+  return result;
+}
+
+// Mends the checksums of a PNG file's chunks, so that a change gets past them.
+std::string with_checksums(std::string png) {
+  for (std::size_t place = 8; place + 12 <= png.size();) {
+    std::size_t size = 0;
+    for (std::size_t byte = 0; byte < 4; ++byte) size = size << 8 | static_cast<unsigned char>(png[place + byte]);
+    if (place + size + 12 > png.size()) break;
+    png.replace(place + size + 8, 4,
+                big_endian(crc32_z(0, reinterpret_cast<const Bytef*>(&png[place + 4]), size + 4), 4));
+    place += size + 12;
+  }
+  return png;
+}
+
+std::string standard_error_of(const std::function<void()>& call) {
+  const test::TemporaryFolder folder;
+  struct Redirection {
+    std::FILE* file;
+    int original = dup(STDERR_FILENO);
+    ~Redirection() {
+      dup2(original, STDERR_FILENO);
+      close(original);
+      std::fclose(file);
+    }
+  };
+  const Redirection redirection{std::fopen((folder / "errors").c_str(), "w")};
+  dup2(fileno(redirection.file), STDERR_FILENO);
+  call();
+  return read_bytes(folder / "errors");
+}
+
+}  // namespace
+
+TEST_CASE("every kind of PNG and JPEG loads as Pillow's RGB, whatever its name") {
+  const test::TemporaryFolder folder;
+  for (const auto& [name, image] : expected("image/")) {
+    CAPTURE(name);
+    const Tensor loaded = data::load_image(write_bytes(folder / "any.JPG", read_bytes(image_fixture(name))));
+    CHECK(identical(loaded, image));
+    CHECK(loaded.is_contiguous());
+  }
+}
+
+TEST_CASE("EXIF orientation turns an image as Pillow does, and a damaged tag leaves it as stored") {
+  const StateDict upright = expected("upright/");
+  for (const auto& [name, image] : upright) {
+    CAPTURE(name);
+    CHECK(identical(data::load_image(image_fixture(name), {.exif_orientation = true}), image));
+  }
+  CHECK(upright.at("orientation6.jpg").shape() == Shape{3, 7, 5});
+  CHECK(upright.at("late_exif.png").shape() == Shape{3, 7, 5});
+
+  const test::TemporaryFolder folder;
+  std::string photo = read_bytes(image_fixture("orientation6.jpg"));
+  photo.replace(photo.find("Exif") + 10, 4, "\xff\xff\xff\xf0");  // where the tags start
+  CHECK(identical(data::load_image(write_bytes(folder / "photo", photo), {.exif_orientation = true}),
+                  upright.at("rgb.jpg")));
+}
+
+TEST_CASE("a mask keeps its palette indices or grey levels") {
+  for (const auto& [name, mask] : expected("mask/")) {
+    CAPTURE(name);
+    CHECK(identical(data::load_mask(image_fixture(name)), mask));
+  }
+  CHECK_REFUSES(data::load_mask(image_fixture("rgb.png")), "rgb.png: ", "palette or be grey");
+  CHECK_REFUSES(data::load_mask(image_fixture("grey.jpg")), "grey.jpg: ", "not a PNG");
+}
+
+TEST_CASE("the image libraries' warnings and errors are never printed") {
+  const test::TemporaryFolder folder;
+  for (const char* name : {"warns.png", "warns.jpg"}) {
+    const fs::path cut = write_bytes(folder / name, read_bytes(image_fixture(name)).substr(0, 150));
+    CHECK(standard_error_of([&] { data::load_image(image_fixture(name)); }).empty());
+    CHECK(standard_error_of([&] { CHECK_REFUSES(data::load_image(cut), "truncated"); }).empty());
+  }
+}
+
+TEST_CASE("a truncated, damaged or oversized image is refused with its path and the cause") {
+  const test::TemporaryFolder folder;
+  const fs::path path = folder / "image";
+  const auto check = [&](const std::string& bytes, const std::string& cause) {
+    CHECK_REFUSES(data::load_image(write_bytes(path, bytes)), path.string() + ": ", cause);
+  };
+  CHECK_REFUSES(data::load_image(path), path.string(), "No such file");
+  check("GIF89a", "not a PNG or JPEG");
+  for (const char* name : {"palette.png", "rgb.jpg", "progressive.jpg"}) {
+    const std::string whole = read_bytes(image_fixture(name));
+    for (std::size_t size = 0; size < whole.size(); ++size) {
+      CAPTURE(name, size);
+      check(whole.substr(0, size), size < (whole[1] == 'P' ? 4U : 3U) ? "not a PNG or JPEG" : "truncated");
+    }
+  }
+
+  const std::string png = read_bytes(image_fixture("rgb.png"));
+  const auto png_of_side = [&](int side) {
+    return with_checksums(std::string(png).replace(16, 8, big_endian(side, 4) + big_endian(side, 4)));
+  };
+  check(png_of_side(20000), "the limit is 268435456");
+  check(png_of_side(10000), "cannot hold");
+  check(png_of_side(50), "damaged");
+  check(std::string(png).replace(png.size() - 14, 1, "?"), "CRC");
+
+  const std::string jpeg = read_bytes(image_fixture("rgb.jpg"));
+  const auto jpeg_of_side = [&](int side) {
+    return std::string(jpeg).replace(jpeg.find("\xff\xc0") + 5, 4, big_endian(side, 2) + big_endian(side, 2));
+  };
+  check(jpeg_of_side(20000), "the limit is 268435456");
+  check(jpeg_of_side(10000), "cannot hold");
+  check(jpeg_of_side(50), "premature end");
+}
+
+TEST_CASE("a mutated image loads or is refused") {
+  const test::TemporaryFolder folder;
+  std::mt19937 random(1);
+  for (const std::string name : {"palette2_alpha.png", "grey4_interlaced.png", "late_exif.png", "orientation6.jpg",
+                                 "progressive.jpg", "cmyk.jpg"}) {
+    const std::string whole = read_bytes(image_fixture(name));
+    for (int round = 0; round < 150; ++round) {
+      CAPTURE(name, round);
+      const std::string bytes = test::mutated(whole, random);
+      const fs::path path = write_bytes(folder / name, name.ends_with("png") ? with_checksums(bytes) : bytes);
+      try {
+        const Tensor image = data::load_image(path, {.exif_orientation = true});
+        CHECK(image.size(0) == 3);
+        const Tensor mask = data::load_mask(path);
+        CHECK(mask.numel() * 3 == image.numel());
+      } catch (const Error& error) {
+        CHECK(std::string(error.what()).starts_with(path.string() + ": "));
+      }
+    }
+  }
+}
+
+TEST_CASE("a saved PNG loads unchanged, and a saved JPEG as Pillow's does", "[device]") {
+  const test::TemporaryFolder folder;
+  Generator generator(2);
+  for (const Shape& shape : {Shape{1, 1}, Shape{9, 4}, Shape{1, 3, 70}, Shape{3, 33, 17}}) {
+    const Tensor image = randint(0, 256, shape, {}, generator).to(DType::UInt8);
+    data::save_image(test::scattered(image.to(test::device())), folder / "image.PNG");
+    CHECK(read_bytes(folder / "image.PNG").starts_with("\x89PNG"));
+    CHECK(identical(data::load_image(folder / "image.PNG"), image.expand({3, image.size(-2), image.size(-1)})));
+  }
+  const StateDict images = expected("image/"), saved = expected("saved/");
+  data::save_image(images.at("rgb.png"), folder / "image.jpeg");
+  CHECK(identical(data::load_image(folder / "image.jpeg"), saved.at("rgb")));
+  data::save_image(images.at("grey.png").select(0, 0), folder / "image.jpg");
+  CHECK(identical(data::load_image(folder / "image.jpg"), saved.at("grey")));
+}
+
+TEST_CASE("save_image refuses what it cannot write, and leaves the old file") {
+  const test::TemporaryFolder folder;
+  const fs::path path = write_bytes(folder / "image.jpg", "the old file");
+  const auto bytes = [](const Shape& shape) { return zeros(shape, {.dtype = DType::UInt8}); };
+  CHECK_REFUSES(data::save_image(zeros({2, 2}), path), path.string(), "uint8, got float32");
+  CHECK_REFUSES(data::save_image(bytes({5, 5, 3}), path), "got (5, 5, 3)");
+  CHECK_REFUSES(data::save_image(bytes({0, 5}), path), "not be empty");
+  CHECK_REFUSES(data::save_image({}, path), "undefined");
+  CHECK_REFUSES(data::save_image(bytes({1, 70000}), path), "cannot write", "65500");
+  CHECK_REFUSES(data::save_image(bytes({1, 1}), folder / "image.bmp"), ".png, .jpg or .jpeg");
+  CHECK_REFUSES(data::save_image(bytes({1, 1}), folder / "absent/image.png"), "No such file");
+  CHECK(read_bytes(path) == "the old file");
+  CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 1);
+}
+
+TEST_CASE("resize_image gives Pillow's bits for bytes, floats and integers", "[device]") {
+  for (const auto& [kind, source] : expected("source/")) {
+    const Tensor input = test::scattered(source.to(test::device()));
+    for (const auto& [size, resized] : expected("resized/" + kind + "/")) {
+      CAPTURE(kind, size);
+      const Tensor result = data::resize_image(input, {resized.size(1), resized.size(2)});
+      CHECK(identical(result, resized));
+      CHECK(result.device() == test::device());
+    }
+  }
+}
+
+TEST_CASE("resize_image takes any leading axes and dtype, and refuses sizes that make no sense") {
+  const Tensor source = expected("source/").at("floats"), square = expected("resized/floats/").at("4x4");
+  CHECK(identical(data::resize_image(source.select(0, 0), 4), square.select(0, 0)));
+  CHECK(identical(data::resize_image(source.expand({2, 3, 13, 11}), 4), square.expand({2, 3, 4, 4})));
+  CHECK(test::close(data::resize_image(source.to(DType::Float64), 4), square, 1e-6));
+  CHECK(data::resize_image(source.to(DType::Float16), 4).dtype() == DType::Float16);
+  CHECK(data::resize_image(zeros({0, 3, 3}), 2).shape() == Shape{0, 2, 2});
+  CHECK(!data::resize_image(source.clone().requires_grad_(), 4).requires_grad());
+
+  const Tensor same = data::resize_image(source, {13, 11});
+  CHECK(identical(same, source));
+  CHECK(same.data<float>() != source.data<float>());
+  CHECK_REFUSES(data::resize_image(source, 0), "resize_image", "size");
+  CHECK_REFUSES(data::resize_image(source, {1, 2, 3}), "a list of 3");
+  CHECK_REFUSES(data::resize_image(zeros({3}), 2), "got shape (3,)");
+  CHECK_REFUSES(data::resize_image(zeros({0, 3}), 2), "got shape (0, 3)");
+}

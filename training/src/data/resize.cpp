@@ -1,0 +1,129 @@
+// Follows Pillow's arithmetic step by step, so that a model sees the same pixels here and in Python.
+
+#include <algorithm>
+#include <cmath>
+#include <hem/data/image.hpp>
+#include <hem/ops/creation.hpp>
+
+#include "framework/src/check.hpp"
+
+namespace hem::data {
+namespace {
+
+// Bytes are weighted in fixed point.
+constexpr int fraction_bits = 22;
+
+// Resizes one axis with a triangle filter, which widens to cover every source pixel when shrinking.
+template <class T>
+class AxisFilter {
+ public:
+  AxisFilter(int64_t from, int64_t to, bool rounds) : from_(from), rounds_(rounds) {
+    const double scale = static_cast<double>(from) / static_cast<double>(to);
+    const double reach = std::max(scale, 1.0);
+    const auto nearest_edge = [&](double place) {
+      return std::clamp<int64_t>(static_cast<int64_t>(std::floor(place + 0.5)), 0, from);
+    };
+    for (int64_t target = 0; target < to; ++target) {
+      const double centre = (static_cast<double>(target) + 0.5) * scale;
+      const auto weight = [&](int64_t source) {
+        return 1 - std::abs((static_cast<double>(source) - centre + 0.5) * (1 / reach));
+      };
+      // Weights of zero are left out, so that a NaN spreads no further than it must.
+      int64_t first = nearest_edge(centre - reach), end = nearest_edge(centre + reach);
+      while (weight(first) <= 0) ++first;
+      while (weight(end - 1) <= 0) --end;
+      double total = 0;
+      for (int64_t source = first; source < end; ++source) total += weight(source);
+      Window& window = windows_.emplace_back(Window{first, {}});
+      for (int64_t source = first; source < end; ++source) {
+        const double share = weight(source) / total;
+        window.weights.push_back(static_cast<Sum>(is_byte ? std::round(share * (1 << fraction_bits)) : share));
+      }
+    }
+  }
+
+  // From (outer, from, inner) to (outer, to, inner).
+  void apply(const T* source, T* target, int64_t outer, int64_t inner) const {
+    for (int64_t line = 0; line < outer; ++line, source += from_ * inner) {
+      for (const Window& window : windows_) {
+        for (int64_t offset = 0; offset < inner; ++offset) {
+          int64_t place = window.first * inner + offset;
+          Sum sum = 0;
+          for (const Sum weight : window.weights) {
+            sum += weight * source[place];
+            place += inner;
+          }
+          *target++ = finished(sum);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr bool is_byte = std::is_same_v<T, std::uint8_t>;
+  using Sum = std::conditional_t<is_byte, int64_t, double>;
+
+  struct Window {
+    int64_t first;
+    std::vector<Sum> weights;
+  };
+
+  T finished(Sum sum) const {
+    if constexpr (is_byte) {
+      return static_cast<T>(std::min<Sum>((sum + (1 << (fraction_bits - 1))) >> fraction_bits, 255));
+    } else {
+      return static_cast<T>(rounds_ ? std::round(sum) : sum);
+    }
+  }
+
+  int64_t from_;
+  bool rounds_;
+  std::vector<Window> windows_;
+};
+
+template <class T>
+Tensor resized_as(const Tensor& image, const Shape& shape) {
+  Tensor result = empty(shape, {.dtype = dtype_of<T>()});
+  if (result.numel() == 0) return result;
+  const Tensor source = image.detach().to(Device()).to(dtype_of<T>()).contiguous();
+  const int64_t height = image.size(-2), width = image.size(-1), new_height = result.size(-2),
+                new_width = result.size(-1);
+  const bool rounds = !is_floating_point(image.dtype());
+  const AxisFilter<T> down(height, new_height, rounds), across(width, new_width, rounds);
+  // The order shows in the rounding.
+  const bool height_first = height > 100 * width && new_height < height;
+  const Tensor between = empty(height_first ? Shape{new_height, width} : Shape{height, new_width}, result.options());
+
+  const T* input = source.data<T>();
+  T* middle = between.mutable_data<T>();
+  T* output = result.mutable_data<T>();
+  for (const T* end = input + source.numel(); input != end; input += height * width, output += new_height * new_width) {
+    if (height_first) {
+      down.apply(input, middle, 1, width);
+      across.apply(middle, output, new_height, 1);
+    } else {
+      across.apply(input, middle, height, 1);
+      down.apply(middle, output, 1, new_width);
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+Tensor resize_image(const Tensor& image, const Ints& size) {
+  const Shape sides = detail::spread_sizes("resize_image", "size", size, 2, 1);
+  detail::require(image.dim() >= 2 && image.size(-2) > 0 && image.size(-1) > 0,
+                  "resize_image: the last two axes must be a height and a width above 0, got shape ", image.shape());
+  Shape shape = image.shape();
+  std::ranges::copy(sides, shape.end() - 2);
+  if (shape == image.shape()) return image.detach().clone();
+
+  const DType dtype = image.dtype();
+  const auto resized = element_size(dtype) == 1                              ? resized_as<std::uint8_t>
+                       : is_floating_point(dtype) && dtype != DType::Float64 ? resized_as<float>
+                                                                             : resized_as<double>;
+  return resized(image, shape).to(dtype).to(image.device());
+}
+
+}  // namespace hem::data
