@@ -8,6 +8,7 @@
 #include <hem/data/classification.hpp>
 #include <hem/data/dataset.hpp>
 #include <hem/data/image.hpp>
+#include <hem/data/image_folder.hpp>
 #include <hem/data/loader.hpp>
 #include <hem/data/transforms.hpp>
 #include <hem/nn/activation.hpp>

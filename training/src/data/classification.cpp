@@ -1,85 +1,143 @@
+// Tells the formats apart.
+
 #include <algorithm>
-#include <cctype>
-#include <hem/data/classification.hpp>
-#include <hem/ops/math.hpp>
-#include <hem/state_dict.hpp>
+#include <hem/data/image.hpp>
 
-#include "framework/src/io/file.hpp"
+#include "autograd/src/tensor_impl.hpp"
+#include "framework/src/io/cifar.hpp"
+#include "framework/src/io/image.hpp"
+#include "framework/src/io/pixel_csv.hpp"
+#include "framework/src/io/text.hpp"
+#include "training/src/data/formats.hpp"
 
-namespace hem::data {
+namespace hem::detail {
 namespace {
 
 namespace fs = std::filesystem;
-using detail::io::require_of;
+using data::ClassificationSet;
+using data::Split;
+using io::require_of;
 
-// "emnist-digits-test-images.idx3-ubyte.gz" has the words emnist, digits, test, images, idx3 and ubyte.
-std::vector<std::string> words_of(const fs::path& file) {
-  std::vector<std::string> words(1);
-  for (const unsigned char letter : file.filename().string()) {
-    if (std::isalnum(letter) != 0) {
-      words.back() += static_cast<char>(std::tolower(letter));
-    } else {
-      words.emplace_back();
-    }
-  }
-  if (words.back() == "gz") words.pop_back();
-  return words;
+enum class FolderFormat : std::uint8_t { None, Idx, Cifar, Csv, Images };
+
+ClassificationSet wrapped(io::LabelledImages set) {
+  return {wrap(set.images), set.labels.defined() ? wrap(set.labels) : Tensor(), std::move(set.class_names)};
 }
 
-bool is_named_for(const fs::path& file, Split split, const std::string& content) {
-  const std::vector<std::string> words = words_of(file);
-  if (words.size() < 4 || words.front().empty()) return false;
-  const auto last = words.rbegin();
-  const bool in_split = split == Split::Train ? last[3] == "train" : last[3] == "t10k" || last[3] == "test";
-  return in_split && last[2] == content && last[1].starts_with("idx");
+Paths csv_files(const fs::path& folder) {
+  Paths files = list_folder(folder).files;
+  std::erase_if(files, [](const fs::path& file) {
+    const std::string extension = io::lower_case(file.extension().string());
+    return (extension != ".csv" && extension != ".tsv") || !is_named_for_a_split(file);
+  });
+  return files;
 }
 
-// The words before the split's, of a file that is named for one.
-std::vector<std::string> prefix_of(const fs::path& file) {
-  const std::vector<std::string> words = words_of(file);
-  return {words.begin(), words.end() - 4};
+FolderFormat format_of(const fs::path& folder) {
+  if (has_idx_files(folder)) return FolderFormat::Idx;
+  if (has_cifar_files(folder)) return FolderFormat::Cifar;
+  const Paths with_images = folders_with_images(folder);
+  // Image folders come with lists of their files, and CSV files with a folder of plots.
+  const bool surely_images = with_images.size() > 1 || std::ranges::any_of(with_images, is_named_for_a_split);
+  if (!surely_images && !csv_files(folder).empty()) return FolderFormat::Csv;
+  return with_images.empty() ? FolderFormat::None : FolderFormat::Images;
 }
 
-fs::path find_file(const fs::path& root, Split split, const std::string& content) {
-  for (const fs::path& folder : {root, root / "raw"}) {
-    std::vector<fs::path> found;
-    std::error_code error;
-    for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-         entry.increment(error)) {
-      std::error_code ignored;
-      if (is_named_for(entry->path(), split, content) && entry->is_regular_file(ignored))
-        found.push_back(entry->path());
-    }
-    require_of(root, !error || folder != root, "cannot read the folder: ", error.message());
-    if (found.empty()) continue;
-    // An unpacked file often lies beside its archive.
-    std::ranges::sort(found);
-    for (const fs::path& other : found) {
-      require_of(folder, words_of(other) == words_of(found.front()), "both ", found.front().filename(), " and ",
-                 other.filename(), " could be the ", content, "; put each data set in its own folder");
-    }
-    return found.front();
-  }
-  detail::fail(root.string(), ": there is no file named like ", split == Split::Train ? "train-" : "t10k-", content,
-               content == "images" ? "-idx3" : "-idx1", "-ubyte, gzipped or not");
+// Text labels must get the same numbers in every split.
+ClassificationSet load_csv_set(const fs::path& folder, Split split) {
+  const Paths files = csv_files(folder);
+  const fs::path file = pick_split(folder, files, split, "CSV file");
+  if (split == Split::Train ||
+      std::ranges::none_of(files, [](const fs::path& other) { return is_named_for(other, Split::Train); }))
+    return wrapped(io::read_pixel_csv(file));
+  return wrapped(
+      io::read_pixel_csv(file, io::read_pixel_csv_names(pick_split(folder, files, Split::Train, "CSV file"))));
+}
+
+// A zip file, or safetensors: a header's length, which is below 2^32, and then JSON.
+bool is_archive(std::string_view start) {
+  using namespace std::string_view_literals;
+  return start.starts_with("PK\3\4") || start.starts_with("PK\5\6") ||
+         (start.size() > 9 && start.substr(4, 6) == "\0\0\0\0{\""sv);
+}
+
+bool is_control(unsigned char byte) { return byte < ' ' && byte != '\t' && byte != '\n' && byte != '\r'; }
+
+// Tabs and line ends are CIFAR labels too, so text that starts with one has to be mostly ASCII, with some digits.
+bool is_text(std::string_view start) {
+  if (start.empty() || start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) return true;
+
+  if (std::ranges::any_of(start, is_control)) return false;
+  const auto beyond_ascii = std::ranges::count_if(start, [](unsigned char byte) { return byte > 127; });
+  return static_cast<unsigned char>(start[0]) >= ' ' ||
+         (beyond_ascii * 10 < std::ssize(start) && std::ranges::any_of(start, io::is_digit));
+}
+
+ClassificationSet load_file(const fs::path& path, Split split) {
+  using namespace std::string_view_literals;
+  const std::string start = io::first_bytes(path, 4096);
+  if (is_archive(start)) return load_archive_set(path, split);
+  require_of(path, split == Split::Train || is_named_for(path, split), "there is no ", name_of(split),
+             " split: the file holds one set of images");
+  if (is_text(start)) return wrapped(io::read_pixel_csv(path));
+
+  require_of(path, io::image_format(path) == io::ImageFormat::None,
+             "this is one image; give the folder that has a subfolder for each class");
+  require_of(path, !start.starts_with("\x1f\x8b"),
+             "this is a gzip file; unpack it, or if it is an IDX file give its folder");
+  const bool like_idx = start.starts_with("\0\0"sv) && start.size() > 3 && start[2] >= 8 && start[2] <= 14 &&
+                        start[3] >= 1 && start[3] <= 4;
+  require_of(path, !like_idx || io::has_cifar_size(io::InputFile(path).size()),
+             "this looks like one IDX file; give the folder that has both the images and the labels");
+  const bool like_cifar = static_cast<unsigned char>(start[0]) < ' ' || start[0] == '\x80' ||
+                          io::has_cifar_size(io::InputFile(path).size());
+  require_of(path, like_cifar,
+             "not a data set that hem reads: it is neither a CIFAR batch nor .npz, and pixel CSV cannot have the "
+             "control character at byte ",
+             std::ranges::find_if(start, is_control) - start.begin());
+  return wrapped(io::read_cifar({path}));
+}
+
+ClassificationSet load_folder(const fs::path& path, const data::ClassificationOptions& options) {
+  const FolderFormat format = format_of(path);
+  require_of(path, format != FolderFormat::None,
+             "there is no data set in the folder: no IDX files (such as train-images-idx3-ubyte), CIFAR batches "
+             "(data_batch_1.bin or train.bin), train.csv, or subfolders with PNG or JPEG files; for any other CSV or "
+             ".npz file, give its own path");
+  if (format == FolderFormat::Idx) return load_idx_set(path, options.split);
+  if (format == FolderFormat::Cifar) return wrapped(io::read_cifar(find_cifar_batches(path, options.split)));
+  return format == FolderFormat::Csv ? load_csv_set(path, options.split) : load_image_set(path, options);
 }
 
 }  // namespace
 
-ClassificationSet load_classification(const fs::path& path, const ClassificationOptions& options) {
-  const fs::path image_file = find_file(path, options.split, "images");
-  const fs::path label_file = find_file(path, options.split, "labels");
-  require_of(path, prefix_of(image_file) == prefix_of(label_file), image_file.filename(), " and ",
-             label_file.filename(), " are named for different data sets");
-  const Tensor images = load_tensor(image_file);
-  const Tensor labels = load_tensor(label_file);
-  require_of(image_file, images.dim() == 3, "images must have shape (N, H, W), got ", images.shape());
-  require_of(label_file, labels.dim() == 1, "labels must have shape (N), got ", labels.shape());
-  require_of(path, images.size(0) == labels.size(0), image_file.filename(), " has ", images.size(0), " images, but ",
-             label_file.filename(), " has ", labels.size(0), " labels");
-  const Tensor classes = labels.to(DType::Int64);
-  require_of(label_file, !(classes != labels).sum().item<bool>(), "labels must be whole numbers");
-  return {images.unsqueeze(1), classes};
+Shape checked_image_size(const char* op, const data::ClassificationOptions& options) {
+  return options.image_size.values().empty() ? Shape() : spread_sizes(op, "image_size", options.image_size, 2, 1);
+}
+
+}  // namespace hem::detail
+
+namespace hem::data {
+
+ClassificationSet load_classification(const std::filesystem::path& path, const ClassificationOptions& options) {
+  const Shape size = detail::checked_image_size("load_classification", options);
+  std::error_code ignored;
+  const std::filesystem::file_status status = std::filesystem::status(path, ignored);
+  // For a path that is absent, this only chooses the message.
+  const bool is_folder = exists(status) ? is_directory(status) : !path.has_extension();
+  ClassificationSet set = is_folder ? detail::load_folder(path, options) : detail::load_file(path, options.split);
+  if (!size.empty() && size != Shape{set.images.size(2), set.images.size(3)})
+    set.images = resize_image(set.images, options.image_size);
+  if (set.class_names.empty() && set.labels.defined() && set.labels.numel() > 0) {
+    const auto largest = set.labels.max().item<int64_t>();
+    for (int64_t label = 0; label <= largest; ++label) set.class_names.push_back(std::to_string(label));
+  }
+  return set;
+}
+
+bool is_image_folder(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored) && detail::format_of(path) == detail::FolderFormat::Images;
 }
 
 }  // namespace hem::data

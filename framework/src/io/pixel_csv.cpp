@@ -1,0 +1,285 @@
+#include "framework/src/io/pixel_csv.hpp"
+
+#include <array>
+#include <cmath>
+#include <limits>
+#include <set>
+#include <span>
+
+#include "framework/src/io/csv.hpp"
+#include "framework/src/io/text.hpp"
+
+namespace hem::detail::io {
+namespace {
+
+namespace fs = std::filesystem;
+using Cells = std::vector<std::string_view>;
+using Names = std::span<const std::string_view>;
+
+// In order of preference.
+constexpr std::array<std::string_view, 7> label_names{"label", "labels", "class", "target", "category", "digit", "y"};
+constexpr std::array<std::string_view, 5> index_names{"", "unnamed: 0", "index", "id", "imageid"};
+constexpr std::array<std::string_view, 7> missing_marks{"na", "n/a", "nan", "inf", "null", "?", "-"};
+constexpr int64_t max_title_rows = 15;
+constexpr int64_t no_column = -1;
+
+bool is_one_of(std::string_view cell, Names names) { return std::ranges::find(names, lower_case(cell)) != names.end(); }
+bool is_text(std::string_view cell) { return !cell.empty() && !parse_number(cell); }
+bool is_spreadsheet_error(std::string_view cell) {
+  return cell.starts_with('#') && cell.find_first_of("/!?") != std::string_view::npos;
+}
+std::string_view stem(std::string_view name) { return name.substr(0, name.find_first_of("0123456789")); }
+int64_t count_filled(const Cells& cells) { return std::ssize(cells) - std::ranges::count(cells, std::string_view()); }
+
+std::string shown(std::string_view cell) {
+  constexpr std::size_t longest = 40;
+  std::string start(cell.substr(0, longest));
+  std::ranges::replace_if(start, [](unsigned char letter) { return letter < ' '; }, '?');
+  return '"' + start + (cell.size() > longest ? "...\"" : "\"");
+}
+
+// The side of a square of that many pixels, or 0.
+int64_t side_of(int64_t pixels) {
+  const auto side = static_cast<int64_t>(std::sqrt(std::max<int64_t>(pixels, 0)));
+  return side * side == pixels ? side : 0;
+}
+
+bool is_header(const Cells& cells) {
+  if (std::ranges::count_if(cells, is_text) * 2 > std::ssize(cells)) return true;
+  // pandas numbers the columns that have no name. Only in a small picture could those be pixels.
+  const std::optional<double> start = cells.size() > 3 ? parse_number(cells[2]) : std::nullopt;
+  if (!start || *start > 3) return false;
+  for (std::size_t column = 3; column + 1 < cells.size(); ++column) {
+    if (parse_number(cells[column]) != *start + static_cast<double>(column - 2)) return false;
+  }
+  return cells.size() >= 64 || is_one_of(cells.front(), index_names) || is_one_of(cells.front(), label_names) ||
+         is_one_of(cells.back(), label_names);
+}
+
+struct Layout {
+  char separator = ',';
+  int64_t leading_rows = 0;  // titles and the header
+  int64_t columns = 0;
+  int64_t least_columns = 0;  // notes at the end of a row may be empty
+  int64_t index_columns = 0;
+  bool unnamed_index = false;  // then it has to count the rows
+  int64_t label = no_column;
+  std::vector<int64_t> pixels = {};  // their columns, in row-major order
+};
+
+int64_t find_label(const CsvReader& header, int64_t first) {
+  const Cells& cells = header.cells();
+  for (const std::string_view name : label_names) {
+    const auto has_name = [&](std::string_view cell) { return lower_case(cell) == name; };
+    const auto found = std::ranges::find_if(cells, has_name);
+    if (found == cells.end()) continue;
+    if (const auto other = std::find_if(found + 1, cells.end(), has_name); other != cells.end())
+      header.fail(other - cells.begin(), "a second column is named " + shown(*other));
+    return found - cells.begin();
+  }
+  const int64_t count = std::ssize(cells) - first;
+  if (count < 2 || side_of(count - 1) == 0) return no_column;
+  // In "pixel0, pixel1, ..., letter" the odd one out is the last.
+
+  const bool is_last = stem(cells[first]) == stem(cells[first + 1]) && stem(cells[first]) != stem(cells.back());
+  return is_last ? std::ssize(cells) - 1 : first;
+}
+
+// Names such as "pixel7" give the pixels' order, and tell them from a column of notes.
+void follow_numbered_names(const Cells& header, Layout& layout) {
+  if (layout.pixels.empty()) return;
+  const std::string_view prefix = stem(header[layout.pixels[layout.pixels.size() / 2]]);
+  std::vector<std::pair<double, int64_t>> numbered;
+  for (const int64_t column : layout.pixels) {
+    if (stem(header[column]) != prefix) continue;
+    if (const auto number = parse_number(header[column].substr(prefix.size()))) numbered.emplace_back(*number, column);
+  }
+  const bool leaves_notes = layout.label != no_column && numbered.size() * 2 > layout.pixels.size() &&
+                            side_of(std::ssize(numbered)) != 0 && side_of(std::ssize(layout.pixels)) == 0;
+  if (numbered.size() != layout.pixels.size() && !leaves_notes) return;
+  std::ranges::sort(numbered);
+  layout.pixels.clear();
+  for (const auto& [number, column] : numbered) layout.pixels.push_back(column);
+}
+
+Layout find_layout(const fs::path& path) {
+  Layout layout{.separator = find_separator(path)};
+  int64_t widest = 0;
+  CsvReader sample(path, layout.separator);
+  for (int64_t row = 0; row <= max_title_rows && sample.next(); ++row)
+    widest = std::max(widest, count_filled(sample.cells()));
+  require_of(path, widest > 0, "there are no rows");
+
+  CsvReader reader(path, layout.separator);
+  const Cells& cells = reader.cells();
+  // A title is text alone, and much narrower than the table.
+  while (reader.next() && count_filled(cells) * 2 <= widest &&
+         std::ranges::count_if(cells, is_text) == count_filled(cells))
+    ++layout.leading_rows;
+  layout.columns = std::ssize(cells);
+  if (layout.columns < 2)
+    reader.fail({}, "not a table of pixels: there are no commas, semicolons or tabs between values");
+
+  const bool has_header = is_header(cells);
+  if (has_header) {
+    ++layout.leading_rows;
+    while (layout.index_columns < layout.columns && is_one_of(cells[layout.index_columns], index_names))
+      ++layout.index_columns;
+    layout.label = find_label(reader, layout.index_columns);
+  } else if (side_of(layout.columns - 1) != 0) {
+    layout.label = 0;
+  } else if (side_of(layout.columns - 2) > 1 && cells[0] == "0") {
+    layout.unnamed_index = true;
+    layout.index_columns = layout.label = 1;
+  }
+  for (int64_t column = layout.index_columns; column < layout.columns; ++column) {
+    if (column != layout.label) layout.pixels.push_back(column);
+  }
+  if (has_header) follow_numbered_names(cells, layout);
+  layout.least_columns = layout.label + 1;
+  for (const int64_t column : layout.pixels) layout.least_columns = std::max(layout.least_columns, column + 1);
+  if (const int64_t pixels = std::ssize(layout.pixels); side_of(pixels) == 0) {
+    reader.fail({},
+                text("the row has ", layout.columns, " columns, and its ", pixels, " pixels are not a square number",
+                     layout.label == no_column ? ", with or without a label" : "",
+                     "; each row must be one grey square, such as 784 pixels for 28 x 28"));
+  }
+  return layout;
+}
+
+// Calls `visit` with the reader at each row of the table.
+template <class Visit>
+void for_each_row(const fs::path& path, const Layout& layout, const Visit& visit) {
+  CsvReader reader(path, layout.separator);
+  for (int64_t row = -layout.leading_rows; reader.next(); ++row) {
+    if (row < 0) continue;
+    const int64_t columns = std::ssize(reader.cells());
+    if (columns < layout.least_columns || columns > layout.columns)
+      reader.fail(std::min(columns, layout.columns),
+                  text("the row has ", columns, " columns, and the table has ", layout.columns));
+    if (layout.unnamed_index && parse_number(reader.cells()[0]) != static_cast<double>(row))
+      reader.fail(
+          0, "two columns are not pixels, and the first does not count the rows; add a header that names the label");
+    visit(reader);
+  }
+}
+
+// "1,234", outside the files with semicolons that decimal commas lead to.
+bool may_group_thousands(std::string_view cell, char separator) {
+  return cell.size() >= 5 && cell.size() <= 7 && cell[cell.size() - 4] == ',' && cell[0] != '0' && is_digit(cell[0]) &&
+         std::ranges::all_of(cell.substr(cell.size() - 3), is_digit) && separator != ';';
+}
+
+template <class Visit>
+void for_each_pixel(const CsvReader& reader, const Layout& layout, const Visit& visit) {
+  for (const int64_t column : layout.pixels) {
+    const std::string_view cell = reader.cells()[column];
+    const std::optional<double> value = parse_number(cell);
+    if (!value) reader.fail(column, cell.empty() ? "the pixel is missing" : shown(cell) + " is not a finite number");
+    if (std::abs(*value) > std::numeric_limits<float>::max())
+      reader.fail(column, shown(cell) + " is too large for float32");
+    if (may_group_thousands(cell, reader.separator()))
+      reader.fail(column, shown(cell) +
+                              " could have a decimal comma or a thousands separator; write it with a point or neither");
+    visit(*value);
+  }
+}
+
+// Gathers the distinct labels, to tell whether they are numbers or names.
+class LabelSurvey {
+ public:
+  void add(const CsvReader& reader, int64_t column) {
+    const std::string_view cell = reader.cells()[column];
+    if (cell.empty()) reader.fail(column, "the label is missing");
+    const bool repeats = distinct_.contains(cell);
+    if (!repeats) distinct_.emplace(cell);
+    if (std::ssize(distinct_) > max_classes)
+      reader.fail(column, text("there are more than the limit of ", max_classes, " classes"));
+    if (parse_number(cell)) {
+      ++numbers_;
+    } else if (!is_one_of(cell, missing_marks) && !is_spreadsheet_error(cell)) {
+      ++words_;
+      word_repeats_ = word_repeats_ || repeats;
+    }
+  }
+
+  // A gap or a typo among numbers must not turn them all into names.
+  std::vector<std::string> names() const {
+    if (!word_repeats_ && (words_ == 0 || words_ < numbers_)) return {};
+    return {distinct_.begin(), distinct_.end()};
+  }
+
+ private:
+  std::set<std::string, std::less<>> distinct_;
+  int64_t numbers_ = 0;
+  int64_t words_ = 0;
+  bool word_repeats_ = false;
+};
+
+int64_t label_of(const CsvReader& reader, int64_t column, const std::vector<std::string>& sorted_names) {
+  const std::string_view cell = reader.cells()[column];
+  if (!sorted_names.empty()) {
+    const auto found = std::lower_bound(sorted_names.begin(), sorted_names.end(), cell);
+    if (found == sorted_names.end() || *found != cell)
+      reader.fail(column, "the training split has no class " + shown(cell));
+    return found - sorted_names.begin();
+  }
+  const double number = parse_number(cell).value_or(-1);
+  if (number < 0 || number >= max_classes || number != std::floor(number) ||
+      (number > 0 && may_group_thousands(cell, reader.separator())))
+    reader.fail(column, text("the label ", shown(cell), " is not a plain whole number from 0 to ", max_classes - 1));
+  return static_cast<int64_t>(number);
+}
+
+template <class T>
+void fill(const LabelledImages& set, const fs::path& path, const Layout& layout) {
+  T* pixel = set.images.data<T>();
+  int64_t row = 0;
+  for_each_row(path, layout, [&](const CsvReader& reader) {
+    require_of(path, row < set.images.shape[0], "the file changed while it was read");
+    if (layout.label != no_column) set.labels.data<int64_t>()[row] = label_of(reader, layout.label, set.class_names);
+    for_each_pixel(reader, layout, [&](double value) { *pixel++ = static_cast<T>(value); });
+    ++row;
+  });
+  require_of(path, row == set.images.shape[0], "the file changed while it was read");
+}
+
+}  // namespace
+
+// The first pass finds the size and dtype, so that nothing but the result is ever held.
+LabelledImages read_pixel_csv(const fs::path& path, const std::vector<std::string>& class_names) {
+  const Layout layout = find_layout(path);
+  const bool has_labels = layout.label != no_column;
+  LabelSurvey labels;
+  int64_t rows = 0;
+  bool all_bytes = true;
+  for_each_row(path, layout, [&](const CsvReader& reader) {
+    ++rows;
+    if (has_labels) labels.add(reader, layout.label);
+    for_each_pixel(reader, layout, [&](double value) {
+      all_bytes = all_bytes && value >= 0 && value <= 255 && value == static_cast<int>(value);
+    });
+  });
+  require_of(path, rows > 0, "there are no rows below the header");
+
+  const int64_t side = side_of(std::ssize(layout.pixels));
+  LabelledImages set{Array::empty({rows, 1, side, side}, all_bytes ? DType::UInt8 : DType::Float32),
+                     has_labels ? Array::empty({rows}, DType::Int64) : Array(),
+                     class_names.empty() ? labels.names() : class_names};
+  if (all_bytes) {
+    fill<std::uint8_t>(set, path, layout);
+  } else {
+    fill<float>(set, path, layout);
+  }
+  return set;
+}
+
+std::vector<std::string> read_pixel_csv_names(const fs::path& path) {
+  const Layout layout = find_layout(path);
+  LabelSurvey labels;
+  if (layout.label != no_column)
+    for_each_row(path, layout, [&](const CsvReader& reader) { labels.add(reader, layout.label); });
+  return labels.names();
+}
+
+}  // namespace hem::detail::io
