@@ -1,0 +1,10 @@
+#include "framework/src/io/cifar.hpp"
+
+#include "tests/fuzz/fuzz.hpp"
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {
+  fuzz::check(hem::detail::io::read_cifar({fuzz::as_file(data, size)}).images);
+  return 0;
+} catch (const hem::Error&) {
+  return 0;
+}

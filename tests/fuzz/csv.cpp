@@ -1,0 +1,9 @@
+#include "framework/src/io/pixel_csv.hpp"
+#include "tests/fuzz/fuzz.hpp"
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {
+  fuzz::check(hem::detail::io::read_pixel_csv(fuzz::as_file(data, size)).images);
+  return 0;
+} catch (const hem::Error&) {
+  return 0;
+}

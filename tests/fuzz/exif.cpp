@@ -1,0 +1,9 @@
+#include "framework/src/io/exif.hpp"
+
+#include <cstdlib>
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  const int orientation = hem::detail::io::exif_orientation({data, size});
+  if (orientation < 1 || orientation > 8) std::abort();
+  return 0;
+}
