@@ -241,8 +241,7 @@ TEST_CASE("every ordinary spelling of a pixel CSV loads to the same set") {
            "7,0,10,20,255\n3,9,8,7,6\n",
            "7,0,10,20,255\r3,9,8,7,6",
            "label,a,b,c,d\n7,0,10,20,255\n3,9,8,7,6\n",
-           "\xef\xbb\xbf"
-           "a,b,c,d,LABEL\r\n0,10,20,255,7\r\n9,8,7,6,3\r\n",
+           "\357\273\277a,b,c,d,LABEL\r\n0,10,20,255,7\r\n9,8,7,6,3\r\n",
            "a,b, Class ,c,d\n0, 10 ,7,20,255\n9,8,3,7,6\n",
            "kind,p1,p2,p3,p4\n7,0,10,20,255\n3,9,8,7,6\n",
            "p1,p2,p3,p4,kind\n0,10,20,255,7\n9,8,7,6,3\n",

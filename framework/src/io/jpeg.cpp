@@ -181,7 +181,7 @@ void write_jpeg(const Array& pixels, const std::filesystem::path& path) {
     }
     jpeg_finish_compress(&info);
   });
-  require_of(path, written, "cannot write: ", codec.cause.data());
+  require_of(path, written, "cannot write: ", std::string_view(codec.cause.data()));
   ReplacingFile file(path);
   file.write(encoded.bytes, static_cast<int64_t>(encoded.size));
   file.commit();

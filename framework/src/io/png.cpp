@@ -135,7 +135,7 @@ void write_png(const Array& pixels, const std::filesystem::path& path) {
   png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
   std::vector<std::byte> encoded(size);
   const bool written = png_image_write_to_memory(&image, encoded.data(), &size, 0, pixels.data(), 0, nullptr) != 0;
-  require_of(path, written, "cannot write: ", &image.message[0]);
+  require_of(path, written, "cannot write: ", std::string_view(image.message));
   ReplacingFile file(path);
   file.write(encoded.data(), static_cast<int64_t>(size));
   file.commit();
