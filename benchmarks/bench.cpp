@@ -6,10 +6,7 @@
 //   hem_bench tape
 // With HEM_PROFILE set, train and infer also print the profile of ten calls to standard error.
 
-#include <unistd.h>
-
 #include <cstdlib>
-#include <fstream>
 #include <iomanip>
 #include <iostream>
 #include <map>
@@ -38,12 +35,6 @@ std::vector<int64_t> numbers(const std::string& list) {
   std::istringstream stream(list);
   for (std::string item; std::getline(stream, item, ',');) result.push_back(std::stoll(item));
   return result;
-}
-
-double resident_bytes() {
-  double pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * getpagesize();
 }
 
 Tensor channels_last_ones(hem::Shape shape) {
@@ -88,14 +79,8 @@ Figures time_network(bool trains, const std::string& network, const std::string&
     loss.backward();
     optimizer.step();
   };
-  step();
-  step();
-  const double early = resident_bytes();
-  step();
-  return {{"loss", loss.item<double>()},
-          {"time", profiled(step, 1)},
-          {"peak bytes", hem::memory_stats().peak_bytes},
-          {"resident growth", resident_bytes() - early}};
+  for (int i = 0; i < 3; ++i) step();
+  return {{"loss", loss.item<double>()}, {"time", profiled(step, 1)}, {"peak bytes", hem::memory_stats().peak_bytes}};
 }
 
 Figures time_padding(bool channels_last, const hem::Shape& shape, const std::vector<int64_t>& amounts) {

@@ -135,6 +135,6 @@ def measure_memory(hem: Hem) -> None:
     for steps in (2, 200):
         with tempfile.TemporaryDirectory() as folder:
             # GNU time stands in between, since a child of this process would start from its large peak.
-            command = ["time", "-f", "%M", hem.build_folder / "examples" / "fashion_mnist", "--steps", str(steps)]
+            command = ["time", "-f", "%M", f"{hem.build_folder}/examples/fashion_mnist", "--steps", str(steps)]
             result = subprocess.run([*command, "--out", folder], capture_output=True, text=True, check=True)
         row(f"{steps} steps and the test set", f"{int(result.stderr.split(os.linesep)[-2]) * 1024 / 1e6:.0f} MB")

@@ -1,6 +1,6 @@
 hem_require(CLI11 2.1 libcli11-dev)
 
-add_library(example_common STATIC common/example.cpp common/pictures.cpp common/run.cpp common/wav.cpp)
+add_library(example_common STATIC common/example.cpp common/output.cpp common/pictures.cpp common/run.cpp common/wav.cpp)
 hem_set_flags(example_common)
 target_include_directories(example_common PUBLIC .)
 target_include_directories(example_common PRIVATE ${hem_include_folders})

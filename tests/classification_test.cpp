@@ -140,6 +140,17 @@ TEST_CASE("IDX images may have channels first or last, and numbers stand in for 
   CHECK_REFUSES(load({2, 3, 5, 6}, images), "from 0 to 999999", "sample 1");
 }
 
+TEST_CASE("one split of a .npz loads without the others") {
+  const fs::path path = test::source_folder() / "tests/fixtures/images/splits.npz";
+  reset_peak_memory_stats();
+  const int64_t before = memory_stats().live_bytes;
+  const data::ClassificationSet set = data::load_classification(path, {.split = Split::Test});
+  CHECK(memory_stats().peak_bytes - before < 10'000);
+  CHECK(test::close(set.images, arange(120).reshape({2, 4, 5, 3}).permute({0, 3, 1, 2}), 0));
+  CHECK(identical(set.labels, tensor<int64_t>({1, 0})));
+  CHECK(data::load_classification(path).images.shape() == Shape{1000, 3, 4, 5});
+}
+
 TEST_CASE("an archive loads by MedMNIST's keys or Keras's") {
   const test::TemporaryFolder folder;
   const fs::path path = folder / "set";

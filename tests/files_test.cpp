@@ -1,4 +1,4 @@
-// safetensors, IDX and folders of IDX files.
+// safetensors and IDX.
 
 #include <sys/resource.h>
 #include <zlib.h>

@@ -175,6 +175,18 @@ TEST_CASE("float32 exp and GELU are accurate all along their range", "[device]")
   CHECK(gelu_error < 5e-7);
 }
 
+TEST_CASE("float32 division and square roots are correctly rounded", "[device]") {
+  const Tensor x = arange(1, 200, test::on_device());
+  std::vector<double> quotients;
+  std::vector<double> roots;
+  for (const float value : x.to_vector<float>()) {
+    quotients.push_back(7 / value);
+    roots.push_back(std::sqrt(value));
+  }
+  CHECK(test::holds(7 / x, quotients));
+  CHECK(test::holds(sqrt(x), roots));
+}
+
 TEST_CASE("matmul matches a naive loop across its blocks", "[device]") {
   manual_seed(1);
   for (const Shape& sizes :

@@ -4,11 +4,9 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
-#include <fstream>
 #include <hem/cpu.hpp>
 #include <hem/error.hpp>
 #include <hem/generator.hpp>
-#include <iomanip>
 #include <iostream>
 #include <limits>
 
@@ -109,26 +107,6 @@ int Flags::run(int argc, char** argv, const std::function<void()>& body) {
     std::cerr << app.get_name() << ": " << error.what() << '\n';
     return dynamic_cast<const BadFlags*>(&error) != nullptr ? 2 : 1;
   }
-}
-
-void write_file(const std::filesystem::path& path, const std::string& content) {
-  // An earlier run's file is replaced only by a whole one.
-  const std::filesystem::path partial = path.string() + ".partial";
-  std::ofstream file(partial, std::ios::binary);
-  file << content;
-  file.close();
-  std::error_code error(file ? 0 : errno, std::generic_category());
-  if (file) std::filesystem::rename(partial, path, error);
-  if (file && !error) return;
-  const std::string cause = error.message();
-  std::filesystem::remove(partial, error);
-  throw hem::Error(path.string() + ": cannot write: " + cause);
-}
-
-std::string fixed(double value, int digits) {
-  std::ostringstream text;
-  text << std::fixed << std::setprecision(digits) << value;
-  return text.str();
 }
 
 }  // namespace example

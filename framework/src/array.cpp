@@ -27,11 +27,6 @@ Shape dense_strides(const Shape& shape, const Shape& layout) {
 
 }  // namespace
 
-Storage::Storage(int64_t bytes, Device device)
-    : data(static_cast<std::byte*>(backend(device).allocator().allocate(bytes))), bytes(bytes), device(device) {}
-
-Storage::~Storage() { backend(device).allocator().deallocate(data, bytes); }
-
 Shape row_major(int64_t rank) {
   Shape layout = Shape::filled(rank, 0);
   std::iota(layout.begin(), layout.end(), 0);

@@ -11,7 +11,7 @@ hem_add_objects(hem_fuzz_parsers ${parser_sources} ${framework}/shape.cpp)
 target_compile_options(hem_fuzz_parsers PRIVATE ${instrumented})
 target_link_libraries(hem_fuzz_parsers PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
 
-# support/fuzz.cpp replaces array.cpp's Storage: it comes first for the linker, and -O0 keeps the other from being inlined.
+# support/fuzz.cpp takes the place of storage.cpp and the back ends.
 set(base_sources allocator.cpp array.cpp backend.cpp check.cpp device.cpp profiler.cpp recycler.cpp scalar.cpp)
 list(TRANSFORM base_sources PREPEND ${framework}/)
 hem_add_objects(hem_fuzz_base support/fuzz.cpp ${base_sources})
@@ -25,7 +25,10 @@ foreach(source IN LISTS fuzzer_sources)
   hem_set_flags(fuzz_${name})
   target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR} ${hem_include_folders})
   target_compile_options(fuzz_${name} PRIVATE ${instrumented})
-  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer,address,undefined LINKER:--allow-multiple-definition)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer,address,undefined)
   target_link_libraries(fuzz_${name} PRIVATE ZLIB::ZLIB)
   add_dependencies(all_fuzzers fuzz_${name})
 endforeach()
+
+target_sources(fuzz_wav PRIVATE ${PROJECT_SOURCE_DIR}/examples/common/wav.cpp ${PROJECT_SOURCE_DIR}/examples/common/output.cpp)
+target_include_directories(fuzz_wav PRIVATE ${PROJECT_SOURCE_DIR}/examples)

@@ -27,7 +27,7 @@ for name in "${names[@]}"; do
   out=$build_folder/fuzz/$name
   mkdir -p "$out/corpus"
   if "$build_folder/tests/fuzz/fuzz_$name" "$out/corpus" "$root/tests/fuzz/seeds/$name" -artifact_prefix="$out/" \
-    -max_total_time="$seconds" -timeout=10 -malloc_limit_mb=256 2>"$out/log"; then
+    -max_total_time="$seconds" -max_len=8192 -timeout=10 -malloc_limit_mb=256 2>"$out/log"; then
     say "$name: $(tail -n 1 "$out/log")"
   else
     tail -n 60 "$out/log" >&2

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <utility>
@@ -10,6 +11,9 @@
 namespace hem::detail::io {
 
 // What a file of named arrays holds.
+// Whether the array of that name is needed.
+using NameFilter = std::function<bool(const std::string&)>;
+
 struct Archive {
   std::vector<std::pair<std::string, Array>> arrays;
   std::map<std::string, std::string> metadata;

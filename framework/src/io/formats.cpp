@@ -44,13 +44,13 @@ class Signature {
 
 }  // namespace
 
-Archive read_archive(const std::filesystem::path& path) {
+Archive read_archive(const std::filesystem::path& path, const NameFilter& wanted) {
   const Signature signature(path);
   if (signature.is_safetensors()) return read_safetensors(path);
   if (signature.is_zip()) {
     ZipFile zip(path);
     const ZipMember* const pickle = find_torch_pickle(zip);
-    return pickle != nullptr ? read_torch(zip, *pickle) : read_npz(zip);
+    return pickle != nullptr ? read_torch(zip, *pickle) : read_npz(zip, wanted);
   }
   require_of(path, !signature.is_npy(), "a .npy file holds one array without a name; read it with hem::load_tensor");
   require_of(path, !signature.is_pickle() && !signature.is_tar(),

@@ -15,7 +15,7 @@ bool is_array(const ZipMember& member) {
 
 }  // namespace
 
-Archive read_npz(ZipFile& zip) {
+Archive read_npz(ZipFile& zip, const NameFilter& wanted) {
   require_of(zip.path(), zip.members().empty() || std::ranges::any_of(zip.members(), is_array),
              "a zip archive with neither .npy members nor PyTorch's data.pkl; if the weights are inside, unpack it");
   Archive archive;
@@ -30,6 +30,10 @@ Archive read_npz(ZipFile& zip) {
       continue;
     }
     const std::string name = member.name.substr(0, member.name.size() - extension.size());
+    if (wanted && !wanted(name)) {
+      skip(name);
+      continue;
+    }
     const ByteStream stream = zip.open(member);
     const NpyHeader header = read_npy_header(stream);
     if (header.type) {

@@ -1,8 +1,9 @@
 // Data sets that are stored as one array of images and one of labels.
 
 #include <hem/ops/math.hpp>
-#include <hem/state_dict.hpp>
 
+#include "autograd/src/tensor_impl.hpp"
+#include "framework/src/io/formats.hpp"
 #include "framework/src/io/labelled.hpp"
 #include "framework/src/io/text.hpp"
 #include "training/src/data/formats.hpp"
@@ -50,22 +51,23 @@ data::ClassificationSet pair_up(const fs::path& path, const Tensor& images, cons
 }
 
 data::ClassificationSet load_archive_set(const fs::path& path, data::Split split) {
-  const StateDict archive = load(path);
-  // The key that is made of a word for the split and one of these two, in either order and any letter case.
-  const auto find_key = [&](const std::string& word, const std::string& letter) {
-    std::string keys;
-    for (const auto& [key, tensor] : archive) {
+  io::Archive archive = io::read_archive(path, [&](const std::string& key) { return is_named_for(key, split); });
+  // The array whose key is made of a word for the split and one of these two, in either order and any letter case.
+  const auto find_array = [&](const std::string& word, const std::string& letter) {
+    std::string keys = archive.metadata["skipped"].substr(0, 200);
+    for (const auto& [key, array] : archive.arrays) {
       const std::vector<std::string> words = words_of(key);
       const auto names_content = [&](const std::string& candidate) { return candidate == word || candidate == letter; };
-      if (words.size() == 2 && is_named_for(key, split) && std::ranges::any_of(words, names_content)) return key;
+      if (words.size() == 2 && is_named_for(key, split) && std::ranges::any_of(words, names_content))
+        return std::pair(key, wrap(array));
       if (keys.size() < 200) keys += (keys.empty() ? "" : ", ") + key;
     }
     fail(path.string(), ": there is no ", name_of(split), " split: no array is named ", name_of(split), "_", word,
          " or ", letter, "_", name_of(split), "; found ", keys.empty() ? "none" : keys);
   };
-  const std::string images_key = find_key("images", "x"), labels_key = find_key("labels", "y");
-  const Tensor& labels = archive.at(labels_key);
-  return pair_up(path, archive.at(images_key), images_key, labels.dim() == 2 ? labels.squeeze(1) : labels, labels_key);
+  const auto [images_key, images] = find_array("images", "x");
+  const auto [labels_key, labels] = find_array("labels", "y");
+  return pair_up(path, images, images_key, labels.dim() == 2 ? labels.squeeze(1) : labels, labels_key);
 }
 
 }  // namespace hem::detail

@@ -13,6 +13,21 @@
 
 #include "framework/src/cpu/simd/kernels.hpp"
 
+#ifdef __aarch64__
+// xsimd gives 64-bit Arm the estimates that 32-bit Arm has to make do with.
+namespace xsimd::kernel {
+template <>
+inline batch<float, neon64> div<neon64>(const batch<float, neon64>& a, const batch<float, neon64>& b,
+                                        requires_arch<neon>) noexcept {
+  return vdivq_f32(a, b);
+}
+template <>
+inline batch<float, neon64> sqrt<neon64>(const batch<float, neon64>& x, requires_arch<neon>) noexcept {
+  return vsqrtq_f32(x);
+}
+}  // namespace xsimd::kernel
+#endif
+
 // A namespace for each instruction set keeps the linker from mixing their kernels.
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 

@@ -1,0 +1,10 @@
+#include "common/wav.hpp"
+
+#include "tests/fuzz/fuzz.hpp"
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {
+  example::read_wav(fuzz::as_file(data, size));
+  return 0;
+} catch (const hem::Error&) {
+  return 0;
+}
