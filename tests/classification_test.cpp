@@ -16,16 +16,6 @@ using Names = std::vector<std::string>;
 
 namespace {
 
-fs::path write(const fs::path& path, const std::string& bytes) { return test::write_bytes(path, bytes); }
-
-std::string idx(char type, const std::vector<std::uint32_t>& shape, const std::string& data) {
-  std::string bytes{'\0', '\0', type, static_cast<char>(shape.size())};
-  for (const std::uint32_t size : shape) {
-    for (const int shift : {24, 16, 8, 0}) bytes += static_cast<char>(size >> shift);
-  }
-  return bytes + data;
-}
-
 std::string gzipped(const std::string& bytes) {
   const test::TemporaryFolder folder;
   gzFile file = gzopen((folder / "packed").c_str(), "wb");
@@ -45,7 +35,7 @@ std::string bytes_of(const Tensor& tensor) {
 }
 
 void add_image(const fs::path& path, const std::string& fixture = "rgb.png") {
-  write(path, test::read_bytes(test::image_fixture(fixture)));
+  test::write_bytes(path, test::read_bytes(test::image_fixture(fixture)));
 }
 
 // Whatever the bytes, a set is consistent and an error names the file.
@@ -78,15 +68,15 @@ TEST_CASE("load_classification finds each split under the names in use") {
     const test::TemporaryFolder folder;
     const auto add = [&](const std::string& stem, const std::string& rank, const std::string& bytes) {
       const std::string name = (std::ostringstream() << stem << names.separator << "idx" << rank << "-ubyte").str();
-      write(folder / (name + names.ending), names.ending.empty() ? bytes : gzipped(bytes));
+      test::write_bytes(folder / (name + names.ending), names.ending.empty() ? bytes : gzipped(bytes));
       // Neither an unpacked copy nor what macOS leaves behind is a rival.
-      if (stem.ends_with("labels")) write(folder / name, bytes);
-      write(folder / ("._" + name), "junk");
+      if (stem.ends_with("labels")) test::write_bytes(folder / name, bytes);
+      test::write_bytes(folder / ("._" + name), "junk");
     };
-    add(names.training + "-images", "3", idx(0x08, {2, 1, 3}, "\1\2\3\4\5\6"));
-    add(names.training + "-labels", "1", idx(0x08, {2}, "\xc8\0"s));
-    add(names.test + "-images", "3", idx(0x08, {1, 1, 3}, "\7\7\7"));
-    add(names.test + "-labels", "1", idx(0x0C, {1}, "\0\0\1\0"s));
+    add(names.training + "-images", "3", test::idx_bytes(0x08, {2, 1, 3}, "\1\2\3\4\5\6"));
+    add(names.training + "-labels", "1", test::idx_bytes(0x08, {2}, "\xc8\0"s));
+    add(names.test + "-images", "3", test::idx_bytes(0x08, {1, 1, 3}, "\7\7\7"));
+    add(names.test + "-labels", "1", test::idx_bytes(0x0C, {1}, "\0\0\1\0"s));
 
     const data::ClassificationSet training = data::load_classification(folder.path());
     CHECK(identical(training.images, tensor<std::uint8_t>({1, 2, 3, 4, 5, 6}).reshape({2, 1, 1, 3})));
@@ -104,39 +94,40 @@ TEST_CASE("load_classification refuses a folder that is incomplete, ambiguous or
   };
   CHECK_REFUSES(data::load_classification(folder / "absent"), "absent", "No such file");
   check("train-images-idx3-ubyte");
-  const fs::path images = write(folder / "a-train-images-idx3-ubyte", idx(0x08, {2, 1, 1}, "ab"));
+  const fs::path images =
+      test::write_bytes(folder / "a-train-images-idx3-ubyte", test::idx_bytes(0x08, {2, 1, 1}, "ab"));
   CHECK_REFUSES(data::load_classification(images), images.string(), "give the folder");
   check("train-labels-idx1-ubyte");
 
-  const fs::path strangers = write(folder / "b-train-labels-idx1-ubyte", idx(0x08, {2}, "ab"));
+  const fs::path strangers = test::write_bytes(folder / "b-train-labels-idx1-ubyte", test::idx_bytes(0x08, {2}, "ab"));
   check("different data sets");
-  const fs::path labels = write(folder / "a-train-labels-idx1-ubyte", idx(0x08, {3}, "abc"));
+  const fs::path labels = test::write_bytes(folder / "a-train-labels-idx1-ubyte", test::idx_bytes(0x08, {3}, "abc"));
   check("could be the labels");
   fs::remove(strangers);
   check("2 images, but \"a-train-labels-idx1-ubyte\" has 3 labels");
-  write(labels, idx(0x08, {2, 1}, "ab"));
+  test::write_bytes(labels, test::idx_bytes(0x08, {2, 1}, "ab"));
   check("labels must have shape (N), got (2, 1)");
   for (const std::string& fraction_or_nan : {"\x3f\xc0\0\0"s, "\x7f\xc0\0\0"s}) {
-    write(labels, idx(0x0D, {2}, "\0\0\0\0"s + fraction_or_nan));
+    test::write_bytes(labels, test::idx_bytes(0x0D, {2}, "\0\0\0\0"s + fraction_or_nan));
     check("whole numbers");
   }
-  write(images, idx(0x08, {2, 1}, "ab"));
+  test::write_bytes(images, test::idx_bytes(0x08, {2, 1}, "ab"));
   check("images must have shape (N, H, W), (N, C, H, W) or (N, H, W, C), got (2, 1)");
 }
 
 TEST_CASE("IDX images may have channels first or last, and numbers stand in for class names") {
   const test::TemporaryFolder folder;
   const Tensor images = noise({2, 3, 5, 6}, 1);
-  write(folder / "val-labels-idx1-ubyte", idx(0x08, {2}, "\2\0"s));
+  test::write_bytes(folder / "val-labels-idx1-ubyte", test::idx_bytes(0x08, {2}, "\2\0"s));
   const auto load = [&](const std::vector<std::uint32_t>& shape, const Tensor& stored) {
-    write(folder / "val-images-idx4-ubyte", idx(0x08, shape, bytes_of(stored)));
+    test::write_bytes(folder / "val-images-idx4-ubyte", test::idx_bytes(0x08, shape, bytes_of(stored)));
     return data::load_classification(folder.path(), {.split = Split::Validation});
   };
   CHECK(identical(load({2, 3, 5, 6}, images).images, images));
   CHECK(identical(load({2, 5, 6, 3}, images.permute({0, 2, 3, 1})).images, images));
   CHECK(load({2, 3, 5, 6}, images).class_names == Names{"0", "1", "2"});
   CHECK_REFUSES(load({2, 3, 10, 3}, images), "could be (N, C, H, W), (N, H, W, C)");
-  write(folder / "val-labels-idx1-ubyte", idx(0x0C, {2}, "\0\0\0\0\x7f\0\0\0"s));
+  test::write_bytes(folder / "val-labels-idx1-ubyte", test::idx_bytes(0x0C, {2}, "\0\0\0\0\x7f\0\0\0"s));
   CHECK_REFUSES(load({2, 3, 5, 6}, images), "from 0 to 999999", "sample 1");
 }
 
@@ -189,11 +180,11 @@ TEST_CASE("CIFAR batches load from a folder or one file, with the names beside t
 
   SECTION("CIFAR-10") {
     const fs::path batches = folder / "cifar-10-batches-bin";
-    write(batches / "data_batch_1.bin", record("\2", 0) + record("\0"s, 1));
-    write(batches / "data_batch_2.bin", record("\1", 2));
-    write(batches / "test_batch.bin", record("\1", 1));
+    test::write_bytes(batches / "data_batch_1.bin", record("\2", 0) + record("\0"s, 1));
+    test::write_bytes(batches / "data_batch_2.bin", record("\1", 2));
+    test::write_bytes(batches / "test_batch.bin", record("\1", 1));
     CHECK(data::load_classification(batches).class_names.size() == 10);
-    write(batches / "batches.meta.txt", "airplane\r\nautomobile\r\nbird\r\n\r\n");
+    test::write_bytes(batches / "batches.meta.txt", "airplane\r\nautomobile\r\nbird\r\n\r\n");
     for (const fs::path& path : {folder.path(), batches}) {
       const data::ClassificationSet set = data::load_classification(path);
       CHECK(identical(set.images, images));
@@ -207,34 +198,35 @@ TEST_CASE("CIFAR batches load from a folder or one file, with the names beside t
     CHECK_REFUSES(data::load_classification(batches / "data_batch_1.bin", {.split = Split::Test}), "no test split");
   }
   SECTION("CIFAR-100 gives its fine labels") {
-    write(folder / "train.bin", record("\x13\x63", 0) + record("\0\1"s, 1));
+    test::write_bytes(folder / "train.bin", record("\x13\x63", 0) + record("\0\1"s, 1));
     const data::ClassificationSet set = data::load_classification(folder.path());
     CHECK(identical(set.images, images.slice(0, 0, 2)));
     CHECK(holds(set.labels, {99, 1}));
-    write(folder / "test.bin", record("\7\1", 2));
-    write(folder / "fine_label_names.txt", "apple\naquarium_fish\n");
+    test::write_bytes(folder / "test.bin", record("\7\1", 2));
+    test::write_bytes(folder / "fine_label_names.txt", "apple\naquarium_fish\n");
     CHECK(data::load_classification(folder / "test.bin").class_names == Names{"apple", "aquarium_fish"});
     CHECK_REFUSES(data::load_classification(folder.path()), "record 0 has the label 99", "names 2 classes");
   }
   SECTION("a bright picture of class 9 is not text") {
-    CHECK(holds(data::load_classification(write(folder / "bright", '\t' + std::string(3072, 'z'))).labels, {9}));
+    CHECK(holds(data::load_classification(test::write_bytes(folder / "bright", '\t' + std::string(3072, 'z'))).labels,
+                {9}));
   }
   SECTION("damage") {
     const auto check = [&](const std::string& bytes, const std::string& cause) {
-      const fs::path path = write(folder / "data_batch_1.bin", bytes);
+      const fs::path path = test::write_bytes(folder / "data_batch_1.bin", bytes);
       CHECK_REFUSES(data::load_classification(path), path.string() + ": ", cause);
       CHECK_REFUSES(data::load_classification(folder.path()), path.string() + ": ", cause);
     };
     check(record("\1", 0) + "\1abc", "truncated");
     check(record("\1", 0) + record("\x0b", 1), "the label at byte 3073 is 11");
-    write(folder / "data_batch_1.bin", record("\1", 0));
-    write(folder / "data_batch_3.bin", record("\1\1", 0));
+    test::write_bytes(folder / "data_batch_1.bin", record("\1", 0));
+    test::write_bytes(folder / "data_batch_3.bin", record("\1\1", 0));
     CHECK_REFUSES(data::load_classification(folder.path()), "data_batch_2.bin is missing");
     fs::rename(folder / "data_batch_3.bin", folder / "data_batch_2.bin");
     CHECK_REFUSES(data::load_classification(folder.path()), "data_batch_2.bin: it holds CIFAR-100");
   }
   SECTION("the Python version") {
-    const fs::path path = write(folder / "cifar-10-batches-py/data_batch_1", "\x80\2}q\1(U\x0b");
+    const fs::path path = test::write_bytes(folder / "cifar-10-batches-py/data_batch_1", "\x80\2}q\1(U\x0b");
     CHECK_REFUSES(data::load_classification(folder.path()), "pickle", "cifar-10-binary.tar.gz");
     CHECK_REFUSES(data::load_classification(path), "pickle", "cifar-10-binary.tar.gz");
   }
@@ -242,7 +234,7 @@ TEST_CASE("CIFAR batches load from a folder or one file, with the names beside t
     std::mt19937 random(5);
     const std::string whole = record("\1", 0) + record("\7", 1);
     for (int round = 0; round < 100; ++round)
-      check_loads_or_refuses(write(folder / "batch", test::mutated(whole, random)));
+      check_loads_or_refuses(test::write_bytes(folder / "batch", test::mutated(whole, random)));
   }
 }
 
@@ -271,7 +263,7 @@ TEST_CASE("every ordinary spelling of a pixel CSV loads to the same set") {
            "7,0;0,0;10,0;20,0;255,000\n3,0;9,0;8,0;7,0;6,0\n",
        }) {
     CAPTURE(text);
-    const data::ClassificationSet set = data::load_classification(write(folder / "pixels", text));
+    const data::ClassificationSet set = data::load_classification(test::write_bytes(folder / "pixels", text));
     CHECK(identical(set.images, tensor<std::uint8_t>({0, 10, 20, 255, 9, 8, 7, 6}).reshape({2, 1, 2, 2})));
     CHECK(identical(set.labels, tensor<int64_t>({7, 3})));
     CHECK(set.class_names.size() == 8);
@@ -280,7 +272,9 @@ TEST_CASE("every ordinary spelling of a pixel CSV loads to the same set") {
 
 TEST_CASE("a pixel CSV may have fractions, text labels or no labels") {
   const test::TemporaryFolder folder;
-  const auto load = [&](const std::string& text) { return data::load_classification(write(folder / "pixels", text)); };
+  const auto load = [&](const std::string& text) {
+    return data::load_classification(test::write_bytes(folder / "pixels", text));
+  };
   for (const char* text : {"1,0.5,-1,256,2\n", "1;0,5;-1;256;2\n", "1,\"0,5\",-1,256,2\n"})
     CHECK(identical(load(text).images, tensor({0.5F, -1.0F, 256.0F, 2.0F}).reshape({1, 1, 2, 2})));
 
@@ -306,17 +300,17 @@ TEST_CASE("random pixels survive a CSV longer than the reader's buffer, under pa
   for (int count = 0; const int value : table.to_vector<int>())
     text += std::to_string(value) + (++count % 785 != 0 ? "," : "\r\n");
   REQUIRE(text.size() > 1 << 16);
-  const data::ClassificationSet set = data::load_classification(write(folder / "pixels", text));
+  const data::ClassificationSet set = data::load_classification(test::write_bytes(folder / "pixels", text));
   CHECK(identical(set.images, table.slice(1, 1).reshape({30, 1, 28, 28})));
   CHECK(identical(set.labels, table.select(1, 0).to(DType::Int64)));
 }
 
 TEST_CASE("the splits of a folder of CSV files share their class names") {
   const test::TemporaryFolder folder;
-  write(folder / "pets_TRAIN.csv", "dog,1,1,1,1\ncat,2,2,2,2\n");
-  write(folder / "pets_test.csv", "dog,3,3,3,3\n");
-  write(folder / "val.tsv", "eel\t3\t3\t3\t3\n");
-  write(folder / "sample_submission.csv", "id,label\n");
+  test::write_bytes(folder / "pets_TRAIN.csv", "dog,1,1,1,1\ncat,2,2,2,2\n");
+  test::write_bytes(folder / "pets_test.csv", "dog,3,3,3,3\n");
+  test::write_bytes(folder / "val.tsv", "eel\t3\t3\t3\t3\n");
+  test::write_bytes(folder / "sample_submission.csv", "id,label\n");
   add_image(folder / "plots/curve.png");
   CHECK(!data::is_image_folder(folder.path()));
   CHECK(holds(data::load_classification(folder.path()).labels, {1, 0}));
@@ -325,7 +319,7 @@ TEST_CASE("the splits of a folder of CSV files share their class names") {
   CHECK(held_out.class_names == Names{"cat", "dog"});
   CHECK_REFUSES(data::load_classification(folder.path(), {.split = Split::Validation}), "val.tsv: line 1",
                 "no class \"eel\"");
-  write(folder / "train.csv", "1,1,1,1,1\n");
+  test::write_bytes(folder / "train.csv", "1,1,1,1,1\n");
   CHECK_REFUSES(data::load_classification(folder.path()), "could be the train split");
 }
 
@@ -334,7 +328,7 @@ TEST_CASE("a damaged or ambiguous file is refused with its path, line and column
   const fs::path path = folder / "pixels";
   const auto check = [&](const std::string& text, const std::string& cause) {
     CAPTURE(text.substr(0, 100));
-    CHECK_REFUSES(data::load_classification(write(path, text)), path.string() + ": ", cause);
+    CHECK_REFUSES(data::load_classification(test::write_bytes(path, text)), path.string() + ": ", cause);
   };
   const std::string start = "label,a,b,c,d\r\n\r\n1,1,1,1,1\r\n";
   check("", "no rows");
@@ -371,7 +365,7 @@ TEST_CASE("a damaged or ambiguous file is refused with its path, line and column
     const std::string text =
         test::mutated("Title\n,label,a,b,c,d\n0,\"1\",2,3.5,4,5\r\n1,0,6,7,8,9\n", random, ",;\t\"\r\n .-e019x");
     CAPTURE(text);
-    check_loads_or_refuses(write(path, text));
+    check_loads_or_refuses(test::write_bytes(path, text));
   }
 }
 
@@ -390,7 +384,7 @@ TEST_CASE("an image folder has torchvision's order, and counts what it passes ov
   for (const char* stray : {"cover.png", ".ipynb_checkpoints/a.png", "__MACOSX/9/a.png", "9/.thumbnails/a.png"})
     add_image(folder / stray);
   for (const char* stray : {"train.csv", "9/._a.png", "9/Thumbs.db", "Zebra/b/notes.txt"})
-    write(folder / stray, "junk");
+    test::write_bytes(folder / stray, "junk");
 
   CHECK(data::is_image_folder(folder.path()));
   const data::ClassificationSet set = data::load_classification(folder.path());
@@ -460,9 +454,9 @@ TEST_CASE("an image folder that is incomplete or damaged is refused") {
   }
   SECTION("an empty class, an empty file, and a link in a circle") {
     add_image(folder / "cat/a.png");
-    write(folder / "dog/notes.txt", "junk");
+    test::write_bytes(folder / "dog/notes.txt", "junk");
     check("dog", "no PNG or JPEG files");
-    write(folder / "dog/a.jpg", "");
+    test::write_bytes(folder / "dog/a.jpg", "");
     check("dog/a.jpg", "not a PNG or JPEG");
     fs::create_directory_symlink("..", folder / "dog/up");
     check("dog/up", "leads back");

@@ -6,23 +6,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
-#include <fstream>
 
+#include "tests/support/bytes.hpp"
 #include "tests/support/support.hpp"
 
 namespace fs = std::filesystem;
 using namespace std::string_literals;
 
 namespace {
-
-void write(const fs::path& path, const std::string& bytes) {
-  fs::create_directories(path.parent_path());
-  std::ofstream(path, std::ios::binary) << bytes;
-}
-
-std::string read(const fs::path& path) {
-  return (std::ostringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str();
-}
 
 std::string shell_word(const std::string& text) {
   std::string word = "'";
@@ -67,9 +58,10 @@ class Example {
   void write_images(const std::string& split, char count, char side = 28, char label = 3) const {
     std::string pixels;
     for (int i = 0; i < count * side * side; ++i) pixels += static_cast<char>(i * 37);
-    write(folder_ / ("data/" + split + "-images-idx3-ubyte"),
-          "\0\0\x08\3\0\0\0"s + count + "\0\0\0"s + side + "\0\0\0"s + side + pixels);
-    write(folder_ / ("data/" + split + "-labels-idx1-ubyte"), "\0\0\x08\1\0\0\0"s + count + std::string(count, label));
+    test::write_bytes(folder_ / ("data/" + split + "-images-idx3-ubyte"),
+                      "\0\0\x08\3\0\0\0"s + count + "\0\0\0"s + side + "\0\0\0"s + side + pixels);
+    test::write_bytes(folder_ / ("data/" + split + "-labels-idx1-ubyte"),
+                      "\0\0\x08\1\0\0\0"s + count + std::string(count, label));
   }
 
   int run(const std::string& flags, const std::string& then = "") const {
@@ -91,8 +83,8 @@ class Example {
   std::string check_success(const std::string& flags, const std::string& form,
                             const std::vector<std::string>& files) const {
     const int status = run("--device cpu --out out " + flags);
-    const std::string output = read(folder_ / "stdout");
-    const std::string errors = read(folder_ / "stderr");
+    const std::string output = test::read_bytes(folder_ / "stdout");
+    const std::string errors = test::read_bytes(folder_ / "stderr");
     CAPTURE(flags, output, errors);
     REQUIRE(status == 0);
     CHECK(errors.empty());
@@ -104,7 +96,7 @@ class Example {
     CHECK(std::distance(fs::directory_iterator(folder_ / "out"), {}) == std::ssize(files));
     for (const std::string& file : files) {
       CAPTURE(file);
-      const std::string content = read(folder_ / "out" / file);
+      const std::string content = test::read_bytes(folder_ / "out" / file);
       CHECK(!content.empty());
       if (!file.ends_with(".svg")) continue;
       CHECK((content.starts_with("<svg ") && content.ends_with("</svg>\n")));
@@ -115,7 +107,7 @@ class Example {
 
   void check_failure(const std::string& flags, int status, const std::string& cause) const {
     const int found = run(flags);
-    const std::string errors = read(folder_ / "stderr");
+    const std::string errors = test::read_bytes(folder_ / "stderr");
     CAPTURE(name_, flags, errors);
     CHECK(found == status);
     CHECK(errors.find(cause) != std::string::npos);
@@ -135,7 +127,7 @@ TEST_CASE("every example explains its flags, and refuses bad ones before it make
     const Example example(name);
     CHECK(example.run("--help") == 0);
     for (const char* flag : {"--steps", "--seed", "--threads", "--device", "--out"})
-      CHECK(read(example / "stdout").find(flag) != std::string::npos);
+      CHECK(test::read_bytes(example / "stdout").find(flag) != std::string::npos);
 
     example.check_failure("--stepz 1", 2, "--stepz");
     for (const char* number : {"0", "1.5", "ten", "99999999999999999999"})
@@ -146,10 +138,10 @@ TEST_CASE("every example explains its flags, and refuses bad ones before it make
     example.check_failure("--device cuda:1000", 1, "cuda");
     CHECK(!fs::exists(example / "out"));
 
-    write(example / "notes", "mine");
+    test::write_bytes(example / "notes", "mine");
     example.check_failure("--out notes", 1, "--out notes: cannot write there");
     example.check_failure("--out notes/below", 1, "--out notes/below: cannot write there");
-    CHECK(read(example / "notes") == "mine");
+    CHECK(test::read_bytes(example / "notes") == "mine");
   }
 }
 
@@ -161,7 +153,7 @@ TEST_CASE("fashion_mnist trains, reports and saves; a run that fails leaves the 
                                        "checkpoint.safetensors"};
   example.check_success("--data data --batch-size 2 --epochs 5 --steps 3", "test accuracy 0.9250", files);
 
-  const std::string metrics = read(example / "out/metrics.csv");
+  const std::string metrics = test::read_bytes(example / "out/metrics.csv");
   CHECK(masked(metrics) == "epoch,step,train_loss,test_loss,test_accuracy\n" +
                                masked("1,2,0.123456,0.123456,0.123456\n2,3,0.123456,0.123456,0.123456\n"));
   CHECK(metrics.find("\n1,2,") < metrics.find("\n2,3,"));
@@ -171,7 +163,7 @@ TEST_CASE("fashion_mnist trains, reports and saves; a run that fails leaves the 
   CHECK(state.at("19.weight").shape() == hem::Shape{128, 3136});
   CHECK(test::holds(state.at("2.num_batches_tracked"), {3}));
 
-  const std::string model = read(example / "out/model.safetensors");
+  const std::string model = test::read_bytes(example / "out/model.safetensors");
   example.check_failure("--out out --data absent", 1, "absent: cannot read the folder");
   example.write_images("t10k", 1, 27);
   example.check_failure("--out out --data data", 1, "28 by 28");
@@ -181,8 +173,8 @@ TEST_CASE("fashion_mnist trains, reports and saves; a run that fails leaves the 
   example.check_failure("--out out --data data", 1, "needs images");
   fs::resize_file(example / "data/train-images-idx3-ubyte", 100);
   example.check_failure("--out out --data data", 1, "train-images-idx3-ubyte: truncated");
-  CHECK((read(example / "out/model.safetensors") == model));
-  CHECK(read(example / "out/metrics.csv") == metrics);
+  CHECK((test::read_bytes(example / "out/model.safetensors") == model));
+  CHECK(test::read_bytes(example / "out/metrics.csv") == metrics);
 }
 
 TEST_CASE("restore_images trains with the padding that it is given", "[.][examples]") {
@@ -192,9 +184,9 @@ TEST_CASE("restore_images trains with the padding that it is given", "[.][exampl
   const auto picture = [&](const std::string& padding) {
     example.check_success("--data data --steps 1 --batch-size 1 --padding " + padding,
                           "held-out error 30.0% of the noisy input's", {"restored.svg"});
-    CHECK(masked(read(example / "stdout")).find("restored error: border #.#####, interior #.#####\n") !=
+    CHECK(masked(test::read_bytes(example / "stdout")).find("restored error: border #.#####, interior #.#####\n") !=
           std::string::npos);
-    return read(example / "out/restored.svg");
+    return test::read_bytes(example / "out/restored.svg");
   };
   CHECK((picture("zeros") != picture("circular")));
 
@@ -205,14 +197,14 @@ TEST_CASE("restore_images trains with the padding that it is given", "[.][exampl
 
 TEST_CASE("denoise_speech trains on a folder of recordings, and writes sound", "[.][examples]") {
   const Example example("denoise_speech");
-  write(example / "data/a.wav", wav(1100));
-  write(example / "data/b.WAV", wav(1200));
-  write(example / "data/._a.wav", "junk");
-  write(example / "data/notes.txt", "junk");
+  test::write_bytes(example / "data/a.wav", wav(1100));
+  test::write_bytes(example / "data/b.WAV", wav(1200));
+  test::write_bytes(example / "data/._a.wav", "junk");
+  test::write_bytes(example / "data/notes.txt", "junk");
   example.check_success("--data data --steps 1 --batch-size 1",
                         "held-out signal-to-noise ratio: noisy 6.00 dB, filter 9.20 dB, network 12.60 dB",
                         {"clean.wav", "noisy.wav", "filter.wav", "network.wav", "waveforms.svg"});
-  const std::string sound = read(example / "out/network.wav");
+  const std::string sound = test::read_bytes(example / "out/network.wav");
   CHECK(sound.size() == wav(1100).size());
   CHECK(sound.substr(0, 44) == wav(1100).substr(0, 44));
 
@@ -221,10 +213,10 @@ TEST_CASE("denoise_speech trains on a folder of recordings, and writes sound", "
                                        {wav(100).substr(0, 100), "truncated"},
                                        {wav(100, 8000, 2), "only mono 16-bit PCM"},
                                        {wav(100, 16000), "the files differ in sample rate"}}) {
-    write(example / "data/c.wav", content);
+    test::write_bytes(example / "data/c.wav", content);
     example.check_failure("--out out --data data", 1, "c.wav: "s + cause);
   }
-  CHECK((read(example / "out/network.wav") == sound));
+  CHECK((test::read_bytes(example / "out/network.wav") == sound));
 }
 
 TEST_CASE("custom_layer passes its gradient check, and its result follows the seed alone", "[.][examples]") {
@@ -236,9 +228,9 @@ TEST_CASE("custom_layer passes its gradient check, and its result follows the se
   CHECK(result("--seed 010 --threads 3") == first);
   CHECK(result("--seed 11") != first);
 
-  write(example / "blocked/fit.svg/notes", "mine");
+  test::write_bytes(example / "blocked/fit.svg/notes", "mine");
   example.check_failure("--steps 1 --out blocked", 1, "blocked/fit.svg: cannot write");
-  CHECK(read(example / "blocked/fit.svg/notes") == "mine");
+  CHECK(test::read_bytes(example / "blocked/fit.svg/notes") == "mine");
   CHECK(std::distance(fs::directory_iterator(example / "blocked"), {}) == 1);
 }
 
@@ -257,12 +249,12 @@ TEST_CASE("an example stopped by a signal goes on to the same files", "[.][examp
     example.check_failure(flags + "out --resume", 1, "checkpoint.safetensors: cannot read");
     REQUIRE(example.run(flags + "unbroken") == 0);
     REQUIRE(example.interrupt(flags + "out", signal) == status);
-    CHECK(read(example / "stdout").ends_with("add --resume to go on\n"));
+    CHECK(test::read_bytes(example / "stdout").ends_with("add --resume to go on\n"));
     example.check_failure(flags + "out --resume --steps 50", 1, "give --resume the same flags");
     REQUIRE(example.run(flags + "out --resume") == 0);
     for (const auto& file : fs::directory_iterator(example / "unbroken")) {
       CAPTURE(file.path());
-      CHECK((read(file.path()) == read(example / "out" / file.path().filename())));
+      CHECK((test::read_bytes(file.path()) == test::read_bytes(example / "out" / file.path().filename())));
     }
   }
 }
@@ -280,13 +272,14 @@ TEST_CASE("classify learns a folder, keeps class names as text, and labels new i
       "--data data --epochs 30 --validation-percent 40", "validation accuracy 1.0000",
       {"model.safetensors", "checkpoint.safetensors", "metrics.csv", "curves.svg", "confusion.csv", "confusion.svg"});
   CHECK(last_line == "validation accuracy 1.0000\n");
-  CHECK(read(example / "out/confusion.csv")
+  CHECK(test::read_bytes(example / "out/confusion.csv")
             .starts_with("true class \\ predicted,\"<b> & \"\"dark\"\"\xEF\xBF\xBD\",\"'=1+1\"\n"));
-  CHECK(read(example / "out/confusion.svg").find(">&lt;b&gt; &amp; \"dark\"\xEF\xBF\xBD<") != std::string::npos);
+  CHECK(test::read_bytes(example / "out/confusion.svg").find(">&lt;b&gt; &amp; \"dark\"\xEF\xBF\xBD<") !=
+        std::string::npos);
 
   hem::data::save_image(hem::full({9, 7}, 210, {.dtype = hem::DType::UInt8}), example / "bright.jpg");
   example.check_failure("--out out --predict absent.png bright.jpg", 1, "absent.png");
-  CHECK(read(example / "stdout").find("bright.jpg\t=1+1\t") != std::string::npos);
+  CHECK(test::read_bytes(example / "stdout").find("bright.jpg\t=1+1\t") != std::string::npos);
   example.check_failure("--out elsewhere --predict bright.jpg", 1, "model.safetensors");
   example.check_failure("", 2, "--data PATH");
 }

@@ -4,8 +4,8 @@
 #include <zlib.h>
 
 #include <csignal>
-#include <fstream>
 
+#include "tests/support/bytes.hpp"
 #include "tests/support/support.hpp"
 
 namespace fs = std::filesystem;
@@ -15,16 +15,6 @@ using test::holds;
 using test::identical;
 
 namespace {
-
-fs::path write(const fs::path& path, const std::string& bytes) {
-  fs::create_directories(path.parent_path());
-  std::ofstream(path, std::ios::binary) << bytes;
-  return path;
-}
-
-std::string read(const fs::path& path) {
-  return (std::ostringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str();
-}
 
 int64_t count_files(const fs::path& folder) { return std::distance(fs::directory_iterator(folder), {}); }
 
@@ -39,20 +29,12 @@ std::string entry(const std::string& name, const std::string& dtype, const std::
   return '"' + name + R"(":{"data_offsets":[)" + offsets + R"(],"dtype":")" + dtype + R"(","shape":[)" + shape + "]}";
 }
 
-std::string idx(char type, const std::vector<std::uint32_t>& shape, const std::string& data) {
-  std::string bytes{'\0', '\0', type, static_cast<char>(shape.size())};
-  for (const std::uint32_t size : shape) {
-    for (const int shift : {24, 16, 8, 0}) bytes += static_cast<char>(size >> shift);
-  }
-  return bytes + data;
-}
-
 std::string gzipped(const std::string& bytes) {
   const test::TemporaryFolder folder;
   gzFile file = gzopen((folder / "packed").c_str(), "wb");
   gzwrite(file, bytes.data(), static_cast<unsigned>(bytes.size()));
   gzclose(file);
-  return read(folder / "packed");
+  return test::read_bytes(folder / "packed");
 }
 
 // While it lives, writes past that size fail as on a full disk.
@@ -113,7 +95,7 @@ TEST_CASE("a saved file is the format's bytes: a padded header, then row-major l
   std::string header = '{' + entry("w", "I32", "2,2", "0,16") + ',' + entry("on", "BOOL", "", "16,17") + '}';
   REQUIRE(header.size() % 8 != 0);
   header.append(8 - header.size() % 8, ' ');
-  CHECK(read(folder / "file") == safetensors(header, "\1\0\0\0\3\0\0\0\2\0\0\0\2\1\0\0\1"s));
+  CHECK(test::read_bytes(folder / "file") == safetensors(header, "\1\0\0\0\3\0\0\0\2\0\0\0\2\1\0\0\1"s));
 }
 
 TEST_CASE("safetensors from other writers load: any order, unaligned data, shared offsets and unknown fields") {
@@ -122,7 +104,8 @@ TEST_CASE("safetensors from other writers load: any order, unaligned data, share
                              ',' + entry("nothing", "U8", "0", "3,3") + ',' + entry("half", "F16", "1", "7,9") + ',' +
                              entry("brain", "BF16", "1", "9,11") + R"(, "__metadata__": null,
       "flags": {"shape": [3], "note": {"shape": 1}, "dtype": "BOOL", "data_offsets": [0, 3]}})";
-  const StateDict state = load(write(folder / "file", safetensors(header, "\0\1\7\0\0\xc0\x3f\0\xc1\x20\x40"s)));
+  const StateDict state =
+      load(test::write_bytes(folder / "file", safetensors(header, "\0\1\7\0\0\xc0\x3f\0\xc1\x20\x40"s)));
   CHECK(state.size() == 6);
   CHECK(identical(state.at("flags").to(DType::Int32), tensor({0, 1, 1})));
   CHECK(identical(state.at("float"), full({}, 1.5)));
@@ -137,7 +120,7 @@ TEST_CASE("a damaged safetensors file is refused with its path and the cause") {
   const fs::path path = folder / "file";
   const auto check = [&](const std::string& bytes, const std::string& cause) {
     CAPTURE(bytes.substr(0, 200));
-    CHECK_REFUSES(load(write(path, bytes)), path.string() + ": ", cause);
+    CHECK_REFUSES(load(test::write_bytes(path, bytes)), path.string() + ": ", cause);
   };
   const auto of = [](const std::string& entries, std::size_t data_bytes) {
     return safetensors('{' + entries + '}', std::string(data_bytes, '\0'));
@@ -180,12 +163,12 @@ TEST_CASE("a damaged safetensors file is refused with its path and the cause") {
   const std::string whole = of(good, 8);
   for (std::size_t size = 0; size < whole.size(); ++size)
     check(whole.substr(0, size), size <= 8 ? "not a safetensors file" : "truncated");
-  CHECK(holds(load(write(path, whole)).at("a"), {0, 0}));
+  CHECK(holds(load(test::write_bytes(path, whole)).at("a"), {0, 0}));
 }
 
 TEST_CASE("a save that fails leaves the old file whole, and nothing beside it") {
   const test::TemporaryFolder folder;
-  const fs::path path = write(folder / "file", "the old file");
+  const fs::path path = test::write_bytes(folder / "file", "the old file");
   const StateDict state{{"a", ones({1})}};
   const auto save_on_full_disk = [&](int64_t elements) {
     const FileSizeLimit limit(100);
@@ -200,7 +183,7 @@ TEST_CASE("a save that fails leaves the old file whole, and nothing beside it") 
   CHECK_REFUSES(save(state, path / "file"), "Not a directory");
   CHECK_REFUSES(save(state, folder.path()), "not a regular file");
   CHECK_REFUSES(save(state, ""), "not a file's path");
-  CHECK(read(path) == "the old file");
+  CHECK(test::read_bytes(path) == "the old file");
   CHECK(count_files(folder.path()) == 1);
 }
 
@@ -226,23 +209,24 @@ TEST_CASE("saving keeps a link and a file's permissions") {
 TEST_CASE("IDX files of all six types load, gzipped or not, whatever their name") {
   const test::TemporaryFolder folder;
   const auto check = [&](const std::string& bytes, const Tensor& expected) {
-    CHECK(identical(load_tensor(write(folder / "plain.gz", bytes)), expected));
-    CHECK(identical(load_tensor(write(folder / "packed", gzipped(bytes))), expected));
+    CHECK(identical(load_tensor(test::write_bytes(folder / "plain.gz", bytes)), expected));
+    CHECK(identical(load_tensor(test::write_bytes(folder / "packed", gzipped(bytes))), expected));
     // As `cat` joins two archives.
-    CHECK(identical(load_tensor(write(folder / "joined", gzipped(bytes.substr(0, 3)) + gzipped(bytes.substr(3)))),
-                    expected));
+    CHECK(identical(
+        load_tensor(test::write_bytes(folder / "joined", gzipped(bytes.substr(0, 3)) + gzipped(bytes.substr(3)))),
+        expected));
   };
-  check(idx(0x08, {2, 1, 2}, "\0\1\x80\xff"s), tensor<std::uint8_t>({0, 1, 128, 255}).reshape({2, 1, 2}));
-  check(idx(0x09, {3}, "\x7f\x80\xff"), tensor({127, -128, -1}));
-  check(idx(0x0B, {3}, "\1\2\x80\0\xff\xfe"s), tensor({258, -32768, -2}));
-  check(idx(0x0C, {2}, "\1\2\3\4\xff\xff\xff\xfe"), tensor({0x01020304, -2}));
-  check(idx(0x0D, {2}, "\x3f\xc0\0\0\xc0\x20\0\0"s), tensor({1.5F, -2.5F}));
-  check(idx(0x0E, {}, "\x3f\xb9\x99\x99\x99\x99\x99\x9a"), tensor({0.1}).reshape({}));
-  check(idx(0x08, {0, 300}, ""), empty({0, 300}, {.dtype = DType::UInt8}));
+  check(test::idx_bytes(0x08, {2, 1, 2}, "\0\1\x80\xff"s), tensor<std::uint8_t>({0, 1, 128, 255}).reshape({2, 1, 2}));
+  check(test::idx_bytes(0x09, {3}, "\x7f\x80\xff"), tensor({127, -128, -1}));
+  check(test::idx_bytes(0x0B, {3}, "\1\2\x80\0\xff\xfe"s), tensor({258, -32768, -2}));
+  check(test::idx_bytes(0x0C, {2}, "\1\2\3\4\xff\xff\xff\xfe"), tensor({0x01020304, -2}));
+  check(test::idx_bytes(0x0D, {2}, "\x3f\xc0\0\0\xc0\x20\0\0"s), tensor({1.5F, -2.5F}));
+  check(test::idx_bytes(0x0E, {}, "\x3f\xb9\x99\x99\x99\x99\x99\x9a"), tensor({0.1}).reshape({}));
+  check(test::idx_bytes(0x08, {0, 300}, ""), empty({0, 300}, {.dtype = DType::UInt8}));
 
   // Larger than zlib's buffers and the reader's.
   const Tensor noise = randint(0, 256, {70000}).to(DType::UInt8);
-  check(idx(0x08, {70000}, {noise.data<std::uint8_t>(), noise.data<std::uint8_t>() + 70000}), noise);
+  check(test::idx_bytes(0x08, {70000}, {noise.data<std::uint8_t>(), noise.data<std::uint8_t>() + 70000}), noise);
 }
 
 TEST_CASE("a damaged IDX file is refused with its path and the cause") {
@@ -250,26 +234,26 @@ TEST_CASE("a damaged IDX file is refused with its path and the cause") {
   const fs::path path = folder / "file";
   const auto check = [&](const std::string& bytes, const std::string& cause) {
     CAPTURE(bytes.size());
-    CHECK_REFUSES(load_tensor(write(path, bytes)), path.string() + ": ", cause);
-    CHECK_REFUSES(load_tensor(write(path, gzipped(bytes))), path.string() + ": ", cause);
+    CHECK_REFUSES(load_tensor(test::write_bytes(path, bytes)), path.string() + ": ", cause);
+    CHECK_REFUSES(load_tensor(test::write_bytes(path, gzipped(bytes))), path.string() + ": ", cause);
   };
   CHECK_REFUSES(load_tensor(path), path.string(), "No such file");
   CHECK_REFUSES(load_tensor(folder.path()), "directory");
   check("<html>Not Found</html>", "not an IDX file");
-  check(idx(0x0A, {1}, "a"), "not an IDX file");
-  check(idx(0x08, std::vector<std::uint32_t>(33, 1), "a"), "33 axes");
-  check(idx(0x08, {1}, "ab"), "more data");
-  check(idx(0x0E, {0xFFFFFFFF, 0xFFFFFFFF}, "a"), "too many elements");
-  check(idx(0x0E, {0xFFFFFFFF, 0xFFFF}, "a"), "truncated or oversized");
+  check(test::idx_bytes(0x0A, {1}, "a"), "not an IDX file");
+  check(test::idx_bytes(0x08, std::vector<std::uint32_t>(33, 1), "a"), "33 axes");
+  check(test::idx_bytes(0x08, {1}, "ab"), "more data");
+  check(test::idx_bytes(0x0E, {0xFFFFFFFF, 0xFFFFFFFF}, "a"), "too many elements");
+  check(test::idx_bytes(0x0E, {0xFFFFFFFF, 0xFFFF}, "a"), "truncated or oversized");
 
-  const std::string whole = idx(0x0B, {2, 1}, "abcd");
+  const std::string whole = test::idx_bytes(0x0B, {2, 1}, "abcd");
   for (std::size_t size = 0; size < whole.size(); ++size)
     check(whole.substr(0, size), size < 4 ? "not an IDX file" : "truncated");
   std::string packed = gzipped(whole);
   for (std::size_t size = 2; size < packed.size(); ++size) {
     CAPTURE(size);
-    CHECK_REFUSES(load_tensor(write(path, packed.substr(0, size))), "truncated");
+    CHECK_REFUSES(load_tensor(test::write_bytes(path, packed.substr(0, size))), "truncated");
   }
   packed[packed.size() - 5] ^= 1;  // in the checksum
-  CHECK_REFUSES(load_tensor(write(path, packed)), "damaged");
+  CHECK_REFUSES(load_tensor(test::write_bytes(path, packed)), "damaged");
 }

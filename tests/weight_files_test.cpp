@@ -2,10 +2,10 @@
 
 #include <zlib.h>
 
-#include <fstream>
 #include <optional>
 #include <random>
 
+#include "tests/support/bytes.hpp"
 #include "tests/support/support.hpp"
 
 namespace fs = std::filesystem;
@@ -17,17 +17,6 @@ using test::identical;
 namespace {
 
 fs::path sample(const std::string& name) { return test::source_folder() / "tests/fixtures/weight_files" / name; }
-
-fs::path write(const fs::path& path, const std::string& bytes) {
-  // Some file systems flush a file that is overwritten.
-  fs::remove(path);
-  std::ofstream(path, std::ios::binary) << bytes;
-  return path;
-}
-
-std::string read(const fs::path& path) {
-  return (std::ostringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str();
-}
 
 StateDict load_either(const fs::path& path) {
   const bool is_single = path.extension() == ".npy" || path.extension() == ".idx";
@@ -198,17 +187,18 @@ TEST_CASE("a model from a PyTorch checkpoint gives PyTorch's logits") {
 
 TEST_CASE("formats are told apart by content") {
   const test::TemporaryFolder folder;
-  CHECK(names(load(write(folder / "a.npz", read(sample("bare.pt"))))) == "tensor");
-  CHECK(names(load(write(folder / "b.pt", read(sample("zip64.npz"))))) == "fortran scalar empty");
-  CHECK(holds(load_tensor(write(folder / "c.gz", read(sample("scalar.npy")))), {3}));
-  CHECK(load(write(folder / "d", zip({}))).empty());
+  CHECK(names(load(test::write_bytes(folder / "a.npz", test::read_bytes(sample("bare.pt"))))) == "tensor");
+  CHECK(names(load(test::write_bytes(folder / "b.pt", test::read_bytes(sample("zip64.npz"))))) ==
+        "fortran scalar empty");
+  CHECK(holds(load_tensor(test::write_bytes(folder / "c.gz", test::read_bytes(sample("scalar.npy")))), {3}));
+  CHECK(load(test::write_bytes(folder / "d", zip({}))).empty());
   // This header's length starts as a pickle does.
-  CHECK(load(write(folder / "e", little(0x280, 8) + "{}" + std::string(0x280 - 2, ' '))).empty());
+  CHECK(load(test::write_bytes(folder / "e", little(0x280, 8) + "{}" + std::string(0x280 - 2, ' '))).empty());
   CHECK_REFUSES(load(sample("scalar.npy")), "hem::load_tensor");
   for (const char* name : {"bare.pt", "dtypes.npz", "dtypes.safetensors"})
     CHECK_REFUSES(load_tensor(sample(name)), name, "read it with hem::load");
-  CHECK_REFUSES(load(write(folder / "f", zip({{"model.pt", "bytes"}}))), "unpack it");
-  CHECK_REFUSES(load(write(folder / "g", std::string(257, 'a') + "ustar")), "tar archive", "torch.save(");
+  CHECK_REFUSES(load(test::write_bytes(folder / "f", zip({{"model.pt", "bytes"}}))), "unpack it");
+  CHECK_REFUSES(load(test::write_bytes(folder / "g", std::string(257, 'a') + "ustar")), "tar archive", "torch.save(");
 }
 
 TEST_CASE("what hem cannot represent is refused with the way out") {
@@ -233,7 +223,7 @@ TEST_CASE("save_tensor writes NumPy's bytes") {
   const test::TemporaryFolder folder;
   const auto check = [&](const Tensor& value, const std::string& name) {
     save_tensor(value, folder / name);
-    CHECK(read(folder / name) == read(sample(name)));
+    CHECK(test::read_bytes(folder / name) == test::read_bytes(sample(name)));
   };
   check(arange(24.0).reshape({2, 3, 4}), "version1.npy");
   check(full({}, 3.0), "scalar.npy");
@@ -241,7 +231,7 @@ TEST_CASE("save_tensor writes NumPy's bytes") {
 
   CHECK_REFUSES(save_tensor(ones({1}).to(DType::BFloat16), folder / "scalar.npy"), "scalar.npy: ", "bfloat16");
   CHECK_REFUSES(save_tensor(Tensor(), folder / "scalar.npy"), "scalar.npy: ", "undefined");
-  CHECK(read(folder / "scalar.npy") == read(sample("scalar.npy")));
+  CHECK(test::read_bytes(folder / "scalar.npy") == test::read_bytes(sample("scalar.npy")));
 }
 
 TEST_CASE("random tensors survive .npy, .npz and safetensors", "[device]") {
@@ -257,8 +247,8 @@ TEST_CASE("random tensors survive .npy, .npz and safetensors", "[device]") {
       const Tensor value = test::scattered((rand(shape, test::on_device(), generator) * 200).to(dtype));
       save_tensor(value, folder / "array");
       CHECK(identical(load_tensor(folder / "array"), value));
-      const std::string packed = zip({{"a.npy", read(folder / "array"), rank % 2 == 0 ? 0 : 8}});
-      CHECK(identical(load(write(folder / "zip", packed)).at("a"), value));
+      const std::string packed = zip({{"a.npy", test::read_bytes(folder / "array"), rank % 2 == 0 ? 0 : 8}});
+      CHECK(identical(load(test::write_bytes(folder / "zip", packed)).at("a"), value));
       save({{"a", value}}, folder / "state");
       CHECK(identical(load(folder / "state").at("a"), value));
     }
@@ -270,8 +260,9 @@ TEST_CASE("zip members larger than the reader's buffers load") {
   Generator generator(2);
   for (const Tensor& value : {randn({40000}, {.dtype = DType::Float64}, generator), ones({80000})}) {
     save_tensor(value, folder / "array");
-    const std::string bytes = read(folder / "array");
-    const StateDict state = load(write(folder / "zip", zip({{"stored.npy", bytes}, {"deflated.npy", bytes, 8}})));
+    const std::string bytes = test::read_bytes(folder / "array");
+    const StateDict state =
+        load(test::write_bytes(folder / "zip", zip({{"stored.npy", bytes}, {"deflated.npy", bytes, 8}})));
     CHECK(identical(state.at("stored"), value));
     CHECK(identical(state.at("deflated"), value));
   }
@@ -283,10 +274,10 @@ TEST_CASE(".npy headers from other writers load") {
                              "{'fortran_order': True, 'descr': '<u1', 'shape': (1L, 2L, ), }   \n",
                              " { 'descr' : '=u1' ,\n 'shape' : ( 1 , 2 ) , 'fortran_order' : False }"}) {
     CAPTURE(header);
-    CHECK(identical(load_tensor(write(folder / "file", npy(header, "\5\6"))),
+    CHECK(identical(load_tensor(test::write_bytes(folder / "file", npy(header, "\5\6"))),
                     tensor<std::uint8_t>({5, 6}).reshape({1, 2})));
   }
-  CHECK(holds(load_tensor(write(folder / "file", npy("|b1", "2,", "\0\7"s))).to(DType::Int32), {0, 1}));
+  CHECK(holds(load_tensor(test::write_bytes(folder / "file", npy("|b1", "2,", "\0\7"s))).to(DType::Int32), {0, 1}));
 }
 
 TEST_CASE("a damaged .npy file is refused with its path and the cause, alone or in a .npz") {
@@ -294,8 +285,9 @@ TEST_CASE("a damaged .npy file is refused with its path and the cause, alone or 
   const fs::path path = folder / "file";
   const auto check = [&](const std::string& bytes, const std::string& cause) {
     CAPTURE(bytes.substr(0, 200));
-    CHECK_REFUSES(load_tensor(write(path, bytes)), path.string() + ": ", cause);
-    CHECK_REFUSES(load(write(path, zip({{"a.npy", bytes, 8}}))), path.string() + ": member \"a.npy\": ", cause);
+    CHECK_REFUSES(load_tensor(test::write_bytes(path, bytes)), path.string() + ": ", cause);
+    CHECK_REFUSES(load(test::write_bytes(path, zip({{"a.npy", bytes, 8}}))),
+                  path.string() + ": member \"a.npy\": ", cause);
   };
   check("\x93NUMPY\4\0\0\0"s, "version 4.0");
   check("\x93NUMPY\2\0\xff\xff\xff\xff"s, "the limit is 1048576");
@@ -320,7 +312,7 @@ TEST_CASE("a damaged zip archive is refused with its path and the cause") {
   const test::TemporaryFolder folder;
   const fs::path path = folder / "file";
   const auto check = [&](const std::string& bytes, const std::string& cause) {
-    CHECK_REFUSES(load(write(path, bytes)), path.string() + ": ", cause);
+    CHECK_REFUSES(load(test::write_bytes(path, bytes)), path.string() + ": ", cause);
   };
   const std::string array = npy("|u1", "4,", "abcd");
   const auto size = static_cast<std::uint32_t>(array.size());
@@ -355,13 +347,13 @@ TEST_CASE("a pickle is only data, and a damaged or explosive one is refused with
   const fs::path path = folder / "file";
   const auto check = [&](const std::string& pickle, const std::string& cause) {
     CAPTURE(pickle.substr(0, 200));
-    CHECK_REFUSES(load(write(path, torch_file(pickle))), path.string() + ": ", cause);
+    CHECK_REFUSES(load(test::write_bytes(path, torch_file(pickle))), path.string() + ": ", cause);
   };
 
   SECTION("calls are noted and passed over") {
     const std::string make_folder = "cos\nmkdir\n" + text(folder / "made") + "\x85R";
-    const StateDict state =
-        load(write(path, torch_file("}(" + text("call") + make_folder + text("w") + pickled({{2}, {2}, 1}) + 'u')));
+    const StateDict state = load(test::write_bytes(
+        path, torch_file("}(" + text("call") + make_folder + text("w") + pickled({{2}, {2}, 1}) + 'u')));
     CHECK(names(state) == "w");
     CHECK(holds(state.at("w"), {2, 4}));
     check(make_folder, "\"os.mkdir\" needs its Python code");
@@ -408,14 +400,14 @@ TEST_CASE("a mutated file of any format loads, or is refused with its path") {
     int loaded = 0;
     for (int round = 0; round < rounds; ++round) {
       CAPTURE(name, round);
-      loaded += static_cast<int>(loads(write(folder / name, mutant())));
+      loaded += static_cast<int>(loads(test::write_bytes(folder / name, mutant())));
     }
     CAPTURE(name);
     CHECK(loaded > 0);
     CHECK(loaded < rounds);
   };
   for (const char* name : {"dtypes.safetensors", "fortran.npy", "mixed.npz", "zip64.npz", "no_checksums.pt"})
-    check(name, [&, bytes = read(sample(name))] { return mutated(bytes, random); });
+    check(name, [&, bytes = test::read_bytes(sample(name))] { return mutated(bytes, random); });
   check("shorts.idx", [&] { return mutated("\0\0\x0b\2\0\0\0\2\0\0\0\3abcdefghijkl"s, random); });
   // Packed after the change, so that the checksum lets it through.
   const std::string pickle = "}q\0("s + text("a") + pickled({{2, 2}, {1, 2}}) + "q\1" + text("b") + "]h\1au";

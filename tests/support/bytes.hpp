@@ -21,6 +21,14 @@ inline std::string read_bytes(const std::filesystem::path& path) {
   return (std::ostringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str();
 }
 
+inline std::string idx_bytes(char type, const std::vector<std::uint32_t>& shape, const std::string& data) {
+  std::string bytes{'\0', '\0', type, static_cast<char>(shape.size())};
+  for (const std::uint32_t size : shape) {
+    for (const int shift : {24, 16, 8, 0}) bytes += static_cast<char>(size >> shift);
+  }
+  return bytes + data;
+}
+
 inline std::filesystem::path image_fixture(const std::string& name) {
   return source_folder() / "tests/fixtures/images" / name;
 }
