@@ -1,6 +1,7 @@
 // Trains an image classifier on your own files, or labels new images with the one that it saved.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <hem/hem.hpp>
 #include <iostream>
@@ -20,8 +21,8 @@ namespace {
 
 struct Settings {
   std::string data;
-  int64_t epochs = 10;
-  int64_t steps = 0;  // no limit
+  int64_t epochs = 0;  // chosen from the data
+  int64_t steps = 0;   // no limit
   int64_t batch_size = 64;
   int64_t image_size = 0;  // chosen from the data
   int64_t validation_percent = 10;
@@ -31,6 +32,7 @@ struct Settings {
 };
 
 constexpr int64_t largest_default_size = 64;
+constexpr int64_t settling_steps = 100;     // that BatchNorm's running statistics need to forget their start
 constexpr std::size_t most_classes = 4096;  // bounds the confusion matrix
 
 // 1. The model halves the image until it is a few pixels wide. It carries the data's statistics along.
@@ -65,6 +67,18 @@ class Classifier : public nn::Layer {
     spread_.copy_(hem::where(spread > 0, spread, 1));
   }
 
+  // Gives BatchNorm the statistics of these images: from zero, one pass moves them a tenth of the way.
+  void settle(const Tensor& images) {
+    const hem::NoGrad no_grad;
+    std::vector<Tensor> statistics;
+    for (const auto& [name, buffer] : named_buffers()) {
+      if (name.ends_with("running_mean") || name.ends_with("running_var")) statistics.push_back(buffer.zero_());
+    }
+    train();
+    forward(images);
+    for (const Tensor& buffer : statistics) buffer.div_(nn::BatchNormOptions{}.momentum);
+  }
+
   Tensor forward(const Tensor& x) override {
     return layers_((x.to(mean_.device()).to(DType::Float32) - mean_) / spread_);
   }
@@ -80,30 +94,54 @@ struct Images {
   data::AnyDataset set;
   std::vector<std::string> classes;
   int64_t skipped_files;
+  Tensor black_and_white;  // what a picture file's 0 and 255 stand for in these images
 };
 
-// Large images shrink, and keep the first one's proportions.
-hem::Ints size_for(const Tensor& image, const Settings& settings) {
+// Large images shrink, and keep their proportions.
+hem::Ints size_for(int64_t height, int64_t width, const Settings& settings) {
   if (settings.image_size > 0) return settings.image_size;
-  const int64_t longest = std::max({image.size(-2), image.size(-1), largest_default_size});
-  const auto shrunk = [&](int64_t axis) {
-    return std::max<int64_t>(image.size(axis) * largest_default_size / longest, 1);
-  };
-  return {shrunk(-2), shrunk(-1)};
+  const int64_t longest = std::max({height, width, largest_default_size});
+  const auto shrunk = [&](int64_t side) { return std::max<int64_t>(side * largest_default_size / longest, 1); };
+  return {shrunk(height), shrunk(width)};
+}
+
+// The median size of some files from all over the folder decides.
+Images open_folder(const Settings& settings) {
+  const data::ImageFolder as_stored(settings.data, {.exif_orientation = true});
+  std::vector<int64_t> heights;
+  std::vector<int64_t> widths;
+  for (int64_t index = 0; index < as_stored.size(); index += as_stored.size() / 16 + 1) {
+    const Tensor image = as_stored.get(index).input;
+    heights.push_back(image.size(1));
+    widths.push_back(image.size(2));
+  }
+  std::ranges::sort(heights);
+  std::ranges::sort(widths);
+  const hem::Ints size = size_for(heights.at(heights.size() / 2), widths.at(widths.size() / 2), settings);
+  return {data::ImageFolder(settings.data, {.image_size = size, .exif_orientation = true}), as_stored.class_names(),
+          as_stored.skipped_files(), hem::tensor({0.0F, 255.0F})};
+}
+
+// The narrowest of the usual ranges that holds the pixels, or else their own.
+Tensor range_of(const Tensor& images, const std::string& path) {
+  const auto low = images.min().item<float>();
+  const auto high = images.max().item<float>();
+  if (!std::isfinite(low) || !std::isfinite(high)) throw hem::Error(path + ": some pixels are not finite numbers");
+  for (const auto& [black, white] : {std::pair{0.0F, 1.0F}, {-1.0F, 1.0F}, {0.0F, 255.0F}}) {
+    if (low >= black && high <= white) return hem::tensor({black, white});
+  }
+  return hem::tensor({low, high});
 }
 
 Images open(const Settings& settings) {
-  if (data::is_image_folder(settings.data)) {
-    const Tensor first = data::ImageFolder(settings.data, {.exif_orientation = true}).get(0).input;
-    const data::ImageFolder folder(settings.data, {.image_size = size_for(first, settings), .exif_orientation = true});
-    return {folder, folder.class_names(), folder.skipped_files()};
-  }
-  data::ClassificationSet set = data::load_classification(settings.data);
-  if (!set.labels.defined()) throw hem::Error(settings.data + ": there are no labels to learn from");
-  if (hem::is_floating_point(set.images.dtype()) && !std::isfinite(set.images.sum().item<double>()))
-    throw hem::Error(settings.data + ": some pixels are not finite numbers");
-  return {data::TensorDataset(data::resize_image(set.images, size_for(set.images, settings)), set.labels),
-          set.class_names, set.skipped_files};
+  if (data::is_image_folder(settings.data)) return open_folder(settings);
+  const data::ClassificationSet set = data::load_classification(settings.data);
+  if (!set.labels.defined() || set.images.numel() == 0)
+    throw hem::Error(settings.data + ": there are no labelled images to learn from");
+  const Tensor range = range_of(set.images, settings.data);
+  const hem::Ints size = size_for(set.images.size(2), set.images.size(3), settings);
+  return {data::TensorDataset(data::resize_image(set.images, size), set.labels), set.class_names, set.skipped_files,
+          range};
 }
 
 std::vector<data::Transform> augmentations(const Settings& settings, const hem::Shape& image) {
@@ -113,6 +151,19 @@ std::vector<data::Transform> augmentations(const Settings& settings, const hem::
         {image[1], image[2]}, {.padding = {image[1] / 14, image[2] / 14}, .padding_mode = hem::PadMode::Replicate}));
   if (settings.augment == "flip") transforms.push_back(data::random_horizontal_flip());
   return transforms;
+}
+
+// Tells a resumed run that the data is not the same.
+std::string checksum(const Tensor& images, const Tensor& labels, const std::vector<std::string>& classes) {
+  std::uint32_t sum = 0;
+  const auto add = [&](std::uint32_t value) { sum = sum * 16777619U + value; };
+  for (const Tensor& tensor : {images, labels}) {
+    for (const float value : tensor.to_vector<float>()) add(std::bit_cast<std::uint32_t>(value) % 65521);
+  }
+  for (const std::string& name : classes) {
+    for (const unsigned char letter : name + '\n') add(letter);
+  }
+  return std::to_string(sum);
 }
 
 // 3. The score on the images that were held out.
@@ -154,7 +205,8 @@ std::string confusion_csv(const example::Confusion& confusion, const std::vector
 void train(const Settings& settings, hem::Device device, const std::filesystem::path& out) {
   if (settings.data.empty()) throw example::BadFlags("give --data PATH to train, or --predict FILE... to label images");
   if (settings.validation_percent >= 100) throw example::BadFlags("--validation-percent must be below 100");
-  auto [set, classes, skipped_files] = open(settings);
+  if (settings.batch_size < 2) throw example::BadFlags("--batch-size must be at least 2, for BatchNorm");
+  auto [set, classes, skipped_files, black_and_white] = open(settings);
   for (std::string& name : classes) name = example::printable(name);
   if (set->size() < 3 || classes.size() < 2 || classes.size() > most_classes) {
     throw hem::Error(settings.data + ": needs at least 3 images and from 2 to " + std::to_string(most_classes) +
@@ -163,11 +215,11 @@ void train(const Settings& settings, hem::Device device, const std::filesystem::
 
   const std::uint64_t seed = hem::default_generator().seed();
   const int64_t held_out = std::clamp<int64_t>(set->size() * settings.validation_percent / 100, 1, set->size() - 2);
-  const double share = static_cast<double>(held_out) / static_cast<double>(set->size());
-  const std::vector<data::Subset> parts = data::random_split(set, {share, 1 - share}, seed);
-  const data::Subset& validation = parts[0];
-  const data::Subset& training = parts[1];
-  const Tensor some = (*data::DataLoader(training, {.batch_size = 256}).begin()).inputs;
+  hem::Generator splitter(~seed);
+  const Tensor order = hem::randperm(set->size(), {}, splitter);
+  const data::Subset validation(set, order.slice(0, 0, held_out).to_vector<int64_t>());
+  const data::Subset training(set, order.slice(0, held_out).to_vector<int64_t>());
+  const auto [some, some_labels] = *data::DataLoader(training, {.batch_size = 256}).begin();
   const hem::Shape image{some.size(1), some.size(2), some.size(3)};
   std::cout << training.size() << " images to train on and " << validation.size() << " held out, of " << image
             << ", in " << classes.size() << " classes\n";
@@ -179,7 +231,8 @@ void train(const Settings& settings, hem::Device device, const std::filesystem::
                                      .drop_last = training.size() % settings.batch_size == 1,
                                      .num_workers = std::min(hem::get_num_threads(), 8),
                                      .transforms = augmentations(settings, image)});
-  int64_t total_steps = settings.epochs * loader.size();
+  const int64_t default_epochs = std::max<int64_t>(10, (settling_steps - 1) / loader.size() + 1);
+  int64_t total_steps = (settings.epochs > 0 ? settings.epochs : default_epochs) * loader.size();
   if (settings.steps > 0) total_steps = std::min(total_steps, settings.steps);
   Classifier model(image, std::ssize(classes));
   model.measure(some);
@@ -188,8 +241,8 @@ void train(const Settings& settings, hem::Device device, const std::filesystem::
   hem::optim::OneCycleLR schedule(optimizer, {.max_lr = 3e-3, .total_steps = total_steps});
   example::Run run(out, {model, optimizer, schedule, loader},
                    std::to_string(total_steps) + " steps, seed " + std::to_string(seed) + ", images of " +
-                       std::to_string(image[1]) + " by " + std::to_string(image[2]) + " and --augment " +
-                       settings.augment,
+                       std::to_string(image[1]) + " by " + std::to_string(image[2]) + ", --augment " +
+                       settings.augment + " and data with the checksum " + checksum(some, some_labels, classes),
                    settings.resume);
 
   while (schedule.steps_taken() < total_steps) {
@@ -208,6 +261,7 @@ void train(const Settings& settings, hem::Device device, const std::filesystem::
       if (--steps == 0) break;
       run.stop_if_asked();
     }
+    if (schedule.steps_taken() < settling_steps) model.settle(some);
     const Score score = evaluate(model, validation);
     std::cout << "epoch " << loader.epoch() << "  on the held-out images: loss " << fixed(score.loss, 4)
               << ", accuracy " << fixed(score.accuracy, 4) << '\n';
@@ -217,9 +271,7 @@ void train(const Settings& settings, hem::Device device, const std::filesystem::
 
   hem::StateDict state = model.state_dict();
   state["image_shape"] = hem::tensor({image[0], image[1], image[2]});
-  // Files hold bytes, while an array of floats may hold the same pictures from 0 to 1.
-  state["byte_scale"] =
-      hem::full({}, hem::is_floating_point(some.dtype()) && some.max().item<double>() <= 1 ? 1.0 / 255 : 1.0);
+  state["black_and_white"] = black_and_white;
   for (std::size_t i = 0; i < classes.size(); ++i) state.metadata["class." + std::to_string(i)] = classes[i];
   hem::save(state, out / "model.safetensors");
   const Score score = evaluate(model, validation);
@@ -236,7 +288,8 @@ void predict(const std::vector<std::string>& files, hem::Device device, const st
   if (!state.contains("image_shape") || state.at("image_shape").numel() != 3)
     throw hem::Error(path.string() + ": this is not a model that classify saved");
   const hem::Shape image = state.at("image_shape").to_vector<int64_t>();
-  const auto byte_scale = state.at("byte_scale").item<double>();
+  const Tensor black = state.at("black_and_white").select(0, 0);
+  const Tensor white = state.at("black_and_white").select(0, 1);
   if (image[0] != 1 && image[0] != 3)
     throw hem::Error(path.string() + ": the model takes " + std::to_string(image[0]) +
                      " channels, which no PNG or JPEG file has");
@@ -244,7 +297,7 @@ void predict(const std::vector<std::string>& files, hem::Device device, const st
   for (std::string key; state.metadata.contains(key = "class." + std::to_string(classes.size()));)
     classes.push_back(state.metadata.at(key));
   state.erase("image_shape");
-  state.erase("byte_scale");
+  state.erase("black_and_white");
   Classifier model(image, std::ssize(classes));
   model.load_state_dict(state);
   model.to(device);
@@ -255,8 +308,8 @@ void predict(const std::vector<std::string>& files, hem::Device device, const st
   int failures = 0;
   for (const std::string& file : files) {
     try {
-      Tensor pixels =
-          data::resize_image(data::load_image(file, {.exif_orientation = true}), {image[1], image[2]}) * byte_scale;
+      const Tensor bytes = data::resize_image(data::load_image(file, {.exif_orientation = true}), {image[1], image[2]});
+      Tensor pixels = black + bytes / 255 * (white - black);
       if (image[0] == 1) pixels = (pixels * brightness).sum(0, true);
       const Tensor chances = hem::softmax(model(pixels.unsqueeze(0)), 1);
       std::cout << file << '\t' << classes.at(chances.argmax().item<int64_t>()) << '\t'
@@ -276,7 +329,7 @@ int main(int argc, char** argv) {
   Settings settings;
   example::Flags flags("classify", "Trains an image classifier on your own files, or labels images with it.");
   flags.add("--data", settings.data, "An image folder, IDX or CIFAR files, a pixel CSV or an .npz file");
-  flags.add("--epochs", settings.epochs, "Passes over the training images");
+  flags.add("--epochs", settings.epochs, "Passes over the training images; by default 10, or enough for 100 steps");
   flags.add("--steps", settings.steps, "Stop after this many batches, if that is sooner");
   flags.add("--batch-size", settings.batch_size, "Images in a batch");
   flags.add("--image-size", settings.image_size, "Resize to a square of this side; by default, shrink to at most 64");

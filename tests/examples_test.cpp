@@ -265,13 +265,16 @@ TEST_CASE("classify learns a folder, keeps class names as text, and labels new i
   for (int image = 0; image < 10; ++image) {
     const fs::path folder = example / "data" / names.at(image % 2);
     fs::create_directories(folder);
-    hem::data::save_image(hem::full({3, 4, 4 + image % 3}, image % 2 * 200 + image, {.dtype = hem::DType::UInt8}),
-                          folder / (std::to_string(image) + ".png"));
+    hem::data::save_image(
+        hem::full({3, image == 0 ? 1 : 4, 4 + image % 3}, image % 2 * 200 + image, {.dtype = hem::DType::UInt8}),
+        folder / (std::to_string(image) + ".png"));
   }
   const std::string last_line = example.check_success(
-      "--data data --epochs 30 --validation-percent 40", "validation accuracy 1.0000",
+      "--data data --epochs 12 --validation-percent 40", "validation accuracy 1.0000",
       {"model.safetensors", "checkpoint.safetensors", "metrics.csv", "curves.svg", "confusion.csv", "confusion.svg"});
   CHECK(last_line == "validation accuracy 1.0000\n");
+  CHECK(test::read_bytes(example / "stdout").find("6 images to train on and 4 held out, of (3, 4, 5)") !=
+        std::string::npos);
   CHECK(test::read_bytes(example / "out/confusion.csv")
             .starts_with("true class \\ predicted,\"<b> & \"\"dark\"\"\xEF\xBF\xBD\",\"'=1+1\"\n"));
   CHECK(test::read_bytes(example / "out/confusion.svg").find(">&lt;b&gt; &amp; \"dark\"\xEF\xBF\xBD<") !=
@@ -282,4 +285,27 @@ TEST_CASE("classify learns a folder, keeps class names as text, and labels new i
   CHECK(test::read_bytes(example / "stdout").find("bright.jpg\t=1+1\t") != std::string::npos);
   example.check_failure("--out elsewhere --predict bright.jpg", 1, "model.safetensors");
   example.check_failure("", 2, "--data PATH");
+  example.check_failure("--data data --batch-size 1", 2, "--batch-size");
+
+  const std::string checkpoint = test::read_bytes(example / "out/checkpoint.safetensors");
+  fs::rename(example / "data/=1+1", example / "data/light");
+  example.check_failure("--data data --epochs 12 --validation-percent 40 --out out --resume", 1,
+                        "the same flags and data");
+  CHECK(example.run("--data data --steps 1 --out out") == 0);
+  CHECK((test::read_bytes(example / "out/checkpoint.previous.safetensors") == checkpoint));
+}
+
+TEST_CASE("classify maps a picture onto the range of the arrays that it learned from", "[.][examples]") {
+  const Example example("classify");
+  const hem::Tensor labels = hem::tensor({0, 1, 0, 1, 0, 1, 0, 1});
+  const hem::Tensor shades = labels.reshape({8, 1, 1}).expand({8, 2, 2});
+  hem::data::save_image(hem::full({2, 2}, 20, {.dtype = hem::DType::UInt8}), example / "dark.png");
+  hem::data::save_image(hem::full({2, 2}, 230, {.dtype = hem::DType::UInt8}), example / "light.png");
+  for (const hem::Tensor& images : {shades * 2.0 - 1, (shades * 60000).to(hem::DType::Float16)}) {
+    hem::save({{"x_train", images}, {"y_train", labels}}, example / "data");
+    REQUIRE(example.run("--data data --steps 12 --out out") == 0);
+    REQUIRE(example.run("--out out --predict dark.png light.png") == 0);
+    CHECK(test::read_bytes(example / "stdout").find("dark.png\t0\t") != std::string::npos);
+    CHECK(test::read_bytes(example / "stdout").find("light.png\t1\t") != std::string::npos);
+  }
 }

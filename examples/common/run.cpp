@@ -1,5 +1,6 @@
 #include "common/run.hpp"
 
+#include <csignal>
 #include <hem/hem.hpp>
 #include <iostream>
 
@@ -35,15 +36,21 @@ Run::Run(const std::filesystem::path& out, std::vector<hem::CheckpointPart> part
   const std::filesystem::path path = out / checkpoint_name;
   parts_.emplace_back(record_);
   record_.metadata["plan"] = plan;
+  // Ctrl-C also ends a reader such as tee, and a line written to it must not end this program before it has saved.
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   if (!resume) {
-    if (std::filesystem::exists(path))
-      std::cout << "starting afresh; --resume would go on from " << path.string() << '\n';
+    if (!std::filesystem::exists(path)) return;
+    // Someone may only have forgotten --resume.
+    const std::filesystem::path kept = out / "checkpoint.previous.safetensors";
+    std::filesystem::rename(path, kept);
+    std::cout << "starting afresh; to go back to the last run, rename " << kept.string() << " to " << checkpoint_name
+              << " and add --resume\n";
     return;
   }
   hem::load_checkpoint(path, {record_});
   if (record_.metadata["plan"] != plan)
     throw hem::Error(path.string() + ": that run has " + record_.metadata["plan"] + ", and this one " + plan +
-                     "; give --resume the same flags");
+                     "; give --resume the same flags and data");
   if (!is_table(record_.at("steps"), 2) || !is_table(record_.at("epochs"), 3))
     throw hem::Error(path.string() + ": the record of the run is damaged");
   hem::load_checkpoint(path, parts_);

@@ -55,7 +55,7 @@ class DataLoader {
 
   /// The seed and the position: just after the last batch handed out, even if that loop was left early.
   StateDict state_dict() const;
-  /// The next loop goes on from that position. Refuses the state of other data or another batch size.
+  /// The next loop goes on from that position. Refuses another number of samples, batch size or `shuffle`.
   void load_state_dict(const StateDict& state);
 
  private:
