@@ -131,7 +131,7 @@ def measure_scaling(hem: Hem, names: list[str]) -> None:
 
 
 def measure_memory(hem: Hem) -> None:
-    header("The main job", "Peak resident memory")
+    header("`fashion_mnist`", "Peak resident memory")
     for steps in (2, 200):
         with tempfile.TemporaryDirectory() as folder:
             # GNU time stands in between, since a child of this process would start from its large peak.
