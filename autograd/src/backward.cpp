@@ -46,7 +46,8 @@ class Pass {
     for (; !steps_.empty(); steps_.pop_back()) {
       const Step& step = steps_.back();
       if (!step.slot->runs || !step.slot->grad.defined()) continue;
-      propagate(step, step.slot->wanted ? step.slot->grad : std::move(step.slot->grad), create_graph);
+      const Tensor grad = step.slot->wanted ? step.slot->grad : std::move(step.slot->grad);
+      propagate(step, grad, create_graph);
       if (!retain_graph) release(*step.node);
     }
   }
@@ -95,7 +96,7 @@ class Pass {
   }
   static bool needs_grad(const Slot* slot) { return slot != nullptr && (slot->wanted || slot->runs); }
 
-  void propagate(const Step& step, Tensor grad, bool create_graph) {
+  void propagate(const Step& step, const Tensor& grad, bool create_graph) {
     const Node& node = *step.node;
     const ProfileScope scope(node.name, array_of(grad).shape, " backward");
     const std::span<Slot* const> inputs = inputs_of(step);
