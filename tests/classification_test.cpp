@@ -1,7 +1,5 @@
 // load_classification in each of its formats, and ImageFolder.
 
-#include <zlib.h>
-
 #include <future>
 
 #include "tests/support/bytes.hpp"
@@ -15,14 +13,6 @@ using test::identical;
 using Names = std::vector<std::string>;
 
 namespace {
-
-std::string gzipped(const std::string& bytes) {
-  const test::TemporaryFolder folder;
-  gzFile file = gzopen((folder / "packed").c_str(), "wb");
-  gzwrite(file, bytes.data(), static_cast<unsigned>(bytes.size()));
-  gzclose(file);
-  return test::read_bytes(folder / "packed");
-}
 
 Tensor noise(const Shape& shape, std::uint64_t seed) {
   Generator generator(seed);
@@ -68,7 +58,7 @@ TEST_CASE("load_classification finds each split under the names in use") {
     const test::TemporaryFolder folder;
     const auto add = [&](const std::string& stem, const std::string& rank, const std::string& bytes) {
       const std::string name = (std::ostringstream() << stem << names.separator << "idx" << rank << "-ubyte").str();
-      test::write_bytes(folder / (name + names.ending), names.ending.empty() ? bytes : gzipped(bytes));
+      test::write_bytes(folder / (name + names.ending), names.ending.empty() ? bytes : test::gzipped(bytes));
       // Neither an unpacked copy nor what macOS leaves behind is a rival.
       if (stem.ends_with("labels")) test::write_bytes(folder / name, bytes);
       test::write_bytes(folder / ("._" + name), "junk");
@@ -356,7 +346,7 @@ TEST_CASE("a damaged or ambiguous file is refused with its path, line and column
   check(std::string(1 << 21, ','), "limit of 2097152 columns");
   for (const char* typo : {"1O", "#DIV/0!"})
     check(start + "2,2,2,2,2\n" + typo + ",2,3,4,5", "line 5, column 1: the label");
-  check(gzipped(start), "gzip");
+  check(test::gzipped(start), "gzip");
   check(test::read_bytes(test::image_fixture("rgb.png")), "one image");
   check("RIFF\1\2\3", "not a data set");
 

@@ -1,7 +1,6 @@
 // safetensors and IDX.
 
 #include <sys/resource.h>
-#include <zlib.h>
 
 #include <csignal>
 
@@ -27,14 +26,6 @@ std::string safetensors(const std::string& header, const std::string& data = "")
 std::string entry(const std::string& name, const std::string& dtype, const std::string& shape,
                   const std::string& offsets) {
   return '"' + name + R"(":{"data_offsets":[)" + offsets + R"(],"dtype":")" + dtype + R"(","shape":[)" + shape + "]}";
-}
-
-std::string gzipped(const std::string& bytes) {
-  const test::TemporaryFolder folder;
-  gzFile file = gzopen((folder / "packed").c_str(), "wb");
-  gzwrite(file, bytes.data(), static_cast<unsigned>(bytes.size()));
-  gzclose(file);
-  return test::read_bytes(folder / "packed");
 }
 
 // While it lives, writes past that size fail as on a full disk.
@@ -210,11 +201,11 @@ TEST_CASE("IDX files of all six types load, gzipped or not, whatever their name"
   const test::TemporaryFolder folder;
   const auto check = [&](const std::string& bytes, const Tensor& expected) {
     CHECK(identical(load_tensor(test::write_bytes(folder / "plain.gz", bytes)), expected));
-    CHECK(identical(load_tensor(test::write_bytes(folder / "packed", gzipped(bytes))), expected));
+    CHECK(identical(load_tensor(test::write_bytes(folder / "packed", test::gzipped(bytes))), expected));
     // As `cat` joins two archives.
-    CHECK(identical(
-        load_tensor(test::write_bytes(folder / "joined", gzipped(bytes.substr(0, 3)) + gzipped(bytes.substr(3)))),
-        expected));
+    CHECK(identical(load_tensor(test::write_bytes(folder / "joined",
+                                                  test::gzipped(bytes.substr(0, 3)) + test::gzipped(bytes.substr(3)))),
+                    expected));
   };
   check(test::idx_bytes(0x08, {2, 1, 2}, "\0\1\x80\xff"s), tensor<std::uint8_t>({0, 1, 128, 255}).reshape({2, 1, 2}));
   check(test::idx_bytes(0x09, {3}, "\x7f\x80\xff"), tensor({127, -128, -1}));
@@ -235,7 +226,7 @@ TEST_CASE("a damaged IDX file is refused with its path and the cause") {
   const auto check = [&](const std::string& bytes, const std::string& cause) {
     CAPTURE(bytes.size());
     CHECK_REFUSES(load_tensor(test::write_bytes(path, bytes)), path.string() + ": ", cause);
-    CHECK_REFUSES(load_tensor(test::write_bytes(path, gzipped(bytes))), path.string() + ": ", cause);
+    CHECK_REFUSES(load_tensor(test::write_bytes(path, test::gzipped(bytes))), path.string() + ": ", cause);
   };
   CHECK_REFUSES(load_tensor(path), path.string(), "No such file");
   CHECK_REFUSES(load_tensor(folder.path()), "directory");
@@ -249,7 +240,7 @@ TEST_CASE("a damaged IDX file is refused with its path and the cause") {
   const std::string whole = test::idx_bytes(0x0B, {2, 1}, "abcd");
   for (std::size_t size = 0; size < whole.size(); ++size)
     check(whole.substr(0, size), size < 4 ? "not an IDX file" : "truncated");
-  std::string packed = gzipped(whole);
+  std::string packed = test::gzipped(whole);
   for (std::size_t size = 2; size < packed.size(); ++size) {
     CAPTURE(size);
     CHECK_REFUSES(load_tensor(test::write_bytes(path, packed.substr(0, size))), "truncated");

@@ -2,6 +2,8 @@
 
 // Files as strings, for the tests of readers.
 
+#include <zlib.h>
+
 #include <fstream>
 #include <random>
 
@@ -27,6 +29,14 @@ inline std::string idx_bytes(char type, const std::vector<std::uint32_t>& shape,
     for (const int shift : {24, 16, 8, 0}) bytes += static_cast<char>(size >> shift);
   }
   return bytes + data;
+}
+
+inline std::string gzipped(const std::string& bytes) {
+  const TemporaryFolder folder;
+  gzFile file = gzopen((folder / "packed").c_str(), "wb");
+  gzwrite(file, bytes.data(), static_cast<unsigned>(bytes.size()));
+  gzclose(file);
+  return read_bytes(folder / "packed");
 }
 
 inline std::filesystem::path image_fixture(const std::string& name) {
