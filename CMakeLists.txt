@@ -23,11 +23,12 @@ include(cmake/flags.cmake)
 include(cmake/images.cmake)
 
 # Everything but the CUDA back end. The tests link it with a stand-in for the toolkit as well.
-set(hem_folders framework autograd layers training)
-list(TRANSFORM hem_folders APPEND "/src/*.cpp" OUTPUT_VARIABLE hem_patterns)
-list(TRANSFORM hem_folders REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0/include" OUTPUT_VARIABLE hem_include_folders)
-file(GLOB_RECURSE hem_sources CONFIGURE_DEPENDS ${hem_patterns})
-list(FILTER hem_sources EXCLUDE REGEX "/cpu/simd/[^/]*$")
+set(hem_public_folders framework autograd io layers data training)
+list(TRANSFORM hem_public_folders REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0/include" OUTPUT_VARIABLE hem_include_folders)
+list(TRANSFORM hem_public_folders APPEND "/src/*.cpp" OUTPUT_VARIABLE hem_patterns)
+file(GLOB_RECURSE hem_sources CONFIGURE_DEPENDS ${hem_patterns} cpu/src/*.cpp)
+# cmake/simd.cmake and cmake/mpi.cmake add these two.
+list(FILTER hem_sources EXCLUDE REGEX "/(cpu/src/simd|training/src/parallel)/[^/]*$")
 hem_add_objects(hem_core ${hem_sources})
 target_link_libraries(hem_core PRIVATE OpenMP::OpenMP_CXX ZLIB::ZLIB nlohmann_json::nlohmann_json xtensor)
 target_link_libraries(hem_core PRIVATE ${hem_image_libraries})

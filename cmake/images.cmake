@@ -12,6 +12,6 @@ macro(hem_use_image_library package source)
   endif()
 endmacro()
 
-hem_use_image_library(PNG framework/src/io/png.cpp 1.6.32)
-hem_use_image_library(JPEG framework/src/io/jpeg.cpp)
+hem_use_image_library(PNG data/src/images/png.cpp 1.6.32)
+hem_use_image_library(JPEG data/src/images/jpeg.cpp)
 message(STATUS "hem: PNG ${HEM_HAS_PNG}, JPEG ${HEM_HAS_JPEG}")

@@ -1,7 +1,7 @@
 # Compiles the SIMD kernels once for each instruction set. The narrowest goes first: where inline code is shared, the
 # linker keeps the first copy, which then runs on every CPU.
 macro(hem_add_kernels name)
-  hem_add_objects(hem_${name} framework/src/cpu/simd/kernels.cpp)
+  hem_add_objects(hem_${name} cpu/src/simd/kernels.cpp)
   target_compile_definitions(hem_${name} PRIVATE HEM_SIMD_NAMESPACE=${name} HEM_SIMD_KERNELS=${name}_kernels)
   target_compile_options(hem_${name} PRIVATE ${ARGN})
   # Without optimisation GCC's AVX-512 intrinsics are macros, which xsimd 8.1 does not compile with.

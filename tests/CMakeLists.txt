@@ -1,7 +1,9 @@
 # A test case tagged [device] runs on every device and instruction set; the others run once.
 hem_require(Catch2 2.13 catch2)
 
-file(GLOB test_sources CONFIGURE_DEPENDS *.cpp support/support.cpp)
+set(test_folders . framework cpu cuda autograd io layers data training examples)
+list(TRANSFORM test_folders APPEND "/*.cpp" OUTPUT_VARIABLE test_patterns)
+file(GLOB test_sources CONFIGURE_DEPENDS ${test_patterns} support/support.cpp)
 if(HEM_SANITIZE STREQUAL "thread")
   list(FILTER test_sources INCLUDE REGEX "/(capture_test|data_test|embedding_test|support)[.]cpp$")
 endif()
@@ -19,8 +21,8 @@ foreach(source IN LISTS hem_cuda_sources)
   file(GENERATE OUTPUT cuda_on_host/${name}.cpp CONTENT "#include \"${source}\" // NOLINT(bugprone-suspicious-include)\n")
   list(APPEND host_sources ${CMAKE_CURRENT_BINARY_DIR}/cuda_on_host/${name}.cpp)
 endforeach()
-hem_add_objects(hem_cuda_on_host ${host_sources} cuda_on_host/gpu.cpp cuda_on_host/libraries.cpp)
-target_include_directories(hem_cuda_on_host PRIVATE cuda_on_host)
+hem_add_objects(hem_cuda_on_host ${host_sources} cuda/on_host/gpu.cpp cuda/on_host/libraries.cpp)
+target_include_directories(hem_cuda_on_host PRIVATE cuda/on_host)
 add_library(hem_on_host STATIC ${hem_objects} $<TARGET_OBJECTS:hem_parallel> $<TARGET_OBJECTS:hem_cuda_on_host>)
 target_link_libraries(hem_on_host PRIVATE OpenMP::OpenMP_CXX ZLIB::ZLIB ${hem_image_libraries}
                                           $<$<BOOL:${HEM_HAS_MPI}>:MPI::MPI_CXX>)
@@ -83,7 +85,7 @@ if(HEM_BUILD_EXAMPLES AND NOT HEM_SANITIZE)
 endif()
 
 add_subdirectory(docs)
-add_subdirectory(parallel)
+add_subdirectory(training/parallel)
 
 # Built here as well, so that the warnings and the linter reach it.
 add_executable(package_user package/user.cpp)

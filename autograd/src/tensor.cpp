@@ -1,5 +1,5 @@
 #include "autograd/src/op.hpp"
-#include "framework/src/recording.hpp"
+#include "training/src/capture/captured_graph.hpp"
 
 namespace hem {
 

@@ -1,4 +1,4 @@
-#include "framework/src/cpu/cpu_backend.hpp"
+#include "cpu/src/cpu_backend.hpp"
 
 #include <sys/mman.h>
 

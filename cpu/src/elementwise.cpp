@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "framework/src/cpu/cpu_backend.hpp"
-#include "framework/src/cpu/cursor.hpp"
-#include "framework/src/cpu/parallel.hpp"
-#include "framework/src/cpu/simd/kernels.hpp"
+#include "cpu/src/cpu_backend.hpp"
+#include "cpu/src/flat_view.hpp"
+#include "cpu/src/simd/kernels.hpp"
+#include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "framework/src/cpu/cursor.hpp"
+#include "cpu/src/flat_view.hpp"
 
 #include <cstring>
 

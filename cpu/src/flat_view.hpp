@@ -1,7 +1,7 @@
 #pragma once
 
 #include "framework/src/array.hpp"
-#include "framework/src/kernels/walk.hpp"
+#include "framework/src/kernels/offset_calculator.hpp"
 
 namespace hem::detail::cpu {
 

@@ -2,8 +2,8 @@
 #include <cstring>
 #include <span>
 
-#include "framework/src/cpu/cpu_backend.hpp"
-#include "framework/src/cpu/parallel.hpp"
+#include "cpu/src/cpu_backend.hpp"
+#include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
 

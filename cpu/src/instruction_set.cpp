@@ -1,8 +1,8 @@
 #include <cstdlib>
 #include <hem/cpu.hpp>
 
+#include "cpu/src/simd/kernels.hpp"
 #include "framework/src/check.hpp"
-#include "framework/src/cpu/simd/kernels.hpp"
 
 namespace hem {
 namespace detail::cpu {

@@ -1,6 +1,6 @@
-#include "framework/src/cpu/cpu_backend.hpp"
-#include "framework/src/cpu/parallel.hpp"
+#include "cpu/src/cpu_backend.hpp"
 #include "framework/src/kernels/cross_entropy.hpp"
+#include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
 namespace {

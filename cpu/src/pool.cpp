@@ -1,5 +1,5 @@
-#include "framework/src/cpu/cpu_backend.hpp"
-#include "framework/src/cpu/stencil.hpp"
+#include "cpu/src/cpu_backend.hpp"
+#include "cpu/src/stencil.hpp"
 
 namespace hem::detail::cpu {
 namespace {

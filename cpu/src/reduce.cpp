@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "framework/src/cpu/cpu_backend.hpp"
-#include "framework/src/cpu/cursor.hpp"
-#include "framework/src/cpu/parallel.hpp"
-#include "framework/src/cpu/simd/kernels.hpp"
+#include "cpu/src/cpu_backend.hpp"
+#include "cpu/src/flat_view.hpp"
+#include "cpu/src/simd/kernels.hpp"
 #include "framework/src/reduce_plan.hpp"
+#include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "framework/src/cpu/stencil.hpp"
+#include "cpu/src/stencil.hpp"
 
 #include <algorithm>
 

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "framework/src/cpu/parallel.hpp"
-#include "framework/src/cpu/simd/kernels.hpp"
+#include "cpu/src/simd/kernels.hpp"
 #include "framework/src/kernels/window.hpp"
+#include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
 

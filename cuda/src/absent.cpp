@@ -4,7 +4,7 @@
 
 #include "framework/src/backend.hpp"
 #include "framework/src/check.hpp"
-#include "framework/src/recording.hpp"
+#include "training/src/capture/captured_graph.hpp"
 
 namespace hem {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "framework/src/check.hpp"
-#include "framework/src/recording.hpp"
+#include "training/src/capture/captured_graph.hpp"
 
 namespace hem {
 namespace detail::cuda {

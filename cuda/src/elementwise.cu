@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "cuda/src/cuda_backend.hpp"
-#include "cuda/src/wide.hpp"
-#include "framework/src/kernels/walk.hpp"
+#include "cuda/src/vectorized.hpp"
+#include "framework/src/kernels/offset_calculator.hpp"
 
 namespace hem::detail::cuda {
 namespace {

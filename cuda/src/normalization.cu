@@ -1,5 +1,5 @@
 #include "cuda/src/cuda_backend.hpp"
-#include "cuda/src/wide.hpp"
+#include "cuda/src/vectorized.hpp"
 
 namespace hem::detail::cuda {
 namespace {

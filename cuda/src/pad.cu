@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "cuda/src/cuda_backend.hpp"
-#include "cuda/src/wide.hpp"
+#include "cuda/src/vectorized.hpp"
 
 namespace hem::detail::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "cuda/src/cuda_backend.hpp"
 #include "cuda/src/pixel.hpp"
-#include "cuda/src/wide.hpp"
+#include "cuda/src/vectorized.hpp"
 
 namespace hem::detail::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #include <launch.hpp>
 
 #include "cuda/src/cuda_backend.hpp"
-#include "framework/src/kernels/walk.hpp"
+#include "framework/src/kernels/offset_calculator.hpp"
 #include "framework/src/reduce_plan.hpp"
 
 namespace hem::detail::cuda {

@@ -5,8 +5,8 @@
 #include <hem/ops/shaping.hpp>
 #include <numeric>
 
+#include "data/src/collate.hpp"
 #include "framework/src/check.hpp"
-#include "training/src/data/collate.hpp"
 
 namespace hem {
 

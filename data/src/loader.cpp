@@ -6,10 +6,10 @@
 #include <hem/tape.hpp>
 #include <map>
 
+#include "data/src/collate.hpp"
 #include "framework/src/check.hpp"
-#include "framework/src/cpu/parallel.hpp"
-#include "training/src/data/collate.hpp"
-#include "training/src/state_fields.hpp"
+#include "framework/src/threads.hpp"
+#include "io/src/state_fields.hpp"
 
 namespace hem::data {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "framework/src/io/file.hpp"
+#include "io/src/file.hpp"
 
 namespace hem::detail::io {
 

@@ -1,4 +1,4 @@
-#include "framework/src/cpu/quota.hpp"
+#include "framework/src/cpu_quota.hpp"
 
 #include <algorithm>
 #include <cmath>

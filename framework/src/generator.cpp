@@ -1,6 +1,6 @@
 #include <hem/generator.hpp>
 
-#include "framework/src/recording.hpp"
+#include "training/src/capture/captured_graph.hpp"
 
 namespace hem {
 

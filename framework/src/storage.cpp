@@ -1,7 +1,7 @@
 // Apart from array.cpp, so that the fuzzers can link arrays without a back end.
 
 #include "framework/src/backend.hpp"
-#include "framework/src/recording.hpp"
+#include "training/src/capture/captured_graph.hpp"
 
 namespace hem::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "framework/src/cpu/parallel.hpp"
+#include "framework/src/threads.hpp"
 
 #include <omp.h>
 
@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "framework/src/check.hpp"
-#include "framework/src/cpu/quota.hpp"
+#include "framework/src/cpu_quota.hpp"
 
 namespace hem {
 namespace {

@@ -1,4 +1,4 @@
-#include "framework/src/io/elements.hpp"
+#include "io/src/elements.hpp"
 
 #include <algorithm>
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "framework/src/io/file.hpp"
+#include "io/src/file.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,12 +1,12 @@
-#include "framework/src/io/formats.hpp"
+#include "io/src/formats.hpp"
 
 #include <algorithm>
 
-#include "framework/src/io/idx.hpp"
-#include "framework/src/io/npy.hpp"
-#include "framework/src/io/npz.hpp"
-#include "framework/src/io/safetensors.hpp"
-#include "framework/src/io/torch.hpp"
+#include "io/src/idx.hpp"
+#include "io/src/npy.hpp"
+#include "io/src/npz.hpp"
+#include "io/src/safetensors.hpp"
+#include "io/src/torch.hpp"
 
 namespace hem::detail::io {
 namespace {

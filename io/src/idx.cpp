@@ -1,4 +1,4 @@
-#include "framework/src/io/idx.hpp"
+#include "io/src/idx.hpp"
 
 #include <zlib.h>
 
@@ -6,8 +6,8 @@
 #include <array>
 #include <vector>
 
-#include "framework/src/io/elements.hpp"
-#include "framework/src/io/file.hpp"
+#include "io/src/elements.hpp"
+#include "io/src/file.hpp"
 
 namespace hem::detail::io {
 namespace {

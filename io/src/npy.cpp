@@ -1,4 +1,4 @@
-#include "framework/src/io/npy.hpp"
+#include "io/src/npy.hpp"
 
 #include <algorithm>
 #include <array>

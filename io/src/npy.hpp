@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "framework/src/io/elements.hpp"
-#include "framework/src/io/file.hpp"
+#include "io/src/elements.hpp"
+#include "io/src/file.hpp"
 
 namespace hem::detail::io {
 

@@ -1,8 +1,8 @@
-#include "framework/src/io/npz.hpp"
+#include "io/src/npz.hpp"
 
 #include <algorithm>
 
-#include "framework/src/io/npy.hpp"
+#include "io/src/npy.hpp"
 
 namespace hem::detail::io {
 namespace {

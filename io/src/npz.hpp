@@ -1,7 +1,7 @@
 #pragma once
 
-#include "framework/src/io/archive.hpp"
-#include "framework/src/io/zip.hpp"
+#include "io/src/archive.hpp"
+#include "io/src/zip.hpp"
 
 namespace hem::detail::io {
 

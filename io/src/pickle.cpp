@@ -1,4 +1,4 @@
-#include "framework/src/io/pickle.hpp"
+#include "io/src/pickle.hpp"
 
 #include <cstring>
 

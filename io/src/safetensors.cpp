@@ -1,4 +1,4 @@
-#include "framework/src/io/safetensors.hpp"
+#include "io/src/safetensors.hpp"
 
 #include <algorithm>
 #include <array>
@@ -7,8 +7,8 @@
 #include <set>
 
 #include "framework/src/backend.hpp"
-#include "framework/src/io/elements.hpp"
-#include "framework/src/io/file.hpp"
+#include "io/src/elements.hpp"
+#include "io/src/file.hpp"
 
 namespace hem::detail::io {
 namespace {

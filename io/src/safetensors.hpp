@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "framework/src/io/archive.hpp"
+#include "io/src/archive.hpp"
 
 namespace hem::detail::io {
 

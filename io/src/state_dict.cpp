@@ -1,9 +1,9 @@
 #include <hem/state_dict.hpp>
 
 #include "autograd/src/tensor_impl.hpp"
-#include "framework/src/io/formats.hpp"
-#include "framework/src/io/npy.hpp"
-#include "framework/src/io/safetensors.hpp"
+#include "io/src/formats.hpp"
+#include "io/src/npy.hpp"
+#include "io/src/safetensors.hpp"
 
 namespace hem {
 

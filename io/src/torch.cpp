@@ -1,9 +1,9 @@
-#include "framework/src/io/torch.hpp"
+#include "io/src/torch.hpp"
 
 #include <algorithm>
 #include <unordered_map>
 
-#include "framework/src/io/torch_tensors.hpp"
+#include "io/src/torch_tensors.hpp"
 
 namespace hem::detail::io {
 namespace {

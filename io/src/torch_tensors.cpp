@@ -1,10 +1,10 @@
-#include "framework/src/io/torch_tensors.hpp"
+#include "io/src/torch_tensors.hpp"
 
 #include <algorithm>
 #include <array>
 #include <unordered_set>
 
-#include "framework/src/io/file.hpp"
+#include "io/src/file.hpp"
 
 namespace hem::detail::io {
 namespace {

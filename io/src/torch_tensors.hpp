@@ -3,8 +3,8 @@
 #include <deque>
 #include <string>
 
-#include "framework/src/io/elements.hpp"
-#include "framework/src/io/pickle.hpp"
+#include "io/src/elements.hpp"
+#include "io/src/pickle.hpp"
 
 namespace hem::detail::io {
 

@@ -1,4 +1,4 @@
-#include "framework/src/io/zip.hpp"
+#include "io/src/zip.hpp"
 
 #include <zlib.h>
 

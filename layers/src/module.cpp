@@ -6,9 +6,9 @@
 #include <unordered_set>
 
 #include "autograd/src/tensor_impl.hpp"
-#include "framework/src/recording.hpp"
 #include "layers/src/repr.hpp"
 #include "layers/src/slot.hpp"
+#include "training/src/capture/captured_graph.hpp"
 
 namespace hem {
 

@@ -1,4 +1,4 @@
-#include "tests/op_table.hpp"
+#include "tests/autograd/op_table.hpp"
 
 namespace test {
 

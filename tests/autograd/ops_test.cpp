@@ -5,7 +5,7 @@
 #include <numbers>
 #include <set>
 
-#include "tests/op_table.hpp"
+#include "tests/autograd/op_table.hpp"
 #include "tests/support/support.hpp"
 
 using namespace hem;

@@ -1,7 +1,7 @@
 #include <fstream>
 #include <thread>
 
-#include "framework/src/cpu/quota.hpp"
+#include "framework/src/cpu_quota.hpp"
 #include "tests/support/support.hpp"
 
 using namespace hem;

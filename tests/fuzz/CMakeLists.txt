@@ -6,8 +6,12 @@ endif()
 set(framework ${PROJECT_SOURCE_DIR}/framework/src)
 set(instrumented -O1 -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
 
-file(GLOB parser_sources CONFIGURE_DEPENDS ${framework}/io/*.cpp)
-hem_add_objects(hem_fuzz_parsers ${parser_sources} ${framework}/shape.cpp)
+# The parsers know Arrays only. The two files that are left out make Tensors of those.
+file(GLOB io_parsers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/io/src/*.cpp)
+list(FILTER io_parsers EXCLUDE REGEX "/(state_dict|save_load)[.]cpp$")
+set(data_parsers images/exif.cpp sets/cifar_batch.cpp sets/csv.cpp sets/pixel_csv.cpp)
+list(TRANSFORM data_parsers PREPEND ${PROJECT_SOURCE_DIR}/data/src/)
+hem_add_objects(hem_fuzz_parsers ${io_parsers} ${data_parsers} ${framework}/shape.cpp)
 target_compile_options(hem_fuzz_parsers PRIVATE ${instrumented})
 target_link_libraries(hem_fuzz_parsers PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
 

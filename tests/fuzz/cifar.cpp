@@ -1,5 +1,4 @@
-#include "framework/src/io/cifar.hpp"
-
+#include "data/src/sets/cifar_batch.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {

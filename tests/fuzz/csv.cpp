@@ -1,4 +1,4 @@
-#include "framework/src/io/pixel_csv.hpp"
+#include "data/src/sets/pixel_csv.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {

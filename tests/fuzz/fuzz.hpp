@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <hem/error.hpp>
 
-#include "framework/src/io/archive.hpp"
+#include "io/src/archive.hpp"
 
 namespace fuzz {
 

@@ -1,4 +1,4 @@
-#include "framework/src/io/idx.hpp"
+#include "io/src/idx.hpp"
 
 #include "tests/fuzz/fuzz.hpp"
 

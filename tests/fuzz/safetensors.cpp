@@ -1,4 +1,4 @@
-#include "framework/src/io/safetensors.hpp"
+#include "io/src/safetensors.hpp"
 
 #include "tests/fuzz/fuzz.hpp"
 

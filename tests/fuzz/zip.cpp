@@ -1,6 +1,6 @@
 // .npz and PyTorch's files, through the choice of format.
 
-#include "framework/src/io/formats.hpp"
+#include "io/src/formats.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {

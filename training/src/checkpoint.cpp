@@ -2,8 +2,8 @@
 #include <hem/checkpoint.hpp>
 #include <map>
 
-#include "framework/src/io/file.hpp"
-#include "training/src/state_fields.hpp"
+#include "io/src/file.hpp"
+#include "io/src/state_fields.hpp"
 
 namespace hem {
 

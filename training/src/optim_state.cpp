@@ -3,8 +3,8 @@
 #include <array>
 #include <cmath>
 
+#include "io/src/state_fields.hpp"
 #include "training/src/parameter_group.hpp"
-#include "training/src/state_fields.hpp"
 
 namespace hem::optim {
 

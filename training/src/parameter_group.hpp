@@ -5,7 +5,7 @@
 #include <hem/optim.hpp>
 
 #include "autograd/src/op.hpp"
-#include "framework/src/recording.hpp"
+#include "training/src/capture/captured_graph.hpp"
 
 namespace hem::detail {
 

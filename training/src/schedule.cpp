@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "framework/src/check.hpp"
-#include "training/src/state_fields.hpp"
+#include "io/src/state_fields.hpp"
 
 namespace hem::optim {
 

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "autograd/src/op.hpp"
-#include "framework/src/recording.hpp"
+#include "training/src/capture/captured_graph.hpp"
 
 namespace hem {
 

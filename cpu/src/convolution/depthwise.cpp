@@ -1,10 +1,10 @@
-#include "framework/src/cpu/depthwise.hpp"
+#include "cpu/src/convolution/depthwise.hpp"
 
 #include <algorithm>
 
-#include "framework/src/cpu/cpu_backend.hpp"
-#include "framework/src/cpu/staging.hpp"
-#include "framework/src/cpu/stencil.hpp"
+#include "cpu/src/convolution/staging.hpp"
+#include "cpu/src/cpu_backend.hpp"
+#include "cpu/src/stencil.hpp"
 
 namespace hem::detail::cpu {
 namespace {

@@ -4,12 +4,12 @@
 #include <optional>
 #include <vector>
 
-#include "framework/src/cpu/cpu_backend.hpp"
-#include "framework/src/cpu/depthwise.hpp"
-#include "framework/src/cpu/staging.hpp"
-#include "framework/src/cpu/stencil.hpp"
-#include "framework/src/cpu/weights.hpp"
-#include "framework/src/cpu/winograd.hpp"
+#include "cpu/src/convolution/depthwise.hpp"
+#include "cpu/src/convolution/packed_weights.hpp"
+#include "cpu/src/convolution/staging.hpp"
+#include "cpu/src/convolution/winograd.hpp"
+#include "cpu/src/cpu_backend.hpp"
+#include "cpu/src/stencil.hpp"
 
 namespace hem::detail::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "framework/src/cpu/weights.hpp"
+#include "cpu/src/convolution/packed_weights.hpp"
 
 #include <algorithm>
 

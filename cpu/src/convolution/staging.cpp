@@ -1,4 +1,4 @@
-#include "framework/src/cpu/staging.hpp"
+#include "cpu/src/convolution/staging.hpp"
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "framework/src/cpu/simd/kernels.hpp"
+#include "cpu/src/simd/kernels.hpp"
 #include "framework/src/kernels/window.hpp"
 
 namespace hem::detail::cpu {

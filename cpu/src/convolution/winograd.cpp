@@ -1,4 +1,4 @@
-#include "framework/src/cpu/winograd.hpp"
+#include "cpu/src/convolution/winograd.hpp"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "framework/src/cpu/weights.hpp"
+#include "cpu/src/convolution/packed_weights.hpp"
 
 namespace hem::detail::cpu {
 namespace {

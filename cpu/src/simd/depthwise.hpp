@@ -1,6 +1,6 @@
 #pragma once
 
-#include "framework/src/cpu/simd/vector.hpp"
+#include "cpu/src/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 

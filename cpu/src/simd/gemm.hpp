@@ -1,7 +1,7 @@
 #pragma once
 
-#include "framework/src/cpu/simd/kernels.hpp"
-#include "framework/src/cpu/simd/transpose.hpp"
+#include "cpu/src/simd/kernels.hpp"
+#include "cpu/src/simd/transpose.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 

@@ -1,14 +1,14 @@
 // Compiled once for each instruction set, with HEM_SIMD_NAMESPACE and HEM_SIMD_KERNELS naming it.
 
-#include "framework/src/cpu/simd/depthwise.hpp"
-#include "framework/src/cpu/simd/elementwise.hpp"
-#include "framework/src/cpu/simd/narrow.hpp"
-#include "framework/src/cpu/simd/normalization.hpp"
-#include "framework/src/cpu/simd/padding.hpp"
-#include "framework/src/cpu/simd/pooling.hpp"
-#include "framework/src/cpu/simd/product.hpp"
-#include "framework/src/cpu/simd/sum.hpp"
-#include "framework/src/cpu/simd/winograd.hpp"
+#include "cpu/src/simd/depthwise.hpp"
+#include "cpu/src/simd/elementwise.hpp"
+#include "cpu/src/simd/gemm.hpp"
+#include "cpu/src/simd/narrow_gemm.hpp"
+#include "cpu/src/simd/normalization.hpp"
+#include "cpu/src/simd/padding.hpp"
+#include "cpu/src/simd/pooling.hpp"
+#include "cpu/src/simd/sum.hpp"
+#include "cpu/src/simd/winograd.hpp"
 
 namespace hem::detail::cpu {
 namespace simd = HEM_SIMD_NAMESPACE;

@@ -2,8 +2,8 @@
 
 // Products with too few columns to fill a vector. Here the vectors run along the left operand instead.
 
-#include "framework/src/cpu/simd/kernels.hpp"
-#include "framework/src/cpu/simd/vector.hpp"
+#include "cpu/src/simd/kernels.hpp"
+#include "cpu/src/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 

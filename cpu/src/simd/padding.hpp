@@ -4,8 +4,8 @@
 
 #include <cstring>
 
-#include "framework/src/cpu/simd/kernels.hpp"
-#include "framework/src/cpu/simd/vector.hpp"
+#include "cpu/src/simd/kernels.hpp"
+#include "cpu/src/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 

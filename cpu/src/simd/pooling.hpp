@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "framework/src/cpu/simd/vector.hpp"
+#include "cpu/src/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 

@@ -11,7 +11,7 @@
 #include <xsimd/xsimd.hpp>
 #pragma GCC diagnostic pop
 
-#include "framework/src/cpu/simd/kernels.hpp"
+#include "cpu/src/simd/kernels.hpp"
 
 #ifdef __aarch64__
 // xsimd gives 64-bit Arm the estimates that 32-bit Arm has to make do with.

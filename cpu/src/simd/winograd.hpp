@@ -2,8 +2,8 @@
 
 // The transforms of Winograd's F(4x4, 3x3) and their adjoints. They evaluate polynomials at 0, +-a, +-b and infinity.
 
-#include "framework/src/cpu/simd/kernels.hpp"
-#include "framework/src/cpu/simd/vector.hpp"
+#include "cpu/src/simd/kernels.hpp"
+#include "cpu/src/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 

@@ -1,4 +1,4 @@
-#include "cuda/src/convolution/methods.hpp"
+#include "cuda/src/convolution/algorithms.hpp"
 
 namespace hem::detail::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <launch.hpp>
 
-#include "cuda/src/convolution/methods.hpp"
+#include "cuda/src/convolution/algorithms.hpp"
 #include "cuda/src/pixel.hpp"
 
 namespace hem::detail::cuda {

@@ -1,8 +1,8 @@
 // The unfolded windows hold a row of (group, tap, channel) for each output pixel.
 
-#include "cuda/src/convolution/methods.hpp"
+#include "cuda/src/convolution/algorithms.hpp"
 #include "cuda/src/pixel.hpp"
-#include "cuda/src/wide.hpp"
+#include "cuda/src/vectorized.hpp"
 
 namespace hem::detail::cuda {
 namespace {

@@ -1,9 +1,9 @@
 // One matrix product gives each input pixel a row of (tap, output): its term in every sum that it is part of.
 // Each output then gathers its terms through the padding.
 
-#include "cuda/src/convolution/methods.hpp"
+#include "cuda/src/convolution/algorithms.hpp"
 #include "cuda/src/pixel.hpp"
-#include "cuda/src/wide.hpp"
+#include "cuda/src/vectorized.hpp"
 
 namespace hem::detail::cuda {
 namespace {

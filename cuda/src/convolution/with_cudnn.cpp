@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "cuda/src/convolution/methods.hpp"
+#include "cuda/src/convolution/algorithms.hpp"
 
 namespace hem::detail::cuda {
 namespace {

@@ -1,8 +1,8 @@
-#include "framework/src/io/image.hpp"
+#include "data/src/images/decode.hpp"
 
-#include "framework/src/io/jpeg.hpp"
-#include "framework/src/io/png.hpp"
-#include "framework/src/io/text.hpp"
+#include "data/src/images/jpeg.hpp"
+#include "data/src/images/png.hpp"
+#include "data/src/text.hpp"
 
 namespace hem::detail::io {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "framework/src/array.hpp"
-#include "framework/src/io/file.hpp"
+#include "io/src/file.hpp"
 
 namespace hem::detail::io {
 

@@ -1,4 +1,4 @@
-#include "framework/src/io/exif.hpp"
+#include "data/src/images/exif.hpp"
 
 namespace hem::detail::io {
 

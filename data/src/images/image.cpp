@@ -1,10 +1,9 @@
-#include "framework/src/io/image.hpp"
-
 #include <hem/data/image.hpp>
 
 #include "autograd/src/tensor_impl.hpp"
-#include "framework/src/io/jpeg.hpp"
-#include "framework/src/io/png.hpp"
+#include "data/src/images/decode.hpp"
+#include "data/src/images/jpeg.hpp"
+#include "data/src/images/png.hpp"
 
 namespace hem::data {
 

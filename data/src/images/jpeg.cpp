@@ -1,4 +1,4 @@
-#include "framework/src/io/jpeg.hpp"
+#include "data/src/images/jpeg.hpp"
 
 #ifdef HEM_HAS_JPEG
 
@@ -14,7 +14,7 @@
 #include <cstring>
 #include <vector>
 
-#include "framework/src/io/exif.hpp"
+#include "data/src/images/exif.hpp"
 
 namespace hem::detail::io {
 namespace {

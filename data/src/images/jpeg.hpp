@@ -1,6 +1,6 @@
 #pragma once
 
-#include "framework/src/io/image.hpp"
+#include "data/src/images/decode.hpp"
 
 namespace hem::detail::io {
 

@@ -1,4 +1,4 @@
-#include "framework/src/io/png.hpp"
+#include "data/src/images/png.hpp"
 
 #ifdef HEM_HAS_PNG
 
@@ -8,7 +8,7 @@
 #include <csetjmp>
 #include <vector>
 
-#include "framework/src/io/exif.hpp"
+#include "data/src/images/exif.hpp"
 
 namespace hem::detail::io {
 namespace {

@@ -3,10 +3,10 @@
 #include <hem/ops/math.hpp>
 
 #include "autograd/src/tensor_impl.hpp"
-#include "framework/src/io/formats.hpp"
-#include "framework/src/io/labelled.hpp"
-#include "framework/src/io/text.hpp"
-#include "training/src/data/formats.hpp"
+#include "data/src/sets/formats.hpp"
+#include "data/src/sets/labelled.hpp"
+#include "data/src/text.hpp"
+#include "io/src/formats.hpp"
 
 namespace hem::detail {
 namespace {

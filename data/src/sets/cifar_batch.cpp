@@ -1,10 +1,10 @@
-#include "framework/src/io/cifar.hpp"
+#include "data/src/sets/cifar_batch.hpp"
 
 #include <array>
 #include <cstring>
 #include <sstream>
 
-#include "framework/src/io/text.hpp"
+#include "data/src/text.hpp"
 
 namespace hem::detail::io {
 namespace {

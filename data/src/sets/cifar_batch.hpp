@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "framework/src/io/labelled.hpp"
+#include "data/src/sets/labelled.hpp"
 
 namespace hem::detail::io {
 

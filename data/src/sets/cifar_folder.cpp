@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <functional>
 
-#include "framework/src/io/text.hpp"
-#include "training/src/data/formats.hpp"
+#include "data/src/sets/formats.hpp"
+#include "data/src/text.hpp"
 
 namespace hem::detail {
 namespace {

@@ -4,11 +4,11 @@
 #include <hem/data/image.hpp>
 
 #include "autograd/src/tensor_impl.hpp"
-#include "framework/src/io/cifar.hpp"
-#include "framework/src/io/image.hpp"
-#include "framework/src/io/pixel_csv.hpp"
-#include "framework/src/io/text.hpp"
-#include "training/src/data/formats.hpp"
+#include "data/src/images/decode.hpp"
+#include "data/src/sets/cifar_batch.hpp"
+#include "data/src/sets/formats.hpp"
+#include "data/src/sets/pixel_csv.hpp"
+#include "data/src/text.hpp"
 
 namespace hem::detail {
 namespace {

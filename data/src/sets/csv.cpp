@@ -1,9 +1,9 @@
-#include "framework/src/io/csv.hpp"
+#include "data/src/sets/csv.hpp"
 
 #include <charconv>
 #include <cmath>
 
-#include "framework/src/io/text.hpp"
+#include "data/src/text.hpp"
 
 namespace hem::detail::io {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "framework/src/io/file.hpp"
+#include "io/src/file.hpp"
 
 namespace hem::detail::io {
 

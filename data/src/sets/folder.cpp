@@ -1,8 +1,8 @@
-#include "training/src/data/folder.hpp"
+#include "data/src/sets/folder.hpp"
 
 #include <algorithm>
 
-#include "framework/src/io/text.hpp"
+#include "data/src/text.hpp"
 
 namespace hem::detail {
 

@@ -2,7 +2,7 @@
 
 // The formats behind load_classification.
 
-#include "training/src/data/folder.hpp"
+#include "data/src/sets/folder.hpp"
 
 namespace hem::detail {
 

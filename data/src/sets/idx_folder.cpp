@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <hem/state_dict.hpp>
 
-#include "framework/src/io/file.hpp"
-#include "training/src/data/formats.hpp"
+#include "data/src/sets/formats.hpp"
+#include "io/src/file.hpp"
 
 namespace hem::detail {
 namespace {

@@ -4,9 +4,9 @@
 #include <hem/ops/creation.hpp>
 #include <map>
 
-#include "framework/src/io/image.hpp"
-#include "framework/src/io/text.hpp"
-#include "training/src/data/formats.hpp"
+#include "data/src/images/decode.hpp"
+#include "data/src/sets/formats.hpp"
+#include "data/src/text.hpp"
 
 namespace hem {
 namespace {

@@ -1,4 +1,4 @@
-#include "framework/src/io/pixel_csv.hpp"
+#include "data/src/sets/pixel_csv.hpp"
 
 #include <array>
 #include <cmath>
@@ -6,8 +6,8 @@
 #include <set>
 #include <span>
 
-#include "framework/src/io/csv.hpp"
-#include "framework/src/io/text.hpp"
+#include "data/src/sets/csv.hpp"
+#include "data/src/text.hpp"
 
 namespace hem::detail::io {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "framework/src/io/labelled.hpp"
+#include "data/src/sets/labelled.hpp"
 
 namespace hem::detail::io {
 

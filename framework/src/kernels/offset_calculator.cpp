@@ -1,4 +1,4 @@
-#include "framework/src/kernels/walk.hpp"
+#include "framework/src/kernels/offset_calculator.hpp"
 
 #include "framework/src/array.hpp"
 

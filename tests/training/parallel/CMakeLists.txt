@@ -6,11 +6,11 @@ add_executable(rank_program $<TARGET_OBJECTS:rank_program_objects>)
 target_link_libraries(rank_program PRIVATE hem::hem)
 
 # The program's own no_mpi.cpp takes the place of the library's mpi.cpp.
-hem_add_objects(hem_no_mpi ${PROJECT_SOURCE_DIR}/training/parallel/no_mpi.cpp)
+hem_add_objects(hem_no_mpi ${PROJECT_SOURCE_DIR}/training/src/parallel/no_mpi.cpp)
 add_executable(rank_program_without_mpi $<TARGET_OBJECTS:rank_program_objects> $<TARGET_OBJECTS:hem_no_mpi>)
 target_link_libraries(rank_program_without_mpi PRIVATE hem::hem)
 
-hem_add_objects(parallel_test_cases parallel_test.cpp ../support/support.cpp)
+hem_add_objects(parallel_test_cases parallel_test.cpp ${PROJECT_SOURCE_DIR}/tests/support/support.cpp)
 target_link_libraries(parallel_test_cases PRIVATE Catch2::Catch2 ZLIB::ZLIB)
 target_compile_options(parallel_test_cases PRIVATE -O0)
 add_executable(parallel_tests $<TARGET_OBJECTS:parallel_test_cases>)

@@ -2,7 +2,7 @@
 #include <hem/capture.hpp>
 
 #include "autograd/src/op.hpp"
-#include "framework/src/recording.hpp"
+#include "training/src/capture/captured_graph.hpp"
 
 namespace hem::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "framework/src/recording.hpp"
+#include "training/src/capture/captured_graph.hpp"
 
 #include <algorithm>
 #include <exception>

@@ -7,9 +7,9 @@
 #include <sstream>
 
 #include "autograd/src/op.hpp"
-#include "framework/src/cpu/quota.hpp"
-#include "training/parallel/communicator.hpp"
+#include "framework/src/cpu_quota.hpp"
 #include "training/src/job.hpp"
+#include "training/src/parallel/communicator.hpp"
 
 namespace hem {
 

@@ -3,7 +3,7 @@
 #include <hem/parallel.hpp>
 
 #include "framework/src/check.hpp"
-#include "training/parallel/communicator.hpp"
+#include "training/src/parallel/communicator.hpp"
 
 namespace hem::detail {
 
