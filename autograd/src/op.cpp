@@ -27,7 +27,7 @@ Array new_result(std::string_view name, std::initializer_list<OperandRef> operan
     }
   }
   if (first == nullptr) fail(name, ": one operand must be a tensor");
-  if (alike && first->dtype == dtype && !first->repeats_elements()) return first->like();
+  if (alike && first->dtype == dtype && !first->repeats_elements()) return first->empty_like();
 
   Shape shape;
   for (const OperandRef& operand : operands) {
@@ -60,7 +60,7 @@ void require_real(std::string_view op, const Tensor& first, std::initializer_lis
 Array index_array(std::string_view op, const Tensor& indices) {
   require(category(indices.dtype()) == 1, op, ": labels and indices must be integers, got ", indices.dtype(),
           "; convert them with to(DType::Int64)");
-  return contiguous(converted(array_of(indices), DType::Int64));
+  return contiguous(to_dtype(array_of(indices), DType::Int64));
 }
 
 Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {

@@ -31,7 +31,7 @@ Scalar Tensor::scalar() const {
 
 void Tensor::read(void* target, DType dtype) const {
   refuse_in_capture("reading a value back to the host");
-  const Array rows = detail::contiguous(converted(array_of(*this), dtype));
+  const Array rows = detail::contiguous(to_dtype(array_of(*this), dtype));
   backend(rows).download(target, rows.data(), rows.bytes());
 }
 
@@ -49,13 +49,13 @@ void* Tensor::raw_data(DType dtype, bool writes) const {
 
 Tensor Tensor::to(DType dtype) const {
   if (dtype == this->dtype()) return *this;
-  return record("to", wrap(converted(array_of(*this), dtype)), builtin({*this}),
+  return record("to", wrap(to_dtype(array_of(*this), dtype)), builtin({*this}),
                 [from = this->dtype()](const Tensor& grad, const Context&) { return Gradients{grad.to(from)}; });
 }
 
 Tensor Tensor::to(Device device) const {
   if (device == this->device()) return *this;
-  return record("to", wrap(moved(array_of(*this), device)), builtin({*this}),
+  return record("to", wrap(to_device(array_of(*this), device)), builtin({*this}),
                 [from = this->device()](const Tensor& grad, const Context&) { return Gradients{grad.to(from)}; });
 }
 

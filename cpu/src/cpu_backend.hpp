@@ -31,12 +31,13 @@ class CpuBackend final : public Backend {
                 const Convolution& conv) override;
   void convolve_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv) override;
   void convolve_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) override;
-  void max_pool(const Array& out, const Array& choice, const Array& in, const Window& window) override;
-  void route(const Array& out, const Array& in, const Array& choice, const Window& window, bool adjoint) override;
+  void max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) override;
+  void max_pool_backward(const Array& out, const Array& grad, const Array& argmax, const Window& window) override;
+  void max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) override;
   void channel_moments(const Array& mean, const Array& variance, const Array& in) override;
   void normalize(const Array& out, const Array& in, const Normalization& norm) override;
-  void normalize_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
-                      const Normalization& norm) override;
+  void normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
+                               const Normalization& norm) override;
   void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
                           const Array& slope, const Array& offset) override;
   void norm_coefficients(const NormCoefficients& work) override;

@@ -86,7 +86,7 @@ void map_typed(MapOp op, const Array& out, std::initializer_list<Operand> operan
 // A copy that swaps two axes, as between row-major and channels-last. Gives false for any other.
 template <class T>
 bool copy_transposed(const Array& out, const Array& in, const Shape& order) {
-  const Walk walk(in, order);
+  const OffsetCalculator walk(in, order);
   if (walk.rank < 2 || walk.rank > 3 || walk.strides[1] != 1 || !out.is_dense(order)) return false;
   constexpr int64_t task_columns = 256;
   const int64_t rows = walk.sizes[0];
@@ -96,7 +96,7 @@ bool copy_transposed(const Array& out, const Array& in, const Shape& order) {
                [&](int64_t first, int64_t last) {
                  for (int64_t task = first; task < last; ++task) {
                    int64_t matrix = task;
-                   const int64_t column = split_off(matrix, tasks) * task_columns;
+                   const int64_t column = unravel(matrix, tasks) * task_columns;
                    const int64_t start = (matrix * columns + column) * rows;
                    kernels<T>().transpose(out.data<T>() + start, rows, in.data<T>() + walk.offset(start),
                                           walk.strides[0], rows, std::min(task_columns, columns - column));

@@ -9,11 +9,11 @@ namespace {
 
 // Calls `visit(done, offset, length)` for each stretch along the fastest axis.
 template <class Visit>
-void for_each_run(const Walk& walk, int64_t begin, int64_t count, const Visit& visit) {
+void for_each_run(const OffsetCalculator& walk, int64_t begin, int64_t count, const Visit& visit) {
   int64_t place[max_rank];
   int64_t offset = 0;
   for (int axis = 0; axis < walk.rank; ++axis) {
-    place[axis] = begin == 0 ? 0 : split_off(begin, walk.sizes[axis]);
+    place[axis] = begin == 0 ? 0 : unravel(begin, walk.sizes[axis]);
     offset += place[axis] * walk.strides[axis];
   }
   for (int64_t done = 0; done < count;) {

@@ -36,7 +36,7 @@ class Cursor {
   void scatter(int64_t begin, int64_t count, const std::byte* values) const;
 
  private:
-  Walk walk_;
+  OffsetCalculator walk_;
   std::byte* data_ = nullptr;
   DType dtype_ = DType::Float32;
 };

@@ -17,7 +17,7 @@ void CpuBackend::index_select(const Array& out, const Array& in, int64_t axis, c
   parallel_for(from.outer * std::ssize(picks), from.inner + 4, [&](int64_t first, int64_t last) {
     for (int64_t row = first; row < last; ++row) {
       int64_t outer = row;
-      const int64_t pick = picks[split_off(outer, std::ssize(picks))];
+      const int64_t pick = picks[unravel(outer, std::ssize(picks))];
       std::memcpy(out.data() + row * row_bytes, in.data() + (outer * from.length + pick) * row_bytes, row_bytes);
     }
   });
@@ -34,7 +34,7 @@ void CpuBackend::index_add(const Array& out, const Array& in, int64_t axis, cons
                  [&](int64_t first, int64_t last) {
                    for (int64_t task = first; task < last; ++task) {
                      int64_t outer = task;
-                     const int64_t column = split_off(outer, tiles) * most_columns;
+                     const int64_t column = unravel(outer, tiles) * most_columns;
                      const int64_t columns = std::min(most_columns, to.inner - column);
                      for (int64_t row = 0; row < std::ssize(picks); ++row) {
                        if (picks[row] < 0 || picks[row] >= to.length) continue;

@@ -24,7 +24,7 @@ void multiply_narrow(const Array& out, const Array& many, const Array& few) {
     int64_t targets[task_rows];
     for (int64_t task = first; task < last; ++task) {
       int64_t batch = task;
-      const int64_t row = split_off(batch, tasks) * task_rows;
+      const int64_t row = unravel(batch, tasks) * task_rows;
       for (int64_t i = 0; i < task_rows; ++i) {
         sources[i] = batch * many.strides[0] + (row + i) * many.strides[1];
         targets[i] = batch * out.strides[0] + (row + i) * out.strides[1];
@@ -64,8 +64,8 @@ void multiply(const Array& out, const Array& a, const Array& b) {
     int64_t targets[block_rows];
     for (int64_t task = first; task < last; ++task) {
       int64_t batch = task;
-      const int64_t column = split_off(batch, column_blocks) * block_columns;
-      const int64_t row = split_off(batch, row_blocks) * block_rows;
+      const int64_t column = unravel(batch, column_blocks) * block_columns;
+      const int64_t row = unravel(batch, row_blocks) * block_rows;
       const int64_t row_count = std::min(block_rows, rows - row);
       const int64_t column_count = std::min(block_columns, columns - column);
       for (int64_t i = 0; i < row_count; ++i) {

@@ -203,8 +203,8 @@ void CpuBackend::normalize(const Array& out, const Array& in, const Normalizatio
   });
 }
 
-void CpuBackend::normalize_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
-                                const Normalization& norm) {
+void CpuBackend::normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
+                                         const Normalization& norm) {
   with_real_type(in.dtype, [&]<class T>(T) { gradient_sums<T>(sum, centred_sum, grad, in, norm); });
 }
 

@@ -112,7 +112,7 @@ std::vector<Strip> strips_of(Moves rows, int64_t most_rows) {
 
 // Sees the array as planes of rows of columns, where the columns are the innermost padded axis. The kernel
 // counts in units, of which an element has `units`.
-void for_each_task(std::vector<AxisMap> axes, Mover mover, int64_t units, Callback<const RowMoves&> kernel) {
+void for_each_task(std::vector<AxisMap> axes, Mover mover, int64_t units, FunctionRef<const RowMoves&> kernel) {
   int64_t width = units;
   if (axes.size() > 1 && axes.back().is_identity()) {
     width *= axes.back().size;

@@ -4,7 +4,7 @@
 namespace hem::detail::cpu {
 namespace {
 
-void for_each_rows(const Window& window, Stencil::Direction direction, Callback<const Rows&> kernel) {
+void for_each_rows(const Window& window, Stencil::Direction direction, FunctionRef<const Rows&> kernel) {
   constexpr int64_t wanted_pixels = 128;
   const Stencil stencil(window, direction, window.channels, window.channels);
   stencil.for_each(ceil_div(wanted_pixels, window.output_pixels()), window.channels * window.taps(), kernel);
@@ -12,18 +12,26 @@ void for_each_rows(const Window& window, Stencil::Direction direction, Callback<
 
 }  // namespace
 
-void CpuBackend::max_pool(const Array& out, const Array& choice, const Array& in, const Window& window) {
+void CpuBackend::max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) {
   with_real_type(out.dtype, [&]<class T>(T) {
     for_each_rows(window, Stencil::Direction::Forward, [&](const Rows& rows) {
-      kernels<T>().max_pool(out.data<T>(), choice.data<T>(), in.data<T>(), rows, window.channels);
+      kernels<T>().max_pool(out.data<T>(), argmax.data<T>(), in.data<T>(), rows, window.channels);
     });
   });
 }
 
-void CpuBackend::route(const Array& out, const Array& in, const Array& choice, const Window& window, bool adjoint) {
+void CpuBackend::max_pool_backward(const Array& out, const Array& grad, const Array& argmax, const Window& window) {
   with_real_type(out.dtype, [&]<class T>(T) {
-    for_each_rows(window, adjoint ? Stencil::Direction::Backward : Stencil::Direction::Forward, [&](const Rows& rows) {
-      kernels<T>().route(out.data<T>(), in.data<T>(), choice.data<T>(), rows, window.channels, adjoint);
+    for_each_rows(window, Stencil::Direction::Backward, [&](const Rows& rows) {
+      kernels<T>().route(out.data<T>(), grad.data<T>(), argmax.data<T>(), rows, window.channels, true);
+    });
+  });
+}
+
+void CpuBackend::max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) {
+  with_real_type(out.dtype, [&]<class T>(T) {
+    for_each_rows(window, Stencil::Direction::Forward, [&](const Rows& rows) {
+      kernels<T>().route(out.data<T>(), in.data<T>(), argmax.data<T>(), rows, window.channels, false);
     });
   });
 }

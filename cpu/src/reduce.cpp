@@ -22,7 +22,7 @@ void reduce_part(const Reducer& reducer, const Cursor& source, typename Reducer:
   typename Reducer::State states[Block::size];
   std::fill_n(states, period, reducer.start());
   Block buffer;
-  if constexpr (std::is_same_v<Reducer, Adder<double>>) {
+  if constexpr (std::is_same_v<Reducer, SumReducer<double>>) {
     // Dense floats need no converted copy.
     const std::byte* floats = width == inner ? source.direct(start + first_row * inner, DType::Float32) : nullptr;
     if (floats != nullptr) {
@@ -51,7 +51,7 @@ void reduce_with(const Reducer& reducer, const Array& out, const Array& in) {
   using State = typename Reducer::State;
   const ReducePlan plan(reducer.op, out, in);
   const Cursor source(in, plan.order);
-  const Walk target(out, plan.order);
+  const OffsetCalculator target(out, plan.order);
   const Elements results{out.data(), out.dtype};
 
   // The split depends on the shape alone, so the sums do not depend on the threads.
@@ -69,8 +69,8 @@ void reduce_with(const Reducer& reducer, const Array& out, const Array& in) {
                [&](int64_t first, int64_t last) {
                  for (int64_t task = first; task < last; ++task) {
                    int64_t outer = task;
-                   const int64_t column = split_off(outer, tiles) * Block::size;
-                   const int64_t chunk = split_off(outer, chunks);
+                   const int64_t column = unravel(outer, tiles) * Block::size;
+                   const int64_t chunk = unravel(outer, chunks);
                    reduce_part(reducer, source, partial.data() + chunk * outputs + outer * plan.inner + column,
                                outer * plan.length * plan.inner + column, chunk * chunk_rows,
                                std::min(plan.length, (chunk + 1) * chunk_rows), plan.inner,

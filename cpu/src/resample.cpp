@@ -45,7 +45,7 @@ void resample_typed(T* out, const T* in, AxisSplit from, int64_t targets, const 
   parallel_for(from.outer * targets, from.inner * band + 4, [&](int64_t first, int64_t last) {
     for (int64_t row = first; row < last; ++row) {
       int64_t outer = row;
-      const int64_t target = split_off(outer, targets);
+      const int64_t target = unravel(outer, targets);
       sum(out + row * from.inner, in + outer * from.length * from.inner, terms.data() + starts[target],
           terms.data() + starts[target + 1], from.inner);
     }

@@ -70,15 +70,15 @@ Stencil::Stencil(const Window& window, Direction direction, int64_t source_pitch
 }
 
 void Stencil::run(const PixelClass& pixels, int64_t first_image, int64_t first_row, int64_t count,
-                  Callback<const Rows&> kernel) const {
+                  FunctionRef<const Rows&> kernel) const {
   const std::vector<Member>& depths = pixels.axes[0]->members;
   const std::vector<Member>& heights = pixels.axes[1]->members;
   const std::vector<Member>& widths = pixels.axes[2]->members;
   int64_t sources[task_rows];
   int64_t targets[task_rows];
-  int64_t w = split_off(first_row, std::ssize(widths));
-  int64_t h = split_off(first_row, std::ssize(heights));
-  int64_t d = split_off(first_row, std::ssize(depths));
+  int64_t w = unravel(first_row, std::ssize(widths));
+  int64_t h = unravel(first_row, std::ssize(heights));
+  int64_t d = unravel(first_row, std::ssize(depths));
   int64_t image = first_image + first_row;
   for (int64_t row = 0; row < count;) {
     const int64_t source = image * source_image_ + depths[d].source + heights[h].source;
@@ -97,7 +97,7 @@ void Stencil::run(const PixelClass& pixels, int64_t first_image, int64_t first_r
   kernel({sources, targets, count, pixels.taps.data(), std::ssize(pixels.taps)});
 }
 
-void Stencil::for_each(int64_t images, int64_t row_cost, Callback<const Rows&> kernel) const {
+void Stencil::for_each(int64_t images, int64_t row_cost, FunctionRef<const Rows&> kernel) const {
   struct Task {
     const PixelClass* pixels;
     int64_t first_row;
@@ -113,7 +113,7 @@ void Stencil::for_each(int64_t images, int64_t row_cost, Callback<const Rows&> k
   parallel_for(ceil_div(batch_, images) * per_block, rows / per_block * row_cost, [&](int64_t first, int64_t last) {
     for (int64_t index = first; index < last; ++index) {
       int64_t block = index;
-      const Task& task = tasks[split_off(block, per_block)];
+      const Task& task = tasks[unravel(block, per_block)];
       const int64_t left = std::min(images, batch_ - block * images) * task.pixels->pixels - task.first_row;
       if (left > 0) run(*task.pixels, block * images, task.first_row, std::min(left, task_rows), kernel);
     }

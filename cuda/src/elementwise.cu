@@ -10,8 +10,8 @@ namespace {
 template <class Bits>
 void copy_bits(const Gpu& gpu, const Array& out, const Array& in) {
   const Shape order = out.layout();
-  const Walk to(out, order);
-  const Walk from(in, order);
+  const OffsetCalculator to(out, order);
+  const OffsetCalculator from(in, order);
   Bits* target = out.data<Bits>();
   const Bits* source = in.data<Bits>();
   launch(gpu, out.numel(), [=] HEM_PORTABLE(int64_t index) { target[to.offset(index)] = source[from.offset(index)]; });
@@ -23,7 +23,7 @@ using Floats = Pack<float, pack_width>;
 template <class T>
 struct Walked {
   Elements elements{};  // no data for a number
-  Walk walk;
+  OffsetCalculator walk;
   T number = 0;
 
   HEM_PORTABLE T at(int64_t index) const {
@@ -87,11 +87,12 @@ void CudaBackend::copy(const Array& out, const Array& in) {
 void CudaBackend::map(MapOp op, DType compute, const Array& out, std::initializer_list<Operand> inputs) {
   const Shape order = out.layout();
   with_compute_type(compute, [&]<class T>(T) {
-    MapKernel<T> kernel{op, {{out.data(), out.dtype}, Walk(out, order)}, {}};
+    MapKernel<T> kernel{op, {{out.data(), out.dtype}, OffsetCalculator(out, order)}, {}};
     auto* input = kernel.inputs;
     for (const Operand& operand : inputs) {
       if (operand.array != nullptr) {
-        *input++ = {{operand.array->data(), operand.array->dtype}, Walk(operand.array->expand(out.shape), order)};
+        *input++ = {{operand.array->data(), operand.array->dtype},
+                    OffsetCalculator(operand.array->expand(out.shape), order)};
       } else {
         (input++)->number = operand.number.to<T>();
       }

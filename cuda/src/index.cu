@@ -18,8 +18,8 @@ void select_bits(const Gpu& gpu, Fault* fault, const Array& out, const Array& in
   const Bits* source = in.data<Bits>();
   launch(gpu, out.numel(), [=] HEM_PORTABLE(int64_t index) {
     int64_t outer = index;
-    const int64_t column = split_off(outer, from.inner);
-    const int64_t pick = picks[split_off(outer, count)];
+    const int64_t column = unravel(outer, from.inner);
+    const int64_t pick = picks[unravel(outer, count)];
     const bool valid = pick >= 0 && pick < from.length;
     if (!valid) *fault = {op, pick, from.length};
     target[index] = valid ? source[(outer * from.length + pick) * from.inner + column] : 0;
@@ -35,7 +35,7 @@ void add_rows(const Gpu& gpu, const Array& out, const Array& in, int64_t axis, c
   T* target = out.data<T>();
   const T* source = in.data<T>();
   launch(gpu, to.outer * to.inner, [=] HEM_PORTABLE(int64_t outer) {
-    const int64_t column = split_off(outer, to.inner);
+    const int64_t column = unravel(outer, to.inner);
     for (int64_t row = 0; row < count; ++row) {
       if (picks[row] < 0 || picks[row] >= to.length) continue;
       target[(outer * to.length + picks[row]) * to.inner + column] += source[(outer * count + row) * to.inner + column];

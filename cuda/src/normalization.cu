@@ -12,13 +12,13 @@ struct Layout {
         count(statistics.numel() / width) {}
 
   HEM_PORTABLE int64_t first_element(int64_t statistic) const {
-    const int64_t column = split_off(statistic, columns);
+    const int64_t column = unravel(statistic, columns);
     return statistic * rows * columns + column;
   }
 
   HEM_PORTABLE int64_t statistic(int64_t element) const {
-    const int64_t column = split_off(element, columns);
-    split_off(element, rows);
+    const int64_t column = unravel(element, columns);
+    unravel(element, rows);
     return element * columns + column;
   }
 
@@ -34,7 +34,7 @@ struct Affine {
   // An explicit fma, so that both passes see the same sign.
   HEM_PORTABLE auto scaled(const P& x, int lane) const { return std::fma(centred(x, lane), scale[lane], shift[lane]); }
   HEM_PORTABLE auto gated(typename P::Lane value, const P& x, int lane) const {
-    return relu ? unless_rectified(scaled(x, lane), value) : value;
+    return relu ? relu_gate(scaled(x, lane), value) : value;
   }
 
   P mean;
@@ -107,7 +107,7 @@ Array sum_terms(const Gpu& gpu, const Layout& layout, const Terms& terms) {
   Array partial = Array::empty({2, layout.count * P::width, shares}, DType::Float64, gpu.device());
   auto* results = partial.data<double>();
   launch(gpu, layout.count * shares, [=] HEM_PORTABLE(int64_t share) {
-    const int64_t statistic = split_off(share, layout.count);
+    const int64_t statistic = unravel(share, layout.count);
     const int64_t first = layout.first_element(statistic);
     const auto prepared = terms.prepare(statistic, first);
     Sums<P> sums;
@@ -119,7 +119,7 @@ Array sum_terms(const Gpu& gpu, const Layout& layout, const Terms& terms) {
     }
   });
   if (shares == 1) return partial;
-  Array totals = partial.like({2, layout.count * P::width, 1});
+  Array totals = partial.empty_like({2, layout.count * P::width, 1});
   gpu.sum_segments(totals.data<double>(), results, totals.numel(), shares);
   return totals;
 }
@@ -190,8 +190,8 @@ void CudaBackend::normalize(const Array& out, const Array& in, const Normalizati
   });
 }
 
-void CudaBackend::normalize_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
-                                 const Normalization& norm) {
+void CudaBackend::normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& grad,
+                                          const Array& in, const Normalization& norm) {
   with_norm_pack(in, grad, norm, [&]<class P>(P) {
     using T = typename P::Lane;
     const Array sums =

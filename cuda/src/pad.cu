@@ -35,7 +35,7 @@ struct Maps {
     int64_t offset = 0;
     int64_t stride = 1;
     for (int axis = 0; axis < rank; ++axis) {
-      const int64_t position = axes[axis].source(split_off(index, axes[axis].padded));
+      const int64_t position = axes[axis].source(unravel(index, axes[axis].padded));
       if (position < 0) return -1;
       offset += position * stride;
       stride *= axes[axis].size;
@@ -49,9 +49,9 @@ struct Maps {
     int64_t stride = 1;
     count = 1;
     for (int axis = 0; axis < rank && count > 0; ++axis) {
-      const Readers readers = axes[axis].readers(split_off(index, axes[axis].size));
+      const Readers readers = axes[axis].readers(unravel(index, axes[axis].size));
       count *= readers.count();
-      offset += readers[readers.count() > 1 ? split_off(n, readers.count()) : 0] * (count > 0 ? stride : 0);
+      offset += readers[readers.count() > 1 ? unravel(n, readers.count()) : 0] * (count > 0 ? stride : 0);
       stride *= axes[axis].padded;
     }
     return offset;

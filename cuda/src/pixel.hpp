@@ -13,8 +13,8 @@ class Pixel {
   // For an output: the input pixel under a tap, or -1 for the fill value.
   HEM_PORTABLE int64_t source(int64_t tap) const {
     const WindowAxis* axes = window_.axes;
-    const int64_t w = axes[2].source(w_, split_off(tap, axes[2].kernel));
-    const int64_t h = axes[1].source(h_, split_off(tap, axes[1].kernel));
+    const int64_t w = axes[2].source(w_, unravel(tap, axes[2].kernel));
+    const int64_t h = axes[1].source(h_, unravel(tap, axes[1].kernel));
     const int64_t d = axes[0].source(d_, tap);
     return d < 0 || h < 0 || w < 0 ? -1
                                    : ((image_ * axes[0].map.size + d) * axes[1].map.size + h) * axes[2].map.size + w;
@@ -38,8 +38,8 @@ class Pixel {
   template <class Visit>
   HEM_PORTABLE void for_each_reader_at(int64_t tap, const Visit& visit) const {
     const WindowAxis* axes = window_.axes;
-    const int64_t w_tap = split_off(tap, axes[2].kernel);
-    const int64_t h_tap = split_off(tap, axes[1].kernel);
+    const int64_t w_tap = unravel(tap, axes[2].kernel);
+    const int64_t h_tap = unravel(tap, axes[1].kernel);
     axes[0].for_each_reader(d_, tap, tap + 1, [&](int64_t d, int64_t) {
       axes[1].for_each_reader(h_, h_tap, h_tap + 1, [&](int64_t h, int64_t) {
         axes[2].for_each_reader(w_, w_tap, w_tap + 1, [&](int64_t w, int64_t) {
@@ -52,9 +52,9 @@ class Pixel {
  private:
   HEM_PORTABLE Pixel(const Window& window, int64_t index, bool output) : window_(window), image_(index) {
     const WindowAxis* axes = window.axes;
-    w_ = split_off(image_, output ? axes[2].out : axes[2].map.size);
-    h_ = split_off(image_, output ? axes[1].out : axes[1].map.size);
-    d_ = split_off(image_, output ? axes[0].out : axes[0].map.size);
+    w_ = unravel(image_, output ? axes[2].out : axes[2].map.size);
+    h_ = unravel(image_, output ? axes[1].out : axes[1].map.size);
+    d_ = unravel(image_, output ? axes[0].out : axes[0].map.size);
   }
 
   const Window& window_;

@@ -18,12 +18,12 @@ struct Sizes {
 };
 
 template <class P>
-void choose_maxima(const Gpu& gpu, P* out, P* choice, const P* in, const Window& window) {
+void choose_maxima(const Gpu& gpu, P* out, P* argmax, const P* in, const Window& window) {
   using T = typename P::Lane;
   const Sizes sizes(window, P::width);
   launch(gpu, window.batch * sizes.output, [=] HEM_PORTABLE(int64_t index) {
     int64_t place = index;
-    const int64_t channel = split_off(place, sizes.pixel);
+    const int64_t channel = unravel(place, sizes.pixel);
     const Pixel pixel = Pixel::of_output(window, place);
     P best = P::all(-INFINITY);
     P chosen = P::all(-1);
@@ -39,32 +39,32 @@ void choose_maxima(const Gpu& gpu, P* out, P* choice, const P* in, const Window&
       best = new_best;
     }
     out[index] = best;
-    choice[index] = chosen;
+    argmax[index] = chosen;
   });
 }
 
 template <class T>
-void route_forward(const Gpu& gpu, T* out, const T* in, const T* choice, int64_t count, const Window& window) {
+void route_forward(const Gpu& gpu, T* out, const T* in, const T* argmax, int64_t count, const Window& window) {
   launch(gpu, count, [=] HEM_PORTABLE(int64_t index) {
     int64_t place = index;
-    const int64_t channel = split_off(place, window.channels);
-    const auto tap = static_cast<int64_t>(choice[index]);
+    const int64_t channel = unravel(place, window.channels);
+    const auto tap = static_cast<int64_t>(argmax[index]);
     out[index] = tap < 0 ? 0 : in[Pixel::of_output(window, place).source(tap) * window.channels + channel];
   });
 }
 
 template <class P>
-void route_back(const Gpu& gpu, P* out, const P* in, const P* choice, const Window& window) {
+void route_back(const Gpu& gpu, P* out, const P* in, const P* argmax, const Window& window) {
   using T = typename P::Lane;
   const Sizes sizes(window, P::width);
   launch_planes<images_per_thread>(
       gpu, window.batch, sizes.input, [=] HEM_PORTABLE(int64_t place, const Images& images) {
         int64_t pixel = place;
-        const int64_t channel = split_off(pixel, sizes.pixel);
+        const int64_t channel = unravel(pixel, sizes.pixel);
         P sums[images_per_thread] = {};
         Pixel::of_input(window, pixel).for_each_reader<false>([&](int64_t reader, int64_t tap) {
           images.for_each([&](int slot, int64_t image) {
-            const P chosen = choice[image * sizes.output + reader * sizes.pixel + channel];
+            const P chosen = argmax[image * sizes.output + reader * sizes.pixel + channel];
             const P value = in[image * sizes.output + reader * sizes.pixel + channel];
             sums[slot] += P::from([&](int lane) { return chosen[lane] == static_cast<T>(tap) ? value[lane] : 0; });
           });
@@ -78,8 +78,8 @@ void resample_axis(const Gpu& gpu, T* out, const T* in, AxisSplit from, int64_t 
                    bool adjoint) {
   launch(gpu, from.outer * targets * from.inner, [=] HEM_PORTABLE(int64_t index) {
     int64_t outer = index;
-    const int64_t column = split_off(outer, from.inner);
-    const int64_t target = split_off(outer, targets);
+    const int64_t column = unravel(outer, from.inner);
+    const int64_t target = unravel(outer, targets);
     double sum = 0;
     map.for_each_term(target, adjoint, [&](int64_t source, double weight) {
       sum += weight * in[(outer * from.length + source) * from.inner + column];
@@ -90,16 +90,19 @@ void resample_axis(const Gpu& gpu, T* out, const T* in, AxisSplit from, int64_t 
 
 }  // namespace
 
-void CudaBackend::max_pool(const Array& out, const Array& choice, const Array& in, const Window& window) {
-  with_real_pack(out.dtype, window.channels, {out.data(), choice.data(), in.data()},
-                 [&]<class P>(P) { choose_maxima(gpu_, out.data<P>(), choice.data<P>(), in.data<P>(), window); });
+void CudaBackend::max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) {
+  with_real_pack(out.dtype, window.channels, {out.data(), argmax.data(), in.data()},
+                 [&]<class P>(P) { choose_maxima(gpu_, out.data<P>(), argmax.data<P>(), in.data<P>(), window); });
 }
 
-void CudaBackend::route(const Array& out, const Array& in, const Array& choice, const Window& window, bool adjoint) {
-  with_real_pack(out.dtype, window.channels, {out.data(), choice.data(), in.data()}, [&]<class P>(P) {
-    using T = typename P::Lane;
-    if (adjoint) return route_back(gpu_, out.data<P>(), in.data<P>(), choice.data<P>(), window);
-    route_forward(gpu_, out.data<T>(), in.data<T>(), choice.data<T>(), out.numel(), window);
+void CudaBackend::max_pool_backward(const Array& out, const Array& grad, const Array& argmax, const Window& window) {
+  with_real_pack(out.dtype, window.channels, {out.data(), argmax.data(), grad.data()},
+                 [&]<class P>(P) { route_back(gpu_, out.data<P>(), grad.data<P>(), argmax.data<P>(), window); });
+}
+
+void CudaBackend::max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) {
+  with_real_type(out.dtype, [&]<class T>(T) {
+    route_forward(gpu_, out.data<T>(), in.data<T>(), argmax.data<T>(), out.numel(), window);
   });
 }
 

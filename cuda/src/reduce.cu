@@ -22,10 +22,10 @@ void reduce_with(const Gpu& gpu, const Reducer& reducer, const Array& out, const
   auto* states = reinterpret_cast<State*>(room.data);
 
   const Elements values{in.data(), in.dtype};
-  const Walk from(in, plan.order);
+  const OffsetCalculator from(in, plan.order);
   launch(gpu, outputs * shares, [=] HEM_PORTABLE(int64_t outer) {
-    const int64_t column = split_off(outer, inner);
-    const int64_t share = split_off(outer, shares);
+    const int64_t column = unravel(outer, inner);
+    const int64_t share = unravel(outer, shares);
     State state = reducer.start();
     for (int64_t row = share; row < length; row += shares) {
       const auto value = values.load<typename Reducer::Value>(from.offset((outer * length + row) * inner + column));
@@ -44,7 +44,7 @@ void reduce_with(const Gpu& gpu, const Reducer& reducer, const Array& out, const
     }
   }
   const Elements results{out.data(), out.dtype};
-  const Walk to(out, plan.order);
+  const OffsetCalculator to(out, plan.order);
   launch(gpu, outputs, [=] HEM_PORTABLE(int64_t output) {
     State state = partial[output * parts];
     for (int64_t part = 1; part < parts; ++part) state = reducer.merge(state, partial[output * parts + part]);

@@ -85,7 +85,7 @@ struct OverPlanes {
   int64_t end;
 
   HEM_PORTABLE void operator()(int64_t index) const {
-    const int64_t place = split_off(index, plane_size);
+    const int64_t place = unravel(index, plane_size);
     body(place, Planes<Most>{index, step, end});
   }
 };

@@ -104,7 +104,7 @@ class DataLoader::Epoch {
     const auto start = [&](int64_t next) {
       if (!has(next) || ahead_.contains(next)) return;
       ahead_[next] = std::async(std::launch::async, [this, next] {
-        detail::cpu::stay_on_this_thread();
+        detail::stay_on_this_thread();
         return make(next);
       });
     };

@@ -73,7 +73,7 @@ Transform normalize(const OneOrList<double>& mean, const OneOrList<double>& std)
       Shape shape = Shape::filled(x.dim(), 1);
       shape[0] = -1;
       const bool shared = values.values().size() == 1;
-      return tensor(shared ? values.values() : detail::spread("normalize", name, values, x.size(0)), x.options())
+      return tensor(shared ? values.values() : detail::expand_option("normalize", name, values, x.size(0)), x.options())
           .reshape(shape);
     };
     return Sample{(x - by_channel("mean", mean)) / by_channel("std", std), sample.target};
@@ -81,7 +81,7 @@ Transform normalize(const OneOrList<double>& mean, const OneOrList<double>& std)
 }
 
 Transform resize(const Ints& size) {
-  return [size, plane = detail::spread_sizes("resize", "size", size, 2, 1)](const Sample& sample, Generator&) {
+  return [size, plane = detail::expand_sizes("resize", "size", size, 2, 1)](const Sample& sample, Generator&) {
     return with_mask("resize", sample, [&](const Tensor& image, bool is_mask) {
       if (!is_mask || is_floating_point(image.dtype())) return resize_image(image, size);
       return nearest(nearest(image, -2, plane[0]), -1, plane[1]);
@@ -91,7 +91,7 @@ Transform resize(const Ints& size) {
 
 Transform center_crop(const Ints& size) {
   constexpr const char* op = "center_crop";
-  return [plane = detail::spread_sizes(op, "size", size, 2, 1)](const Sample& sample, Generator&) {
+  return [plane = detail::expand_sizes(op, "size", size, 2, 1)](const Sample& sample, Generator&) {
     const Shape slack = crop_slack(op, plane_of(op, sample.input), plane);
     // Halves round to even, as in torchvision.
     const auto half = [](int64_t count) { return std::llrint(static_cast<double>(count) / 2); };
@@ -102,8 +102,8 @@ Transform center_crop(const Ints& size) {
 
 Transform random_crop(const Ints& size, const RandomCropOptions& options) {
   constexpr const char* op = "random_crop";
-  return [options, plane = detail::spread_sizes(op, "size", size, 2, 1),
-          amounts = detail::spread_sizes(op, "padding", options.padding, 2, 0)](const Sample& sample,
+  return [options, plane = detail::expand_sizes(op, "size", size, 2, 1),
+          amounts = detail::expand_sizes(op, "padding", options.padding, 2, 0)](const Sample& sample,
                                                                                 Generator& generator) {
     const Shape whole = plane_of(op, sample.input);
     const Shape slack = crop_slack(op, {whole[0] + 2 * amounts[0], whole[1] + 2 * amounts[1]}, plane);

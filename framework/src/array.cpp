@@ -54,13 +54,13 @@ Array Array::empty(const Shape& shape, DType dtype, Device device) {
   return empty(shape, dtype, device, row_major(shape.rank()));
 }
 
-Array Array::over(std::shared_ptr<Storage> storage, const Shape& shape, DType dtype) {
+Array Array::from_storage(std::shared_ptr<Storage> storage, const Shape& shape, DType dtype) {
   checked_numel(shape);
   return {std::move(storage), 0, shape, dense_strides(shape, row_major(shape.rank())), dtype};
 }
 
-Array Array::like() const {
-  if (!is_contiguous()) return like(shape, layout());
+Array Array::empty_like() const {
+  if (!is_contiguous()) return empty_like(shape, layout());
   return {new_storage(bytes(), device()), 0, shape, strides, dtype};
 }
 

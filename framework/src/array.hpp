@@ -64,14 +64,14 @@ struct Array {
   static Array empty(const Shape& shape, DType dtype, Device device, const Shape& layout);
   static Array empty(const Shape& shape, DType dtype, Device device = {});
   // Row-major, from the start of that storage.
-  static Array over(std::shared_ptr<Storage> storage, const Shape& shape, DType dtype);
+  static Array from_storage(std::shared_ptr<Storage> storage, const Shape& shape, DType dtype);
   // New storage with this array's dtype and device.
-  Array like(const Shape& new_shape, const Shape& new_layout) const {
+  Array empty_like(const Shape& new_shape, const Shape& new_layout) const {
     return empty(new_shape, dtype, device(), new_layout);
   }
-  Array like(const Shape& new_shape) const { return empty(new_shape, dtype, device()); }
+  Array empty_like(const Shape& new_shape) const { return empty(new_shape, dtype, device()); }
   // The same, in this array's shape and layout.
-  Array like() const;
+  Array empty_like() const;
 
   bool defined() const { return storage != nullptr; }
   Device device() const { return storage->device; }

@@ -23,7 +23,7 @@ void fill(const Array& out, Scalar value) {
 
 Array copy_of(const Array& array, const Shape& layout) {
   const ProfileScope scope("copy", array.shape);
-  Array result = array.like(array.shape, layout);
+  Array result = array.empty_like(array.shape, layout);
   backend(array).copy(result, array);
   return result;
 }
@@ -34,16 +34,16 @@ Array dense(const Array& array, const Shape& layout) {
 
 Array contiguous(const Array& array) { return dense(array, row_major(array.rank())); }
 
-Array converted(const Array& array, DType dtype) {
+Array to_dtype(const Array& array, DType dtype) {
   if (array.dtype == dtype) return array;
   Array result = Array::empty(array.shape, dtype, array.device(), array.layout());
   assign(result, array);
   return result;
 }
 
-Array moved(const Array& array, Device device) {
+Array to_device(const Array& array, Device device) {
   if (array.device() == device) return array;
-  if (array.device().is_cuda() && device.is_cuda()) return moved(moved(array, Device::cpu()), device);
+  if (array.device().is_cuda() && device.is_cuda()) return to_device(to_device(array, Device::cpu()), device);
   const ProfileScope scope("to(device)", array.shape);
   const Shape layout = array.layout();
   Array result = Array::empty(array.shape, array.dtype, device, layout);

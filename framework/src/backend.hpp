@@ -94,17 +94,19 @@ class Backend {
                                    const Convolution& conv) = 0;
   virtual void convolve_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) = 0;
 
-  // `choice` is like `out`, and gets the kernel position of each maximum.
-  virtual void max_pool(const Array& out, const Array& choice, const Array& in, const Window& window) = 0;
-  // Carries the chosen inputs to the outputs, or with `adjoint` the outputs back to the chosen inputs.
-  virtual void route(const Array& out, const Array& in, const Array& choice, const Window& window, bool adjoint) = 0;
+  // `argmax` has the shape and dtype of `out`, and gets the tap at which each maximum was found.
+  virtual void max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) = 0;
+  // Each input gets the sum of the gradients of the outputs whose maximum it was.
+  virtual void max_pool_backward(const Array& out, const Array& grad, const Array& argmax, const Window& window) = 0;
+  // The adjoint of that, for second derivatives: each output takes the element of `in` that `argmax` points to.
+  virtual void max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) = 0;
 
   // The mean and the biased variance, both (instances, channels).
   virtual void channel_moments(const Array& mean, const Array& variance, const Array& in) = 0;
   virtual void normalize(const Array& out, const Array& in, const Normalization& norm) = 0;
   // With g the gradient before the rectifier: the sums of g and of g * (x - mean), both (instances, channels).
-  virtual void normalize_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
-                              const Normalization& norm) = 0;
+  virtual void normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
+                                       const Normalization& norm) = 0;
   // out = g * scale + (x - mean) * slope + offset.
   virtual void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
                                   const Array& slope, const Array& offset) = 0;
@@ -139,7 +141,7 @@ Array copy_of(const Array& array, const Shape& layout);
 Array dense(const Array& array, const Shape& layout);
 Array contiguous(const Array& array);
 // The array itself, or a copy in its layout.
-Array converted(const Array& array, DType dtype);
-Array moved(const Array& array, Device device);
+Array to_dtype(const Array& array, DType dtype);
+Array to_device(const Array& array, Device device);
 
 }  // namespace hem::detail

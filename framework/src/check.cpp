@@ -20,8 +20,8 @@ int64_t checked_axis(std::string_view op, int64_t axis, int64_t rank) {
   return axis < 0 ? axis + rank : axis;
 }
 
-Shape spread_sizes(std::string_view op, std::string_view name, const Ints& given, int64_t count, int64_t least) {
-  Shape sizes = spread(op, name, given, count);
+Shape expand_sizes(std::string_view op, std::string_view name, const Ints& given, int64_t count, int64_t least) {
+  Shape sizes = expand_option(op, name, given, count);
   for (const int64_t size : sizes) {
     require(size >= least, op, ": ", name, " must be at least ", least, ", got ", sizes);
     require(size <= max_extent, op, ": ", name, " ", sizes, " is too large");

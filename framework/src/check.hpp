@@ -53,7 +53,7 @@ int64_t checked_axis(std::string_view op, int64_t axis, int64_t rank);
 
 // A value for each of `count` places; refuses a list of another length.
 template <class T>
-std::vector<T> spread(std::string_view op, std::string_view name, const OneOrList<T>& given, int64_t count) {
+std::vector<T> expand_option(std::string_view op, std::string_view name, const OneOrList<T>& given, int64_t count) {
   if (!given.is_list()) return std::vector<T>(count, given.values().front());
   require(std::ssize(given.values()) == count, op, ": ", name, " takes one value or a list of ", count,
           ", got a list of ", given.values().size());
@@ -61,6 +61,6 @@ std::vector<T> spread(std::string_view op, std::string_view name, const OneOrLis
 }
 
 // As `spread`, for sizes from `least` up.
-Shape spread_sizes(std::string_view op, std::string_view name, const Ints& given, int64_t count, int64_t least);
+Shape expand_sizes(std::string_view op, std::string_view name, const Ints& given, int64_t count, int64_t least);
 
 }  // namespace hem::detail

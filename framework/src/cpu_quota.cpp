@@ -4,7 +4,7 @@
 #include <cmath>
 #include <fstream>
 
-namespace hem::detail::cpu {
+namespace hem::detail {
 namespace {
 
 namespace fs = std::filesystem;
@@ -39,4 +39,4 @@ std::optional<int> cpu_quota(const fs::path& root) {
   return least;
 }
 
-}  // namespace hem::detail::cpu
+}  // namespace hem::detail

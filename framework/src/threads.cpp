@@ -32,14 +32,13 @@ int get_num_threads() {
   const int chosen = chosen_threads;
   if (chosen > 0) return chosen;
   // OpenMP knows the affinity mask and OMP_NUM_THREADS, but not a container's quota.
-  static const int quota =
-      std::getenv("OMP_NUM_THREADS") != nullptr ? INT_MAX : detail::cpu::cpu_quota().value_or(INT_MAX);
+  static const int quota = std::getenv("OMP_NUM_THREADS") != nullptr ? INT_MAX : detail::cpu_quota().value_or(INT_MAX);
   return std::min(omp_get_max_threads(), quota);
 }
 
-void detail::cpu::stay_on_this_thread() { stays_alone = true; }
+void detail::stay_on_this_thread() { stays_alone = true; }
 
-void detail::cpu::parallel_for(int64_t tasks, int64_t cost, Callback<int64_t, int64_t> body) {
+void detail::parallel_for(int64_t tasks, int64_t cost, FunctionRef<int64_t, int64_t> body) {
   if (tasks <= 0) return;
   // A share is worth a thread well before it is worth cutting up: its data is often in that thread's cache already.
   constexpr double least_share_cost = 1 << 12;

@@ -2,14 +2,14 @@
 
 #include <cstdint>
 
-namespace hem::detail::cpu {
+namespace hem::detail {
 
 // A reference to a callable that outlives it. Unlike std::function, it never allocates.
 template <class... Args>
-class Callback {
+class FunctionRef {
  public:
   template <class Function>
-  Callback(const Function& function)
+  FunctionRef(const Function& function)
       : function_(&function),
         call_([](const void* erased, Args... args) { (*static_cast<const Function*>(erased))(args...); }) {}
 
@@ -22,9 +22,9 @@ class Callback {
 
 // Calls `body(begin, end)` on ranges that cover the tasks. The ranges vary with the number of threads, so a task's
 // result must not depend on them. `cost` is roughly the elements that one task touches; little work stays serial.
-void parallel_for(std::int64_t tasks, std::int64_t cost, Callback<std::int64_t, std::int64_t> body);
+void parallel_for(std::int64_t tasks, std::int64_t cost, FunctionRef<std::int64_t, std::int64_t> body);
 
 // From now on the calling thread starts no others. For a worker that runs beside the training threads.
 void stay_on_this_thread();
 
-}  // namespace hem::detail::cpu
+}  // namespace hem::detail

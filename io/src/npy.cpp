@@ -201,7 +201,7 @@ void write_npy(const Array& array, const std::filesystem::path& path) {
   literal.back() = '\n';
   const std::array<std::uint16_t, 2> version_and_length{1, static_cast<std::uint16_t>(literal.size())};
 
-  const Array rows = moved(contiguous(array), Device::cpu());
+  const Array rows = to_device(contiguous(array), Device::cpu());
   ReplacingFile file(path);
   file.write(npy_magic.data(), std::ssize(npy_magic));
   file.write(version_and_length.data(), sizeof(version_and_length));

@@ -224,7 +224,7 @@ void write_safetensors(const Archive& archive, const std::filesystem::path& path
   file.write(&length, length_bytes);
   file.write(header.data(), std::ssize(header));
   for (const auto& [name, array] : archive.arrays) {
-    const Array rows = moved(contiguous(array), Device::cpu());
+    const Array rows = to_device(contiguous(array), Device::cpu());
     file.write(rows.data(), rows.bytes());
   }
   file.commit();

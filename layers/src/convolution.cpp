@@ -17,7 +17,7 @@ Shape weight_shape(const std::string& name, int64_t dims, int64_t first, int64_t
   detail::require(first > 0 && second > 0 && groups > 0 && first % groups == 0 && second % groups == 0, name,
                   ": the channel counts must be positive multiples of groups, got ", first, " and ", second,
                   " with groups = ", groups);
-  Shape shape = detail::spread_sizes(name, "kernel_size", kernel_size, dims, 1);
+  Shape shape = detail::expand_sizes(name, "kernel_size", kernel_size, dims, 1);
   shape.insert(0, second / groups);
   shape.insert(0, first);
   return shape;
@@ -35,13 +35,13 @@ std::string mode_text(const std::vector<PadMode>& modes) {
 std::string describe(const std::string& name, int64_t dims, int64_t in_channels, int64_t out_channels,
                      const Ints& kernel_size, const ConvOptions& options, const Ints& output_padding) {
   const auto sizes = [&](const char* option, const Ints& values, int64_t least) {
-    return detail::spread_sizes(name, option, values, dims, least);
+    return detail::expand_sizes(name, option, values, dims, least);
   };
   const auto unless_least = [&](const char* option, const Ints& values, int64_t least) {
     const Shape given = sizes(option, values, least);
     return given == Shape::filled(dims, least) ? "" : text(", ", option, "=", given);
   };
-  const std::string mode = mode_text(detail::spread(name, "padding_mode", options.padding_mode, dims));
+  const std::string mode = mode_text(detail::expand_option(name, "padding_mode", options.padding_mode, dims));
   return text(in_channels, ", ", out_channels, ", kernel_size=", sizes("kernel_size", kernel_size, 1),
               ", stride=", sizes("stride", options.stride, 1),
               options.padding.is_same() ? ", padding=same" : unless_least("padding", options.padding, 0),

@@ -45,7 +45,7 @@ Pad::Pad(std::vector<AxisPad> axes, Scalar value) : padding_(std::move(axes), va
 
 Pad::Pad(int64_t dims, const Ints& padding, PadMode mode, Scalar value)
     : padding_(Padding::from_amounts(
-          detail::spread(text(mode, " padding in ", dims, "d"), "the amount", padding, 2 * dims), mode, value)),
+          detail::expand_option(text(mode, " padding in ", dims, "d"), "the amount", padding, 2 * dims), mode, value)),
       has_pytorch_limits_(true) {}
 
 detail::PadMap Pad::checked_map(const Tensor& x) const {

@@ -15,7 +15,7 @@ namespace {
 std::string describe_window(const std::string& name, int64_t dims, const Ints& kernel_size, const Ints& stride,
                             const Ints& padding, bool as_tuples) {
   const auto checked = [&](const char* option, const Ints& values, int64_t least) {
-    const Shape sizes = detail::spread_sizes(name, option, values, dims, least);
+    const Shape sizes = detail::expand_sizes(name, option, values, dims, least);
     return text(option, "=", as_tuples ? text(sizes) : repr(values));
   };
   const std::string kernel = checked("kernel_size", kernel_size, 1);
@@ -41,7 +41,7 @@ MaxPool::MaxPool(int64_t dims, const Ints& kernel_size, const MaxPoolOptions& op
           [=](const Tensor& x) { return detail::max_pool(dims, x, kernel_size, options); },
           text(describe_window(text("MaxPool", dims, "d"), dims, kernel_size, options.stride, options.padding, false),
                ", dilation=", repr(options.dilation), ", ceil_mode=", Scalar(options.ceil_mode))) {
-  detail::spread_sizes(text("MaxPool", dims, "d"), "dilation", options.dilation, dims, 1);
+  detail::expand_sizes(text("MaxPool", dims, "d"), "dilation", options.dilation, dims, 1);
 }
 
 AvgPool::AvgPool(int64_t dims, const Ints& kernel_size, const AvgPoolOptions& options)
@@ -52,7 +52,7 @@ AvgPool::AvgPool(int64_t dims, const Ints& kernel_size, const AvgPoolOptions& op
 AdaptiveAvgPool::AdaptiveAvgPool(int64_t dims, const Ints& output_size)
     : FunctionLayer([=](const Tensor& x) { return detail::adaptive_avg_pool(dims, x, output_size); },
                     "output_size=" + repr(output_size)) {
-  detail::spread_sizes(text("AdaptiveAvgPool", dims, "d"), "output_size", output_size, dims, 1);
+  detail::expand_sizes(text("AdaptiveAvgPool", dims, "d"), "output_size", output_size, dims, 1);
 }
 
 Upsample::Upsample(const InterpolateOptions& options)

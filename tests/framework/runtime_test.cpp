@@ -12,7 +12,7 @@ TEST_CASE("a container's quota is the tightest among its groups, rounded up") {
     std::filesystem::create_directories((root / name).parent_path());
     std::ofstream(root / name) << text << '\n';
   };
-  const auto quota = [&] { return detail::cpu::cpu_quota(root.path()).value_or(-1); };
+  const auto quota = [&] { return detail::cpu_quota(root.path()).value_or(-1); };
   CHECK(quota() == -1);
 
   SECTION("version 2") {

@@ -52,14 +52,15 @@ struct ParameterGroup {
     const Shape layout = parameter.layout();
     const auto follow = [&](Array& moment) {
       const bool is_new = !moment.defined();
-      moment = is_new ? parameter.like() : dense(moved(converted(moment, parameter.dtype), parameter.device()), layout);
+      moment = is_new ? parameter.empty_like()
+                      : dense(to_device(to_dtype(moment, parameter.dtype), parameter.device()), layout);
       if (is_new) fill(moment, 0);
     };
     const bool has_momentum = is_adam() || momentum != 0;
     // SGD's first step with momentum is not dampened.
     if (!state.steps.defined() || (has_momentum && !state.first_moment.defined()))
       state.steps = array_of(zeros({}, {.dtype = DType::Float64, .device = parameter.device()}));
-    state.steps = moved(state.steps, parameter.device());
+    state.steps = to_device(state.steps, parameter.device());
     if (has_momentum) follow(state.first_moment);
     if (rule.kind != UpdateRule::Kind::SGD) follow(state.second_moment);
     ParameterUpdate update{dense(parameter, layout),

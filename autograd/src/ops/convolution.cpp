@@ -44,7 +44,7 @@ Tensor input_grad(const Plan& plan, const Tensor& grad, const Tensor& weight) {
 
 Tensor weight_grad(const Plan& plan, const Tensor& grad, const Tensor& x) {
   const ProfileScope scope(plan.name, plan.weight, " weight gradient");
-  const Array result = array_of(grad).like(plan.weight);
+  const Array result = array_of(grad).empty_like(plan.weight);
   if (grad.numel() > 0) {
     backend(result).convolve_weight_grad(result, channels_last_array(grad), channels_last_array(x), plan.conv);
   } else {
@@ -99,10 +99,10 @@ Plan plan_convolution(int64_t dims, const Shape& given, const Shape& weight, con
   const std::string& op = plan.name;
   plan.input = batched_shape(op, dims, given);
   require_channels(op, weight, weight[1] * options.groups, given, plan.input[1]);
-  const Shape strides = spread_sizes(op, "stride", options.stride, dims, 1);
-  const Shape dilations = spread_sizes(op, "dilation", options.dilation, dims, 1);
-  const Shape amounts = spread_sizes(op, "padding", options.padding, dims, 0);
-  const std::vector<PadMode> modes = spread(op, "padding_mode", options.padding_mode, dims);
+  const Shape strides = expand_sizes(op, "stride", options.stride, dims, 1);
+  const Shape dilations = expand_sizes(op, "dilation", options.dilation, dims, 1);
+  const Shape amounts = expand_sizes(op, "padding", options.padding, dims, 0);
+  const std::vector<PadMode> modes = expand_option(op, "padding_mode", options.padding_mode, dims);
 
   plan.conv = {{plan.input[0], plan.input[1], {}}, weight[0], options.groups};
   plan.output = {plan.input[0], weight[0]};
@@ -169,11 +169,11 @@ Tensor detail::transposed_convolution(int64_t dims, const Tensor& x, const Tenso
   // The plan is that of the convolution whose adjoint this is, so its output is the input here.
   Plan plan{op, {}, {}, weight.shape(), batched_shape(op, dims, x.shape())};
   require_channels(op, plan.weight, plan.weight[0], x.shape(), plan.output[1]);
-  const Shape strides = spread_sizes(op, "stride", options.stride, dims, 1);
-  const Shape dilations = spread_sizes(op, "dilation", options.dilation, dims, 1);
-  const Shape amounts = spread_sizes(op, "padding", options.padding, dims, 0);
-  const Shape extras = spread_sizes(op, "output_padding", options.output_padding, dims, 0);
-  const std::vector<PadMode> modes = spread(op, "padding_mode", options.padding_mode, dims);
+  const Shape strides = expand_sizes(op, "stride", options.stride, dims, 1);
+  const Shape dilations = expand_sizes(op, "dilation", options.dilation, dims, 1);
+  const Shape amounts = expand_sizes(op, "padding", options.padding, dims, 0);
+  const Shape extras = expand_sizes(op, "output_padding", options.output_padding, dims, 0);
+  const std::vector<PadMode> modes = expand_option(op, "padding_mode", options.padding_mode, dims);
 
   plan.input = {plan.output[0], plan.weight[1] * options.groups};
   plan.conv = {{plan.input[0], plan.input[1], {}}, plan.weight[0], options.groups};

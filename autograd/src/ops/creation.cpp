@@ -56,7 +56,7 @@ std::uint64_t distance(int64_t from, int64_t to) {
 Tensor detail::from_host(const void* values, int64_t count, DType dtype, const TensorOptions& options) {
   const Array host = Array::empty({count}, dtype);
   backend(host).upload(host.data(), values, host.bytes());
-  return wrap(moved(converted(host, options.dtype.value_or(dtype)), options.device))
+  return wrap(to_device(to_dtype(host, options.dtype.value_or(dtype)), options.device))
       .requires_grad_(options.requires_grad);
 }
 

@@ -39,7 +39,7 @@ Tensor borrow(const void* data, bool is_const, std::optional<DType> pointed_to, 
   require(pointed_to.value_or(dtype) == dtype, "from_blob: the pointer is to ", pointed_to.value_or(dtype),
           ", but .dtype is ", dtype, "; cast it to void* if that is meant");
   backend(options.device);
-  Array array = Array::over(nullptr, shape, dtype);
+  Array array = Array::from_storage(nullptr, shape, dtype);
   if (options.strides) {
     require(
         options.strides->rank() == shape.rank() &&

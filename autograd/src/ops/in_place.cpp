@@ -29,7 +29,7 @@ Array source_for(std::string_view op, const Tensor& target, const Tensor& source
   const Array& from = array_of(source);
   require(broadcast_shapes(op, to.shape, from.shape) == to.shape, op, ": shape ", from.shape,
           " does not broadcast to the target's ", to.shape);
-  return from.storage->overlaps(*to.storage) ? copy_of(from, from.layout()) : moved(from, to.device());
+  return from.storage->overlaps(*to.storage) ? copy_of(from, from.layout()) : to_device(from, to.device());
 }
 
 Tensor update(std::string_view name, MapOp op, const Tensor& target, const TensorOrScalar& other) {

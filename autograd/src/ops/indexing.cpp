@@ -12,11 +12,11 @@ namespace {
 Tensor add_at(const Tensor& x, int64_t axis, int64_t size, const Tensor& indices) {
   Shape shape = x.shape();
   shape[axis] = size;
-  const Array terms = contiguous(converted(array_of(x), compute_type(x.dtype())));
-  const Array sums = terms.like(shape);
+  const Array terms = contiguous(to_dtype(array_of(x), compute_type(x.dtype())));
+  const Array sums = terms.empty_like(shape);
   fill(sums, 0);
   if (terms.numel() > 0 && size > 0) backend(sums).index_add(sums, terms, axis, index_array("index_select", indices));
-  return record("index_select_backward", wrap(converted(sums, x.dtype())), builtin({x}, {indices}),
+  return record("index_select_backward", wrap(to_dtype(sums, x.dtype())), builtin({x}, {indices}),
                 [axis](const Tensor& grad, const Context& context) {
                   return Gradients{grad.index_select(axis, context.saved(0))};
                 });
@@ -34,7 +34,7 @@ Tensor detail::index_select(const char* op, const Tensor& x, int64_t axis, const
   Shape shape = x.shape();
   shape[axis] = picks.numel();
   const ProfileScope scope(op, shape);
-  const Array result = array_of(x).like(shape);
+  const Array result = array_of(x).empty_like(shape);
   if (result.numel() > 0) backend(result).index_select(result, contiguous(array_of(x)), axis, picks, op);
   return record(op, wrap(result), builtin({x}, {indices}), [axis](const Tensor& grad, const Context& context) {
     return Gradients{add_at(grad, axis, context.input_shape(0)[axis], context.saved(0))};

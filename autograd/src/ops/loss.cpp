@@ -78,7 +78,7 @@ class Rows {
 Tensor softmax_losses(const Rows& rows, int64_t ignored) {
   const Array& logits = array_of(rows.scores);
   const ProfileScope scope("cross_entropy", logits.shape);
-  const Array losses = logits.like({logits.shape[0]});
+  const Array losses = logits.empty_like({logits.shape[0]});
   if (losses.numel() > 0) backend(losses).cross_entropy(losses, logits, array_of(rows.labels), ignored);
   return record("cross_entropy", wrap(losses), builtin({rows.scores}, {rows.scores, rows.labels}),
                 [ignored](const Tensor& grad, const Context& context) {
@@ -89,7 +89,7 @@ Tensor softmax_losses(const Rows& rows, int64_t ignored) {
                         grad, context);
                   }
                   const Array& scores = array_of(context.saved(0));
-                  const Array result = scores.like(scores.shape);
+                  const Array result = scores.empty_like(scores.shape);
                   if (result.numel() > 0)
                     backend(result).cross_entropy_backward(result, contiguous(array_of(grad)), scores,
                                                            array_of(context.saved(1)), ignored);

@@ -20,7 +20,7 @@ bool is_stored_by_columns(const Tensor& matrices) {
 // (B, M, K) times (B, K, N).
 Tensor batched_product(const Tensor& a, const Tensor& b) {
   const ProfileScope scope("matmul", {a.size(0), a.size(1), a.size(2), b.size(2)});
-  const Array result = array_of(a).like({a.size(0), a.size(1), b.size(2)});
+  const Array result = array_of(a).empty_like({a.size(0), a.size(1), b.size(2)});
   if (a.numel() > 0 && b.numel() > 0) {
     backend(result).matmul(result, array_of(a), array_of(b));
   } else {

@@ -61,16 +61,16 @@ Gradients backward(const Plan& plan, const Tensor& upstream, const Context& cont
   const Array x = channels_last_array(context.saved(0));
   const Array grad = channels_last_array(upstream);
   const Normalization norm = normalization_of(plan, coefficients);
-  const Array sum = inverse_std.like();
-  const Array centred_sum = sum.like();
-  backend(x).normalize_sums(sum, centred_sum, grad, x, norm);
+  const Array sum = inverse_std.empty_like();
+  const Array centred_sum = sum.empty_like();
+  backend(x).normalize_backward_sums(sum, centred_sum, grad, x, norm);
 
   Gradients grads(3);
   for (const std::size_t parameter : {1, 2}) {
-    if (context.needs_grad(parameter)) grads[parameter] = wrap(x.like({x.shape[1]}));
+    if (context.needs_grad(parameter)) grads[parameter] = wrap(x.empty_like({x.shape[1]}));
   }
-  const Array slope = sum.like();
-  const Array offset = sum.like();
+  const Array slope = sum.empty_like();
+  const Array offset = sum.empty_like();
   backend(x).norm_gradients({plan.shape_for(x), elements_of(slope), elements_of(offset),
                              elements_of(array_or_none(grads[1])), elements_of(array_or_none(grads[2])),
                              elements_of(sum), elements_of(centred_sum), elements_of(inverse_std),
@@ -92,15 +92,15 @@ Tensor normalize(const Plan& plan, const Tensor& x, const NormOptions& options) 
   const ProfileScope scope(plan.name, array_of(x).shape);
   const Array input = channels_last_array(x);
   const Array result = new_channels_last(x, input.shape);
-  const Array coefficients = input.like({CoefficientCount, plan.instances, x.size(1)});
+  const Array coefficients = input.empty_like({CoefficientCount, plan.instances, x.size(1)});
   const Normalization norm = normalization_of(plan, coefficients);
   const auto in_a_row = [](const Tensor& tensor) { return contiguous(array_or_none(tensor)); };
   const Array weights = in_a_row(weight);
   const Array biases = in_a_row(bias);
   const Array running_mean = in_a_row(options.running_mean);
   const Array running_var = in_a_row(options.running_var);
-  const Array mean = plan.own_moments ? norm.mean.like() : running_mean;
-  const Array variance = plan.own_moments ? mean.like() : running_var;
+  const Array mean = plan.own_moments ? norm.mean.empty_like() : running_mean;
+  const Array variance = plan.own_moments ? mean.empty_like() : running_var;
   const bool tracks = plan.own_moments && running_mean.defined();
 
   if (plan.own_moments) backend(input).channel_moments(mean, variance, input);

@@ -11,9 +11,9 @@ namespace {
 
 // The adjoint of padding: each input element sums the places that it was copied to.
 Tensor fold(const Tensor& padded, PadMap map) {
-  const Array terms = converted(array_of(padded), compute_type(padded.dtype()));
+  const Array terms = to_dtype(array_of(padded), compute_type(padded.dtype()));
   const Shape layout = terms.layout();
-  const Array sums = terms.like(map.input_shape(), layout);
+  const Array sums = terms.empty_like(map.input_shape(), layout);
   if (terms.numel() > 0 && sums.numel() > 0) {
     backend(sums).fold(sums, dense(terms, layout), layout, map);
   } else {
@@ -21,7 +21,7 @@ Tensor fold(const Tensor& padded, PadMap map) {
   }
   map.fill = 0;
   return record(
-      "pad_backward", wrap(converted(sums, padded.dtype())), builtin({padded}),
+      "pad_backward", wrap(to_dtype(sums, padded.dtype())), builtin({padded}),
       [map = std::move(map)](const Tensor& grad, const Context&) { return Gradients{detail::pad(grad, map)}; });
 }
 
@@ -31,7 +31,7 @@ Tensor detail::pad(const Tensor& x, const PadMap& map) {
   const Array& input = array_of(x);
   const ProfileScope scope("pad", input.shape);
   const Shape layout = input.layout();
-  const Array result = input.like(map.output_shape(), layout);
+  const Array result = input.empty_like(map.output_shape(), layout);
   if (input.numel() > 0 && result.numel() > 0) {
     backend(result).pad(result, dense(input, layout), layout, map);
   } else {

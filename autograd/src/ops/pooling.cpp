@@ -15,10 +15,10 @@ Window plan_pooling(std::string_view op, int64_t dims, const Tensor& x, const In
                     const MaxPoolOptions& options) {
   require_real(op, x);
   const Shape input = batched_shape(op, dims, x.shape());
-  const Shape kernels = spread_sizes(op, "kernel_size", kernel_size, dims, 1);
-  const Shape strides = options.stride.values().empty() ? kernels : spread_sizes(op, "stride", options.stride, dims, 1);
-  const Shape amounts = spread_sizes(op, "padding", options.padding, dims, 0);
-  const Shape dilations = spread_sizes(op, "dilation", options.dilation, dims, 1);
+  const Shape kernels = expand_sizes(op, "kernel_size", kernel_size, dims, 1);
+  const Shape strides = options.stride.values().empty() ? kernels : expand_sizes(op, "stride", options.stride, dims, 1);
+  const Shape amounts = expand_sizes(op, "padding", options.padding, dims, 0);
+  const Shape dilations = expand_sizes(op, "dilation", options.dilation, dims, 1);
   Window window{input[0], input[1], {}};
   for (int64_t axis = 0; axis < dims; ++axis) {
     const int64_t size = input[axis + 2];
@@ -47,13 +47,26 @@ Shape window_shape(Window window, int64_t dims, bool of_output) {
   return shape;
 }
 
-// Once the maxima are chosen, max pooling is linear.
-Tensor route(const Tensor& x, const Tensor& choice, const Window& window, bool adjoint) {
-  const Array result = new_channels_last(x, window_shape(window, x.dim() - 2, !adjoint));
-  if (result.numel() > 0) backend(result).route(result, channels_last_array(x), array_of(choice), window, adjoint);
-  return record("max_pool_backward", wrap(result), builtin({x}, {choice}),
-                [window, adjoint](const Tensor& grad, const Context& context) {
-                  return Gradients{route(grad, context.saved(0), window, !adjoint)};
+// Once the positions of the maxima are fixed, max pooling is a linear gather, and its backward pass is the adjoint. So
+// each of these two is the other's derivative.
+Tensor max_pool_backward(const Tensor& grad, const Tensor& argmax, const Window& window);
+
+Tensor max_pool_gather(const Tensor& x, const Tensor& argmax, const Window& window) {
+  const Array result = new_channels_last(x, array_of(argmax).shape);
+  if (result.numel() > 0) backend(result).max_pool_gather(result, channels_last_array(x), array_of(argmax), window);
+  return record("max_pool_backward", wrap(result), builtin({x}, {argmax}),
+                [window](const Tensor& upstream, const Context& context) {
+                  return Gradients{max_pool_backward(upstream, context.saved(0), window)};
+                });
+}
+
+Tensor max_pool_backward(const Tensor& grad, const Tensor& argmax, const Window& window) {
+  const Array result = new_channels_last(grad, window_shape(window, grad.dim() - 2, /*of_output=*/false));
+  if (result.numel() > 0)
+    backend(result).max_pool_backward(result, channels_last_array(grad), array_of(argmax), window);
+  return record("max_pool_backward", wrap(result), builtin({grad}, {argmax}),
+                [window](const Tensor& upstream, const Context& context) {
+                  return Gradients{max_pool_gather(upstream, context.saved(0), window)};
                 });
 }
 
@@ -63,7 +76,7 @@ Tensor resample(std::string_view name, const Tensor& x, int64_t axis, const Resa
   const Shape layout = input.layout();
   Shape shape = input.shape;
   shape[axis] = adjoint ? map.size : map.out;
-  const Array result = input.like(shape, layout);
+  const Array result = input.empty_like(shape, layout);
   if (result.numel() > 0) backend(result).resample(result, dense(input, layout), layout, axis, map, adjoint);
   return record(name, wrap(result), builtin({x}), [name, axis, map, adjoint](const Tensor& grad, const Context&) {
     return Gradients{resample(name, grad, axis, map, !adjoint)};
@@ -90,18 +103,18 @@ Tensor resample_last(std::string_view name, const Tensor& x, const std::vector<R
 Tensor detail::max_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const MaxPoolOptions& options) {
   const std::string op = op_name("max_pool", dims);
   const Window window = plan_pooling(op, dims, x, kernel_size, options);
-  // The choices are stored as floats.
+  // `argmax` holds kernel positions as floats, which are exact up to 2^24.
   constexpr int64_t most_taps = 1 << 24;
   require(Shape{window.axes[0].kernel, window.axes[1].kernel, window.axes[2].kernel}.numel() <= most_taps, op,
           ": a window may cover at most ", most_taps, " elements; use max()");
   const ProfileScope scope(op, array_of(x).shape);
   return with_batch(dims, x, [&](const Tensor& batch) {
-    const Array result = new_channels_last(batch, window_shape(window, dims, true));
-    const Array choice = new_channels_last(batch, result.shape);
-    if (result.numel() > 0) backend(result).max_pool(result, choice, channels_last_array(batch), window);
-    return record(op, wrap(result), builtin({batch}, {wrap(choice)}),
+    const Array result = new_channels_last(batch, window_shape(window, dims, /*of_output=*/true));
+    const Array argmax = new_channels_last(batch, result.shape);
+    if (result.numel() > 0) backend(result).max_pool(result, argmax, channels_last_array(batch), window);
+    return record(op, wrap(result), builtin({batch}, {wrap(argmax)}),
                   [window](const Tensor& grad, const Context& context) {
-                    return Gradients{route(grad, context.saved(0), window, true)};
+                    return Gradients{max_pool_backward(grad, context.saved(0), window)};
                   });
   });
 }
@@ -122,7 +135,7 @@ Tensor detail::adaptive_avg_pool(int64_t dims, const Tensor& x, const Ints& outp
   const std::string op = op_name("adaptive_avg_pool", dims);
   require_real(op, x);
   const Shape input = batched_shape(op, dims, x.shape());
-  const Shape sizes = spread_sizes(op, "output_size", output_size, dims, 1);
+  const Shape sizes = expand_sizes(op, "output_size", output_size, dims, 1);
   std::vector<Resampling> maps;
   for (int64_t axis = 0; axis < dims; ++axis) {
     require(sizes[axis] <= max_extent / input[axis + 2], op, ": output_size ", sizes, " is too large");
@@ -145,9 +158,9 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
               (options.mode != InterpolateMode::Trilinear || dims == 3),
           op, ": bilinear mode needs 4 axes and trilinear mode 5, got shape ", input);
 
-  const Shape sizes = by_size ? spread_sizes(op, "size", options.size, dims, 1) : Shape();
+  const Shape sizes = by_size ? expand_sizes(op, "size", options.size, dims, 1) : Shape();
   const std::vector<double> factors =
-      by_size ? std::vector<double>() : spread(op, "scale_factor", options.scale_factor, dims);
+      by_size ? std::vector<double>() : expand_option(op, "scale_factor", options.scale_factor, dims);
   std::vector<Resampling> maps;
   for (int64_t axis = 0; axis < dims; ++axis) {
     const auto size = static_cast<double>(input[axis + 2]);

@@ -38,7 +38,7 @@ inline WindowAxis& window_axis(Window& window, int64_t dims, int64_t axis) { ret
 
 inline Array channels_last_array(const Tensor& x) { return dense(array_of(x), channels_last(x.dim())); }
 inline Array new_channels_last(const Tensor& like, const Shape& shape) {
-  return array_of(like).like(shape, channels_last(shape.rank()));
+  return array_of(like).empty_like(shape, channels_last(shape.rank()));
 }
 
 // A value for each channel, shaped to broadcast against (N, C, ...) of that rank.

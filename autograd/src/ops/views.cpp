@@ -24,7 +24,7 @@ Tensor spread_out(const Tensor& x, int64_t axis, int64_t size, int64_t start, in
   const Array& part = array_of(x);
   Shape shape = part.shape;
   shape[axis] = size;
-  const Array whole = part.like(shape, part.layout());
+  const Array whole = part.empty_like(shape, part.layout());
   fill(whole, 0);
   assign(whole.slice(axis, start, part.shape[axis], step), part);
   return record("slice_backward", wrap(whole), builtin({x}), [=](const Tensor& grad, const Context& context) {

@@ -75,7 +75,7 @@ void depthwise_weight_grad(const Array& out, const Array& grad, const Array& in,
   constexpr int64_t most_chunks = 32;
   const Boxes boxes(conv);
   const int64_t chunks = std::min(most_chunks, boxes.count());
-  const Array sums = out.like({chunks, conv.window.taps(), conv.out_channels});
+  const Array sums = out.empty_like({chunks, conv.window.taps(), conv.out_channels});
   fill(sums, 0);
   with_real_type(out.dtype, [&]<class T>(T) {
     parallel_for(chunks, boxes.count() / chunks * boxes.cost(), [&](int64_t first, int64_t last) {

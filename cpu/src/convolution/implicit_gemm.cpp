@@ -47,15 +47,15 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
   if (boxes > threads) shared.emplace(weight, conv, false, narrow);
   const int64_t part_width = shared ? width : kernels<T>().panel_width;
 
-  const int64_t cost = staging.box_pixels() * (conv.depth() * width / products_per_cost + width);
+  const int64_t cost = staging.box_pixels() * (conv.fan_in() * width / products_per_cost + width);
   parallel_for(ceil_div(outputs, width) * boxes, cost, [&](int64_t first, int64_t last) {
     const Scratch<T> buffer(staging.buffer_size());
     std::vector<int64_t> sources;
     std::vector<int64_t> targets;
     for (int64_t task = first; task < last; ++task) {
       int64_t slice = task;
-      const int64_t group = split_off(slice, conv.groups);
-      const Staging::Box box = staging.box(split_off(slice, staging.box_count()));
+      const int64_t group = unravel(slice, conv.groups);
+      const Staging::Box box = staging.box(unravel(slice, staging.box_count()));
       staging.stage(buffer.data(), in, box, group);
       staging.list_pixels(box, sources, targets);
       const int64_t end = std::min((slice + 1) * width, outputs);
@@ -93,7 +93,7 @@ void input_grad(T* out, const T* grad, const Array& weight, const Convolution& c
   // A corner is a class with one pixel in each image, so small images go in numbers that fill every kind of tile.
   constexpr int64_t small_image = 256;
   const int64_t images = conv.window.input_pixels() <= small_image ? 24 : kernels<T>().tile_rows;
-  stencil.for_each(images, conv.depth() * conv.out_channels / products_per_cost + conv.window.channels,
+  stencil.for_each(images, conv.fan_in() * conv.out_channels / products_per_cost + conv.window.channels,
                    [&](const Rows& rows) {
                      for (int64_t group = 0; group < conv.groups; ++group) {
                        packed.multiply({.rows = rows,
@@ -125,10 +125,10 @@ void narrow_weight_grad(T* out, const T* grad, const T* in, const Convolution& c
   }
   const int64_t output_pitch = std::ssize(vectors) * simd.lanes;
   const int64_t chunks = std::min(most_chunks, staging.box_count());
-  const Scratch<T> sums(chunks * conv.depth() * conv.out_channels);
+  const Scratch<T> sums(chunks * conv.fan_in() * conv.out_channels);
 
   const int64_t cost =
-      staging.box_count() / chunks * staging.box_pixels() * (conv.depth() * outputs / products_per_cost + 1);
+      staging.box_count() / chunks * staging.box_pixels() * (conv.fan_in() * outputs / products_per_cost + 1);
   parallel_for(chunks * conv.groups, cost, [&](int64_t first, int64_t last) {
     // The last vector of a run reads past it, into lanes that are dropped.
     std::vector<T> buffer(staging.buffer_size() + simd.lanes);
@@ -147,8 +147,8 @@ void narrow_weight_grad(T* out, const T* grad, const T* in, const Convolution& c
         simd.weigh(totals.data(), buffer.data(), grad + group * outputs,
                    {sources.data(), targets.data(), box.pixels(), vectors.data(), std::ssize(vectors)}, outputs);
       }
-      for (int64_t part = 0; part < conv.depth() / run; ++part) {
-        simd.transpose(sums.data() + (chunk * conv.depth() + part * run) * conv.out_channels + group * outputs,
+      for (int64_t part = 0; part < conv.fan_in() / run; ++part) {
+        simd.transpose(sums.data() + (chunk * conv.fan_in() + part * run) * conv.out_channels + group * outputs,
                        conv.out_channels, totals.data() + part * run_pitch, output_pitch, outputs, run);
       }
     }
@@ -166,7 +166,7 @@ void weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
   const RealKernels<T>& simd = kernels<T>();
   const Staging staging(conv, box_pixels);
   const int64_t outputs = conv.group_outputs();
-  const int64_t chunk_size = conv.depth() * conv.out_channels;
+  const int64_t chunk_size = conv.fan_in() * conv.out_channels;
   const int64_t chunks =
       std::clamp<int64_t>(most_partial_sums / chunk_size, 1, std::min(wanted_tasks, staging.box_count()));
   // Where the chunks are few, the tasks split the columns as well.
@@ -186,15 +186,15 @@ void weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
 
   const int64_t panel_size = staging.box_pixels() * simd.panel_width;
   const int64_t cost =
-      staging.box_count() / chunks * staging.box_pixels() * (conv.depth() * slice_size / products_per_cost + 1);
+      staging.box_count() / chunks * staging.box_pixels() * (conv.fan_in() * slice_size / products_per_cost + 1);
   parallel_for(chunks * conv.groups * slices, cost, [&](int64_t first, int64_t last) {
     const Scratch<T> buffer(staging.buffer_size());
     const Scratch<T> panels(staging.box_pixels() * slice_size);
     std::vector<Tap> lines;
     for (int64_t task = first; task < last; ++task) {
       int64_t chunk = task;
-      const int64_t slice = split_off(chunk, slices) * slice_size;
-      const int64_t group = split_off(chunk, conv.groups);
+      const int64_t slice = unravel(chunk, slices) * slice_size;
+      const int64_t group = unravel(chunk, conv.groups);
       const int64_t column = group * outputs + slice;
       const int64_t columns = std::min(slice_size, outputs - slice);
       const int64_t first_box = staging.box_count() * chunk / chunks;

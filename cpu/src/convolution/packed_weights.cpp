@@ -19,16 +19,16 @@ PackedWeights<T>::PackedWeights(const Array& weight, const Convolution& conv, bo
     for (int64_t panel = first; panel < last; ++panel) {
       const int64_t column = panel % group_panels_ * width_;
       const int64_t count = std::min(width_, columns - column);
-      const T* from = weight.data<T>() + panel / group_panels_ * conv.group_outputs() * conv.depth() +
-                      column * (sums_outputs ? taps : conv.depth());
+      const T* from = weight.data<T>() + panel / group_panels_ * conv.group_outputs() * conv.fan_in() +
+                      column * (sums_outputs ? taps : conv.fan_in());
       T* to = panels_.data() + panel * panel_size_;
       if (narrow) {
-        simd.transpose(to, rows, from, sums_outputs ? conv.depth() : taps, rows, taps);
+        simd.transpose(to, rows, from, sums_outputs ? conv.fan_in() : taps, rows, taps);
         continue;
       }
       // By way of (input, tap, output), so that both steps move whole vectors.
       const int64_t outputs = sums_outputs ? rows : count;
-      simd.transpose(turned.data(), outputs, from, conv.depth(), outputs, (sums_outputs ? count : rows) * taps);
+      simd.transpose(turned.data(), outputs, from, conv.fan_in(), outputs, (sums_outputs ? count : rows) * taps);
       for (int64_t tap = 0; tap < taps; ++tap) {
         simd.pack(to + tap * rows * width_, panel_size_, turned.data() + tap * outputs, rows,
                   sums_outputs ? 1 : taps * outputs, count, sums_outputs ? taps * outputs : 1);
@@ -51,13 +51,13 @@ void gather_chunks(T* out, T* sums, int64_t chunks, const Convolution& conv) {
       for (int64_t tap = 0; tap < taps; ++tap) {
         T* total = sums + (tap * inputs + input) * outputs;
         for (int64_t chunk = 1; chunk < chunks; ++chunk) {
-          const T* terms[max_operands] = {total, total + chunk * conv.depth() * outputs};
+          const T* terms[max_operands] = {total, total + chunk * conv.fan_in() * outputs};
           simd.map(MapOp::Add, total, terms, count * outputs);
         }
         for (int64_t i = 0; i < count; ++i)
           std::copy_n(total + i * outputs, outputs, ordered.data() + (i * taps + tap) * outputs);
       }
-      simd.transpose(out + input * taps, conv.depth(), ordered.data(), outputs, count * taps, outputs);
+      simd.transpose(out + input * taps, conv.fan_in(), ordered.data(), outputs, count * taps, outputs);
     }
   });
 }

@@ -23,7 +23,7 @@ Staging::Staging(const Convolution& conv, int64_t most_pixels) : conv_(conv) {
 Staging::Box Staging::box(int64_t index) const {
   Box box{};
   for (int a = 2; a >= 0; --a) {
-    box.start[a] = split_off(index, counts_[a]) * sizes_[a];
+    box.start[a] = unravel(index, counts_[a]) * sizes_[a];
     box.size[a] = std::min(sizes_[a], conv_.window.axes[a].out - box.start[a]);
   }
   box.image = index;
@@ -35,7 +35,7 @@ std::vector<int64_t> Staging::tap_offsets() const {
   std::vector<int64_t> offsets(conv_.window.taps());
   for (int64_t tap = 0; tap < std::ssize(offsets); ++tap) {
     int64_t rest = tap;
-    for (int a = 2; a >= 0; --a) offsets[tap] += split_off(rest, axes[a].kernel) * axes[a].dilation * steps_[a];
+    for (int a = 2; a >= 0; --a) offsets[tap] += unravel(rest, axes[a].kernel) * axes[a].dilation * steps_[a];
   }
   return offsets;
 }

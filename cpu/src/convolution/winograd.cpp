@@ -61,8 +61,8 @@ struct Tiling {
 
   // The rows of a strip's inputs under one tap of the depth.
   Tile input_rows(int64_t strip, int64_t tap) const {
-    const AxisTiles::Offsets& rows = heights.inputs[split_off(strip, heights.count())];
-    const int64_t slice = depth.source(split_off(strip, depth.out), tap);
+    const AxisTiles::Offsets& rows = heights.inputs[unravel(strip, heights.count())];
+    const int64_t slice = depth.source(unravel(strip, depth.out), tap);
     Tile tile{};
     for (int i = 0; i < tile_points; ++i)
       tile.rows[i] = slice < 0 ? nowhere : (strip * depth.map.size + slice) * input_slice + rows[i];
@@ -70,7 +70,7 @@ struct Tiling {
   }
 
   Tile output_rows(int64_t strip) const {
-    const AxisTiles::Offsets& rows = heights.outputs[split_off(strip, heights.count())];
+    const AxisTiles::Offsets& rows = heights.outputs[unravel(strip, heights.count())];
     Tile tile{};
     for (int i = 0; i < tile_points; ++i) tile.rows[i] = strip * output_slice + rows[i];
     return tile;
@@ -156,7 +156,7 @@ class Block {
     clear();
     for (int64_t tile = first; tile < last; ++tile) {
       int64_t strip = tile;
-      const int64_t width = split_off(strip, tiling_.widths.count());
+      const int64_t width = unravel(strip, tiling_.widths.count());
       if (width == 0 || tile == first) open(strip);
       add(width);
     }

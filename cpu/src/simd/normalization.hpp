@@ -30,7 +30,7 @@ template <class T, class Access>
 [[gnu::always_inline]] inline Vector<T> gated_grad(const ChannelSpan<T>& span, Vector<T> centred, int64_t index,
                                                    int64_t channel, Access access) {
   const Vector<T> grad = access.load(span.grad + index);
-  return span.relu ? unless_rectified(scaled(span, centred, channel, access), grad) : grad;
+  return span.relu ? relu_gate(scaled(span, centred, channel, access), grad) : grad;
 }
 
 template <class T, bool OfGradient>
@@ -50,7 +50,7 @@ void normalize(T* out, const ChannelSpan<T>& given) {
   const ChannelSpan<T> span = given;
   for_each_channel_vector(span, [&](int64_t index, int64_t channel, auto access) {
     const Vector<T> y = scaled(span, centred(span, index, channel, access), channel, access);
-    access.store(out + index, span.relu ? unless_rectified(y, y) : y);
+    access.store(out + index, span.relu ? relu_gate(y, y) : y);
   });
 }
 

@@ -7,7 +7,7 @@
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
 template <class T>
-void max_pool(T* out, T* choice, const T* in, const Rows& given, int64_t channels) {
+void max_pool(T* out, T* argmax, const T* in, const Rows& given, int64_t channels) {
   const Rows rows = given;
   constexpr T lowest = -std::numeric_limits<T>::infinity();
   const auto first_tap = static_cast<T>(rows.tap_count > 0 ? rows.taps[0].index : -1);
@@ -24,13 +24,13 @@ void max_pool(T* out, T* choice, const T* in, const Rows& given, int64_t channel
         chosen = xsimd::select(wins, Vector<T>(static_cast<T>(tap->index)), chosen);
       }
       access.store(out + target + channel, best);
-      access.store(choice + target + channel, chosen);
+      access.store(argmax + target + channel, chosen);
     });
   }
 }
 
 template <class T>
-void route(T* out, const T* in, const T* choice, const Rows& given, int64_t channels, bool adjoint) {
+void route(T* out, const T* in, const T* argmax, const Rows& given, int64_t channels, bool adjoint) {
   const Rows rows = given;
   // Where windows do not overlap, each input has one reader.
   if (adjoint && rows.tap_count == 1) {
@@ -40,7 +40,7 @@ void route(T* out, const T* in, const T* choice, const Rows& given, int64_t chan
       const int64_t source = rows.sources[row] + offset;
       T* to = out + rows.targets[row];
       for_each_vector<T>(channels, [&](int64_t channel, auto access) {
-        access.store(to + channel, xsimd::select(access.load(choice + source + channel) == own,
+        access.store(to + channel, xsimd::select(access.load(argmax + source + channel) == own,
                                                  access.load(in + source + channel), Vector<T>(0)));
       });
     }
@@ -53,7 +53,7 @@ void route(T* out, const T* in, const T* choice, const Rows& given, int64_t chan
       Vector<T> sum(0);
       for (const Tap* tap = rows.taps; tap != rows.taps + rows.tap_count; ++tap) {
         const int64_t at = source + tap->offset + channel;
-        const Vector<T> chosen = access.load(choice + (adjoint ? at : target + channel));
+        const Vector<T> chosen = access.load(argmax + (adjoint ? at : target + channel));
         sum += xsimd::select(chosen == Vector<T>(static_cast<T>(tap->index)), access.load(in + at), Vector<T>(0));
       }
       access.store(out + target + channel, sum);

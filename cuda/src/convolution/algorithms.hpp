@@ -23,7 +23,7 @@ struct ConvolutionCall {
   template <class Body>
   void with_weights(const Shape& layout, const Body& body) const {
     if (pass != Pass::WeightGrad || weight.is_dense(layout)) return body(dense(weight, layout));
-    const Array sums = weight.like(weight.shape, layout);
+    const Array sums = weight.empty_like(weight.shape, layout);
     body(sums);
     assign(weight, sums);
   }
@@ -34,7 +34,7 @@ struct ConvolutionCall {
     constexpr int64_t most_elements = 1 << 26;
     const int64_t batch = conv.window.batch;
     const int64_t images = std::clamp<int64_t>(most_elements / Shape{pixels, room_per_pixel}.numel(), 1, batch);
-    const Array room = input.like({images, pixels, room_per_pixel});
+    const Array room = input.empty_like({images, pixels, room_per_pixel});
     for (int64_t first = 0; first < batch; first += images) body(first, std::min(images, batch - first), room);
   }
 };

@@ -12,7 +12,7 @@ template <class T>
 void slide(const Gpu& gpu, T* out, const T* in, const T* weight, int64_t count, const Convolution& conv, bool adjoint) {
   launch(gpu, count, [=] HEM_PORTABLE(int64_t index) {
     int64_t place = index;
-    const int64_t channel = split_off(place, conv.groups);
+    const int64_t channel = unravel(place, conv.groups);
     const T* taps = weight + channel * conv.window.taps();
     T sum = 0;
     if (adjoint) {
@@ -38,8 +38,8 @@ void weight_grad(CudaBackend& cuda, const Array& out, const T* grad, const T* in
   auto* sums = partial.data<double>();
   launch(cuda.gpu(), partial.numel(), [=] HEM_PORTABLE(int64_t index) {
     int64_t share = index;
-    const int64_t channel = split_off(share, conv.groups);
-    const int64_t tap = split_off(share, conv.window.taps());
+    const int64_t channel = unravel(share, conv.groups);
+    const int64_t tap = unravel(share, conv.window.taps());
     double sum = 0;
     for (int64_t pixel = share; pixel < pixels; pixel += shares) {
       const int64_t source = Pixel::of_output(conv.window, pixel).source(tap);

@@ -27,9 +27,9 @@ void unfold(const Gpu& gpu, P* windows, const P* in, int64_t count, const Convol
   const P fill = P::all(static_cast<typename P::Lane>(conv.fill));
   launch_planes<images_per_thread>(gpu, count, sizes.windows, [=] HEM_PORTABLE(int64_t place, const Images& images) {
     int64_t pixel = place;
-    const int64_t channel = split_off(pixel, sizes.group);
-    const int64_t tap = split_off(pixel, conv.window.taps());
-    const int64_t group = split_off(pixel, conv.groups);
+    const int64_t channel = unravel(pixel, sizes.group);
+    const int64_t tap = unravel(pixel, conv.window.taps());
+    const int64_t group = unravel(pixel, conv.groups);
     const int64_t source = Pixel::of_output(conv.window, pixel).source(tap);
     P values[images_per_thread] = {};
     images.for_each([&](int slot, int64_t image) {
@@ -46,8 +46,8 @@ void fold_back(const Gpu& gpu, P* out, const P* windows, int64_t count, const Co
   const Sizes sizes(conv, P::width);
   launch_planes<images_per_thread>(gpu, count, sizes.image, [=] HEM_PORTABLE(int64_t place, const Images& images) {
     int64_t pixel = place;
-    const int64_t channel = split_off(pixel, sizes.group);
-    const int64_t group = split_off(pixel, conv.groups);
+    const int64_t channel = unravel(pixel, sizes.group);
+    const int64_t group = unravel(pixel, conv.groups);
     P sums[images_per_thread] = {};
     Pixel::of_input(conv.window, pixel).for_each_reader([&](int64_t reader, int64_t tap) {
       const int64_t term = ((reader * conv.groups + group) * conv.window.taps() + tap) * sizes.group + channel;
@@ -62,7 +62,7 @@ void convolve_part(const Gpu& gpu, const ConvolutionCall& call, const Array& tap
   const Convolution& conv = call.conv;
   const Array input = call.input.slice(0, first, count);
   const int64_t pixels = count * conv.window.output_pixels();
-  const int64_t depth = conv.depth();
+  const int64_t depth = conv.fan_in();
   const int64_t width = conv.group_outputs();
   // Column-major, for each group: (depth, pixels), (depth, width) and (width, pixels).
   const Matrices windows{room.data(), conv.groups * depth, depth};
@@ -86,7 +86,7 @@ void convolve_part(const Gpu& gpu, const ConvolutionCall& call, const Array& tap
 
 void convolve_unfolded(const Gpu& gpu, const ConvolutionCall& call) {
   call.with_weights(channels_last(call.weight.rank()), [&](const Array& taps_first) {
-    call.for_each_part(call.conv.window.output_pixels(), call.conv.groups * call.conv.depth(),
+    call.for_each_part(call.conv.window.output_pixels(), call.conv.groups * call.conv.fan_in(),
                        [&](int64_t first, int64_t count, const Array& room) {
                          convolve_part(gpu, call, taps_first, first, count, room);
                        });

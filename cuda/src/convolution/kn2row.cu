@@ -14,7 +14,7 @@ void gather(const Gpu& gpu, T* out, const T* terms, int64_t count, const Window&
   const int64_t terms_size = window.input_pixels() * window.taps() * outputs;
   launch_planes<images_per_thread>(gpu, count, image_size, [=] HEM_PORTABLE(int64_t place, const Images& images) {
     int64_t index = place;
-    const int64_t output = split_off(index, outputs);
+    const int64_t output = unravel(index, outputs);
     const Pixel pixel = Pixel::of_output(window, index);
     T sums[images_per_thread] = {};
     for (int64_t tap = 0; tap < window.taps(); ++tap) {
@@ -34,8 +34,8 @@ void spread(const Gpu& gpu, T* terms, const T* grad, int64_t count, const Window
   const int64_t terms_size = window.input_pixels() * window.taps() * outputs;
   launch_planes<images_per_thread>(gpu, count, terms_size, [=] HEM_PORTABLE(int64_t place, const Images& images) {
     int64_t pixel = place;
-    const int64_t output = split_off(pixel, outputs);
-    const int64_t tap = split_off(pixel, window.taps());
+    const int64_t output = unravel(pixel, outputs);
+    const int64_t tap = unravel(pixel, window.taps());
     T sums[images_per_thread] = {};
     Pixel::of_input(window, pixel).for_each_reader_at(tap, [&](int64_t reader) {
       images.for_each(

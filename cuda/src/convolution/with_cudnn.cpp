@@ -62,7 +62,7 @@ bool convolve_with_cudnn(CudaBackend& cuda, const ConvolutionCall& call) {
 
   const Shape layout = channels_last(call.input.rank());
   const std::optional<PadMap> map = copies ? std::optional(padding_of(call)) : std::nullopt;
-  const Array padded = map ? call.input.like(map->output_shape(), layout) : call.input;
+  const Array padded = map ? call.input.empty_like(map->output_shape(), layout) : call.input;
   if (map && call.pass != Pass::InputGrad) cuda.pad(padded, call.input, layout, *map);
   bool ran = false;
   call.with_weights(layout,

@@ -14,7 +14,7 @@ Array turned_upright(const DecodedImage& image) {
   const bool mirrors_rows = code == 3 || code == 4 || code == 6 || code == 7;
   const bool mirrors_columns = code == 2 || code == 3 || code == 7 || code == 8;
   const int64_t height = image.planes.shape[1], width = image.planes.shape[2];
-  Array result = image.planes.like(swaps ? Shape{3, width, height} : image.planes.shape);
+  Array result = image.planes.empty_like(swaps ? Shape{3, width, height} : image.planes.shape);
   const auto* source = image.planes.data<std::uint8_t>();
   for (int64_t channel = 0; channel < 3; ++channel) {
     auto* plane = result.data<std::uint8_t>() + channel * height * width;

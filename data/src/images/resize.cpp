@@ -112,7 +112,7 @@ Tensor resized_as(const Tensor& image, const Shape& shape) {
 }  // namespace
 
 Tensor resize_image(const Tensor& image, const Ints& size) {
-  const Shape sides = detail::spread_sizes("resize_image", "size", size, 2, 1);
+  const Shape sides = detail::expand_sizes("resize_image", "size", size, 2, 1);
   detail::require(image.dim() >= 2 && image.size(-2) > 0 && image.size(-1) > 0,
                   "resize_image: the last two axes must be a height and a width above 0, got shape ", image.shape());
   Shape shape = image.shape();

@@ -112,7 +112,7 @@ ClassificationSet load_folder(const fs::path& path, const data::ClassificationOp
 }  // namespace
 
 Shape checked_image_size(const char* op, const data::ClassificationOptions& options) {
-  return options.image_size.values().empty() ? Shape() : spread_sizes(op, "image_size", options.image_size, 2, 1);
+  return options.image_size.values().empty() ? Shape() : expand_sizes(op, "image_size", options.image_size, 2, 1);
 }
 
 }  // namespace hem::detail

@@ -76,7 +76,7 @@ HEM_PORTABLE auto wrapping(V value) {
 
 // Written with `<=`, so that a NaN passes through.
 template <class V>
-HEM_PORTABLE V unless_rectified(V gate, V value) {
+HEM_PORTABLE V relu_gate(V gate, V value) {
   return select(gate <= V(0), V(0), value);
 }
 
@@ -205,9 +205,9 @@ HEM_PORTABLE auto with_real_formula(MapOp op, const Body& body) {
     case MapOp::Erf:
       return body([](V x) { return keeping_nan(x, error_function(x)); });
     case MapOp::ReluBackward:
-      return body([](V grad, V y) { return unless_rectified(y, grad); });
+      return body([](V grad, V y) { return relu_gate(y, grad); });
     case MapOp::Relu6Backward:
-      return body([](V grad, V x) { return select(x >= V(6), V(0), unless_rectified(x, grad)); });
+      return body([](V grad, V x) { return select(x >= V(6), V(0), relu_gate(x, grad)); });
     case MapOp::LeakyRelu:
       return body([](V x, V slope) { return select(x > V(0), x, x * slope); });
     case MapOp::LeakyReluBackward:
@@ -288,7 +288,7 @@ HEM_PORTABLE auto with_formula(MapOp op, const Body& body) {
     case MapOp::Where:
       return body([](V condition, V a, V b) { return select(condition == V(0), b, a); });
     case MapOp::Relu:
-      return body([](V a) { return unless_rectified(a, a); });
+      return body([](V a) { return relu_gate(a, a); });
     default:
       return body([](V a) { return a; });
   }
@@ -308,6 +308,6 @@ HEM_PORTABLE V evaluate(const Formula& formula, const Load& operand) {
 
 }  // namespace formula
 
-using formula::evaluate, formula::unless_rectified, formula::with_formula, formula::wrapping;
+using formula::evaluate, formula::relu_gate, formula::with_formula, formula::wrapping;
 
 }  // namespace hem::detail

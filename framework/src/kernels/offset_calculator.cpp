@@ -4,7 +4,7 @@
 
 namespace hem::detail {
 
-Walk::Walk(const Array& array, const Shape& order) {
+OffsetCalculator::OffsetCalculator(const Array& array, const Shape& order) {
   for (int64_t place = order.rank() - 1; place >= 0; --place) {
     const int64_t size = array.shape[order[place]];
     const int64_t stride = array.strides[order[place]];

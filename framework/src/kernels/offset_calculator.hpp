@@ -9,13 +9,13 @@ namespace hem::detail {
 struct Array;
 
 // Finds an array's n-th element when its axes are run through in a given order.
-struct Walk {
-  Walk() = default;
-  Walk(const Array& array, const Shape& order);
+struct OffsetCalculator {
+  OffsetCalculator() = default;
+  OffsetCalculator(const Array& array, const Shape& order);
 
   HEM_PORTABLE int64_t offset(int64_t index) const {
     int64_t result = 0;
-    for (int axis = 0; axis < rank - 1; ++axis) result += split_off(index, sizes[axis]) * strides[axis];
+    for (int axis = 0; axis < rank - 1; ++axis) result += unravel(index, sizes[axis]) * strides[axis];
     return result + index * strides[rank - 1];
   }
 

@@ -29,7 +29,7 @@ HEM_PORTABLE constexpr int64_t ceil_div(int64_t count, int64_t step) { return (c
 HEM_PORTABLE constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count, step) * step; }
 
 // Takes the last digit off a mixed-radix index. 64-bit division is several times slower, above all on a GPU.
-HEM_PORTABLE inline int64_t split_off(int64_t& index, int64_t radix) {
+HEM_PORTABLE inline int64_t unravel(int64_t& index, int64_t radix) {
   const int64_t whole = index;
   index = ((whole | radix) >> 32) == 0 ? static_cast<std::uint32_t>(whole) / static_cast<std::uint32_t>(radix)
                                        : whole / radix;

@@ -12,7 +12,7 @@ enum class ReduceOp : std::uint8_t { Sum, Mean, Max, Min, ArgMax, ArgMin };
 
 // Reducers work on double or int64, whatever the dtype, which keeps long sums accurate.
 template <class T>
-struct Adder {
+struct SumReducer {
   using Value = T;
   using State = T;
   ReduceOp op;
@@ -27,7 +27,7 @@ struct Adder {
 
 // Finds the first NaN or else the first extreme, in whatever order the states are merged.
 template <class T>
-struct Chooser {
+struct ExtremumReducer {
   using Value = T;
   struct State {
     T value;
@@ -58,8 +58,8 @@ struct Chooser {
 template <class Body>
 void with_reducer(ReduceOp op, DType input, const Body& body) {
   const bool adds = op == ReduceOp::Sum || op == ReduceOp::Mean;
-  if (is_floating_point(input)) return adds ? body(Adder<double>{op}) : body(Chooser<double>{op});
-  return adds ? body(Adder<int64_t>{op}) : body(Chooser<int64_t>{op});
+  if (is_floating_point(input)) return adds ? body(SumReducer<double>{op}) : body(ExtremumReducer<double>{op});
+  return adds ? body(SumReducer<int64_t>{op}) : body(ExtremumReducer<int64_t>{op});
 }
 
 }  // namespace hem::detail

@@ -29,7 +29,7 @@ struct WindowAxis {
       for (int64_t tap = first_tap; tap < end_tap; ++tap) {
         int64_t output = readers[n] - tap * dilation;
         if (output < 0) break;
-        if ((stride == 1 || split_off(output, stride) == 0) && output < out) visit(output, tap);
+        if ((stride == 1 || unravel(output, stride) == 0) && output < out) visit(output, tap);
       }
     }
   }
@@ -55,8 +55,8 @@ struct Convolution {
   HEM_PORTABLE int64_t group_inputs() const { return window.channels / groups; }
   HEM_PORTABLE int64_t group_outputs() const { return out_channels / groups; }
   HEM_PORTABLE bool is_depthwise() const { return groups > 1 && groups == window.channels && groups == out_channels; }
-  // The terms in one output's sum.
-  HEM_PORTABLE int64_t depth() const { return window.taps() * group_inputs(); }
+  // The number of products in one output's sum.
+  HEM_PORTABLE int64_t fan_in() const { return window.taps() * group_inputs(); }
 };
 
 }  // namespace hem::detail

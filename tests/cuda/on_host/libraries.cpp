@@ -49,8 +49,8 @@ int64_t source_of(const PlainConvolution& conv, int64_t pixel, int64_t tap) {
   int64_t source = 0;
   int64_t stride = 1;
   for (int64_t axis = conv.padding.rank() - 1; axis >= 0; --axis) {
-    const int64_t position = split_off(pixel, conv.output[axis + 2]) * conv.stride[axis] - conv.padding[axis] +
-                             split_off(tap, conv.weight[axis + 2]) * conv.dilation[axis];
+    const int64_t position = unravel(pixel, conv.output[axis + 2]) * conv.stride[axis] - conv.padding[axis] +
+                             unravel(tap, conv.weight[axis + 2]) * conv.dilation[axis];
     if (position < 0 || position >= conv.input[axis + 2]) return -1;
     source += position * stride;
     stride *= conv.input[axis + 2];

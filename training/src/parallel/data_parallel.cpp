@@ -21,7 +21,7 @@ std::atomic<bool> in_use = false;
 
 // The elements in row-major order.
 std::string bytes_of(const Tensor& tensor) {
-  const Array rows = contiguous(moved(array_of(tensor), Device::cpu()));
+  const Array rows = contiguous(to_device(array_of(tensor), Device::cpu()));
   return {rows.data<char>(), static_cast<std::size_t>(rows.bytes())};
 }
 
@@ -103,7 +103,7 @@ void average(Communicator& ranks, const std::vector<Averaged>& parts, double wei
 
 void share_cpus(const Communicator& ranks) {
   if (ranks.local_size == 1 || std::getenv("OMP_NUM_THREADS") != nullptr) return;
-  const int quota_share = std::max(cpu::cpu_quota().value_or(INT_MAX) / ranks.local_size, 1);
+  const int quota_share = std::max(cpu_quota().value_or(INT_MAX) / ranks.local_size, 1);
   set_num_threads(std::min({get_num_threads(), ranks.cpu_share, quota_share}));
 }
 
