@@ -23,6 +23,8 @@ function(hem_set_flags target)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
   # Kernels say where they fuse a multiply and an add, so that the compiler's choices cannot change a result.
   set(flags -Wall -Wextra -Wpedantic -ffp-contract=off)
+  # A switch over an enum must name every enumerator, even if it has a default.
+  list(APPEND flags -Wswitch-enum)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
     list(APPEND flags -Wno-restrict) # GCC 12 finds overlaps in std::string that are not there
   endif()

@@ -57,8 +57,9 @@ struct MapKernel {
 
   HEM_PORTABLE void operator()(int64_t index) const {
     const T values[max_operands] = {inputs[0].at(index), inputs[1].at(index), inputs[2].at(index)};
-    const T result = with_formula<T>(
-        op, [&](const auto& formula) { return evaluate<T>(formula, [&](int operand) { return values[operand]; }); });
+    T result = 0;
+    with_formula<T>(
+        op, [&](const auto& formula) { result = evaluate<T>(formula, [&](int operand) { return values[operand]; }); });
     out.elements.store(out.walk.offset(index), result);
   }
 };
@@ -71,10 +72,12 @@ struct PackedMapKernel {
   HEM_PORTABLE void operator()(int64_t pack) const {
     const Floats values[max_operands] = {map.inputs[0].pack_at(pack), map.inputs[1].pack_at(pack),
                                          map.inputs[2].pack_at(pack)};
-    *reinterpret_cast<Floats*>(map.out.address(pack)) = with_formula<float>(map.op, [&](const auto& formula) {
-      return Floats::from(
+    Floats result{};
+    with_formula<float>(map.op, [&](const auto& formula) {
+      result = Floats::from(
           [&](int lane) { return evaluate<float>(formula, [&](int operand) { return values[operand][lane]; }); });
     });
+    *reinterpret_cast<Floats*>(map.out.address(pack)) = result;
   }
 };
 
@@ -87,6 +90,7 @@ void CudaBackend::copy(const Array& out, const Array& in) {
 void CudaBackend::map(MapOp op, DType compute, const Array& out, std::initializer_list<Operand> inputs) {
   const Shape order = out.layout();
   with_compute_type(compute, [&]<class T>(T) {
+    with_formula<T>(op, [](const auto&) {});  // throws for an op without a formula, which the kernel could not
     MapKernel<T> kernel{op, {{out.data(), out.dtype}, OffsetCalculator(out, order)}, {}};
     auto* input = kernel.inputs;
     for (const Operand& operand : inputs) {

@@ -9,7 +9,7 @@
 #include <memory>
 #include <string>
 
-#include "framework/src/kernels/portable.hpp"
+#include "framework/src/kernels/dtype_dispatch.hpp"
 
 namespace hem::detail::cuda {
 

@@ -15,6 +15,12 @@ int64_t checked_numel(const Shape& shape) {
   return shape.numel();
 }
 
+// Every dtype that a user gives passes through here, so the rest of hem sees known ones only.
+int64_t checked_bytes(const Shape& shape, DType dtype) {
+  if (element_size(dtype) == 0) unhandled("DType", dtype);
+  return checked_numel(shape) * element_size(dtype);
+}
+
 Shape dense_strides(const Shape& shape, const Shape& layout) {
   Shape strides = shape;
   int64_t stride = 1;
@@ -46,7 +52,7 @@ Shape channels_last(int64_t rank) {
 }
 
 Array Array::empty(const Shape& shape, DType dtype, Device device, const Shape& layout) {
-  const int64_t bytes = checked_numel(shape) * element_size(dtype);
+  const int64_t bytes = checked_bytes(shape, dtype);
   return {new_storage(bytes, device), 0, shape, dense_strides(shape, layout), dtype};
 }
 
@@ -55,7 +61,7 @@ Array Array::empty(const Shape& shape, DType dtype, Device device) {
 }
 
 Array Array::from_storage(std::shared_ptr<Storage> storage, const Shape& shape, DType dtype) {
-  checked_numel(shape);
+  checked_bytes(shape, dtype);
   return {std::move(storage), 0, shape, dense_strides(shape, row_major(shape.rank())), dtype};
 }
 

@@ -3,6 +3,8 @@
 #include <locale>
 #include <sstream>
 
+#include "framework/src/kernels/dtype_dispatch.hpp"
+
 namespace hem::detail {
 
 std::string join(std::initializer_list<Printable> parts) {
@@ -13,6 +15,10 @@ std::string join(std::initializer_list<Printable> parts) {
 }
 
 void raise(std::initializer_list<Printable> parts) { throw Error(join(parts)); }
+
+void throw_unhandled(const char* what, int value) { fail("there is no ", what, " with the value ", value); }
+
+void refuse_dtype(DType dtype, const char* wanted) { fail("this kernel needs ", wanted, ", got ", dtype); }
 
 int64_t checked_axis(std::string_view op, int64_t axis, int64_t rank) {
   require(rank > 0, op, ": a tensor of rank 0 has no axis ", axis);

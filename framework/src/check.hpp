@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "framework/src/kernels/portable.hpp"
+
 namespace hem::detail {
 
 // Erases a value's type, so that the formatting of messages is compiled once and stays off the hot paths.

@@ -5,6 +5,23 @@
 #include "framework/src/check.hpp"
 
 namespace hem::detail {
+namespace {
+
+// Whether a negative amount crops the input before the other side is padded, or crops the padded result.
+bool crops_before_padding(PadMode mode) {
+  switch (mode) {
+    case PadMode::Constant:
+    case PadMode::Circular:
+      return true;
+    case PadMode::Reflect:
+    case PadMode::Replicate:
+    case PadMode::Symmetric:
+      return false;
+  }
+  unhandled("PadMode", mode);
+}
+
+}  // namespace
 
 AxisMap map_axis(std::string_view op, const AxisPad& pad, int64_t size) {
   const auto need = [&](bool holds, const char* rule) {
@@ -14,15 +31,20 @@ AxisMap map_axis(std::string_view op, const AxisPad& pad, int64_t size) {
   need(std::min(pad.before, pad.after) >= -max_extent && std::max(pad.before, pad.after) <= max_extent, "is too large");
   const int64_t out = size + pad.before + pad.after;
   const int64_t kept = size + std::min<int64_t>(pad.before, 0) + std::min<int64_t>(pad.after, 0);
-  const bool crops_first = pad.mode == PadMode::Constant || pad.mode == PadMode::Circular;
+  const bool crops_first = crops_before_padding(pad.mode);
   need(crops_first ? kept >= 0 : out >= 0, "crops more than there is");
   if (pad.mode == PadMode::Circular) need(kept > 0 || out == 0, "leaves nothing to wrap around");
   if (!crops_first) need(size > 0, "has nothing to repeat; only constant padding fills an empty axis");
 
-  if (pad.before <= 0 && pad.after <= 0) return {size, out, pad.before, 0, size, PadMode::Constant};
-  if (pad.mode == PadMode::Circular) return {size, out, pad.before, std::max<int64_t>(-pad.before, 0), kept, pad.mode};
-  // One element has no period to reflect in.
-  return {size, out, pad.before, 0, size, pad.mode == PadMode::Reflect && size == 1 ? PadMode::Replicate : pad.mode};
+  AxisMap map = AxisMap::constant(size, out, pad.before);
+  if (pad.before <= 0 && pad.after <= 0) return map;  // cropping is the same in every mode
+  // Reflecting a single element can only repeat it.
+  map.mode = pad.mode == PadMode::Reflect && size == 1 ? PadMode::Replicate : pad.mode;
+  if (pad.mode == PadMode::Circular) {
+    map.start = std::max<int64_t>(-pad.before, 0);
+    map.length = kept;
+  }
+  return map;
 }
 
 PadMap::PadMap(std::string_view op, const Padding& padding, const Shape& input, DType dtype) : fill(padding.fill()) {

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <hem/padding.hpp>
 
 #include "framework/src/check.hpp"
@@ -7,8 +6,19 @@
 namespace hem {
 
 std::ostream& operator<<(std::ostream& stream, PadMode mode) {
-  constexpr std::array names{"constant", "reflect", "replicate", "circular", "symmetric"};
-  return stream << names.at(static_cast<std::size_t>(mode));
+  switch (mode) {
+    case PadMode::Constant:
+      return stream << "constant";
+    case PadMode::Reflect:
+      return stream << "reflect";
+    case PadMode::Replicate:
+      return stream << "replicate";
+    case PadMode::Circular:
+      return stream << "circular";
+    case PadMode::Symmetric:
+      return stream << "symmetric";
+  }
+  detail::unhandled("PadMode", mode);
 }
 
 Padding::Padding(std::vector<AxisPad> axes, Scalar fill) : axes_(std::move(axes)), fill_(fill) {

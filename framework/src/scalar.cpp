@@ -24,9 +24,11 @@ bool Scalar::fits(DType dtype) const {
       return below(0x1.fep127);
     case DType::Float32:
       return below(std::numeric_limits<float>::max());
-    default:
+    case DType::Bool:
+    case DType::Float64:
       return true;
   }
+  detail::unhandled("DType", dtype);
 }
 
 void Scalar::refuse_unsigned(std::uint64_t value) { detail::fail("the number ", value, " does not fit int64"); }
@@ -51,8 +53,25 @@ std::ostream& operator<<(std::ostream& stream, const Scalar& scalar) {
 }
 
 std::ostream& operator<<(std::ostream& stream, DType dtype) {
-  constexpr std::array names{"bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64"};
-  return stream << names.at(static_cast<std::size_t>(dtype));
+  switch (dtype) {
+    case DType::Bool:
+      return stream << "bool";
+    case DType::UInt8:
+      return stream << "uint8";
+    case DType::Int32:
+      return stream << "int32";
+    case DType::Int64:
+      return stream << "int64";
+    case DType::Float16:
+      return stream << "float16";
+    case DType::BFloat16:
+      return stream << "bfloat16";
+    case DType::Float32:
+      return stream << "float32";
+    case DType::Float64:
+      return stream << "float64";
+  }
+  detail::unhandled("DType", dtype);
 }
 
 }  // namespace hem

@@ -132,9 +132,10 @@ class Pickle::Machine {
       case Opcode::Memoize: return remember(memo_.size());
       case Opcode::BinGet: return recall(read_number(1));
       case Opcode::LongBinGet: return recall(read_number(4));
-      default: fail("unknown opcode ", static_cast<int>(opcode), "; hem reads protocols 2 to 5");
+      case Opcode::Stop: return;
     }
     // clang-format on
+    fail("unknown opcode ", static_cast<int>(opcode), "; hem reads protocols 2 to 5");
   }
 
   void skip(std::size_t count) {

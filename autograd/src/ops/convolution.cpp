@@ -140,7 +140,7 @@ bool absorb(Plan& plan, const PadMap& before, int64_t dims) {
     const bool both_add_zeros = adds_fill(own) && first.mode == PadMode::Constant &&
                                 first.interior_end() - first.interior_begin() == first.size;
     if (both_add_zeros) {
-      own = {first.size, own.padded, own.before + first.before, 0, first.size, PadMode::Constant};
+      own = AxisMap::constant(first.size, own.padded, own.before + first.before);
     } else if (own.is_identity()) {
       own = first;
     } else if (!first.is_identity()) {

@@ -33,7 +33,7 @@ Window plan_pooling(std::string_view op, int64_t dims, const Tensor& x, const In
     if (options.ceil_mode && (out - 1) * strides[axis] >= size + amounts[axis]) --out;
     WindowAxis& along = window_axis(window, dims, axis);
     along = {{}, kernels[axis], strides[axis], dilations[axis], out};
-    along.map = {size, std::max(along.span(out), size + amounts[axis]), amounts[axis], 0, size, PadMode::Constant};
+    along.map = AxisMap::constant(size, std::max(along.span(out), size + amounts[axis]), amounts[axis]);
   }
   return window;
 }

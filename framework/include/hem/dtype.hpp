@@ -6,17 +6,43 @@
 
 namespace hem {
 
-/// Element types. Float16 and BFloat16 are storage types: their arithmetic runs in Float32.
+/// Element types, in the order of promotion. Float16 and BFloat16 are storage types: their arithmetic runs in Float32.
 enum class DType : std::uint8_t { Bool, UInt8, Int32, Int64, Float16, BFloat16, Float32, Float64 };
 
 /// True for the two half types as well.
-constexpr bool is_floating_point(DType dtype) { return dtype >= DType::Float16; }
+constexpr bool is_floating_point(DType dtype) {
+  switch (dtype) {
+    case DType::Bool:
+    case DType::UInt8:
+    case DType::Int32:
+    case DType::Int64:
+      return false;
+    case DType::Float16:
+    case DType::BFloat16:
+    case DType::Float32:
+    case DType::Float64:
+      return true;
+  }
+  return false;
+}
 
-/// Bytes in one element.
+/// Bytes in one element; 0 for a number that was cast to DType and is none of the eight.
 constexpr std::int64_t element_size(DType dtype) {
-  if (dtype == DType::Bool || dtype == DType::UInt8) return 1;
-  if (dtype == DType::Float16 || dtype == DType::BFloat16) return 2;
-  return dtype == DType::Int32 || dtype == DType::Float32 ? 4 : 8;
+  switch (dtype) {
+    case DType::Bool:
+    case DType::UInt8:
+      return 1;
+    case DType::Float16:
+    case DType::BFloat16:
+      return 2;
+    case DType::Int32:
+    case DType::Float32:
+      return 4;
+    case DType::Int64:
+    case DType::Float64:
+      return 8;
+  }
+  return 0;
 }
 
 /// The type of a result computed from both, by PyTorch's rule.

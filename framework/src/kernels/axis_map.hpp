@@ -29,7 +29,10 @@ struct AxisMap {
   int64_t length = 1;
   PadMode mode = PadMode::Constant;
 
-  static AxisMap identity(int64_t size) { return {size, size, 0, 0, size, PadMode::Constant}; }
+  static AxisMap constant(int64_t size, int64_t padded, int64_t before) {
+    return {.size = size, .padded = padded, .before = before, .length = size};
+  }
+  static AxisMap identity(int64_t size) { return constant(size, size, 0); }
   bool is_identity() const { return before == 0 && padded == size; }
 
   // From here to there, a padded position reads `position - before`.
@@ -42,25 +45,49 @@ struct AxisMap {
   HEM_PORTABLE int64_t source(int64_t position) const {
     const int64_t place = position - before - start;
     if (place >= 0 && place < length) return start + place;
-    if (mode == PadMode::Constant) return -1;
-    if (mode == PadMode::Replicate) return place < 0 ? 0 : length - 1;
-    const int64_t phase = wrap(place);
-    return start + (phase < length ? phase : mirrored(phase));
+    switch (mode) {
+      case PadMode::Constant:
+        return -1;
+      case PadMode::Replicate:
+        return place < 0 ? 0 : length - 1;
+      case PadMode::Reflect:
+      case PadMode::Circular:
+      case PadMode::Symmetric: {
+        const int64_t phase = wrap(place);
+        return start + (phase < length ? phase : mirrored(phase));
+      }
+    }
+    unhandled("PadMode", mode);
   }
 
   // The inverse of `source`.
   HEM_PORTABLE Readers readers(int64_t input) const {
     const int64_t place = input - start;
     if (place < 0 || place >= length) return {};
-    const int64_t direct = input + before;
-    if (mode == PadMode::Constant || mode == PadMode::Replicate) {
-      const bool repeats = mode == PadMode::Replicate;
-      const int64_t begin = repeats && place == 0 ? 0 : greater<int64_t>(direct, 0);
-      const int64_t end = repeats && place == length - 1 ? padded : lesser(direct + 1, padded);
-      return {begin, greater<int64_t>(end - begin, 0)};
+    switch (mode) {
+      case PadMode::Constant:
+      case PadMode::Replicate:
+        return adjacent_readers(place, input + before);
+      case PadMode::Reflect:
+      case PadMode::Circular:
+      case PadMode::Symmetric:
+        return periodic_readers(place, input + before);
     }
-    Readers result{wrap(direct), 0, 0, 0, period()};
+    unhandled("PadMode", mode);
+  }
+
+ private:
+  // In these two, `place` counts from `start`, and `direct` is the position that the element has in the interior.
+  HEM_PORTABLE Readers adjacent_readers(int64_t place, int64_t direct) const {
+    const bool repeats = mode == PadMode::Replicate;
+    const int64_t begin = repeats && place == 0 ? 0 : greater<int64_t>(direct, 0);
+    const int64_t end = repeats && place == length - 1 ? padded : lesser(direct + 1, padded);
+    return {.first = begin, .first_count = greater<int64_t>(end - begin, 0)};
+  }
+  HEM_PORTABLE Readers periodic_readers(int64_t place, int64_t direct) const {
+    Readers result{.first = wrap(direct), .step = period()};
     result.first_count = repeats_from(result.first);
+    // Reflect does not repeat the two edge elements, so those have no mirror image.
     if (mode == PadMode::Symmetric || (mode == PadMode::Reflect && place > 0 && place < length - 1)) {
       result.second = wrap(mirrored(place) + before);
       result.second_count = repeats_from(result.second);
@@ -68,7 +95,7 @@ struct AxisMap {
     return result;
   }
 
- private:
+  // Circular padding repeats the input. Reflect and Symmetric repeat the input followed by its mirror image.
   HEM_PORTABLE int64_t period() const {
     return mode == PadMode::Circular ? length : mode == PadMode::Reflect ? 2 * length - 2 : 2 * length;
   }

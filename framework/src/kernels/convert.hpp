@@ -4,7 +4,7 @@
 #include <hem/scalar.hpp>
 #include <type_traits>
 
-#include "framework/src/kernels/portable.hpp"
+#include "framework/src/kernels/dtype_dispatch.hpp"
 
 namespace hem::detail {
 
@@ -74,14 +74,25 @@ HEM_PORTABLE To convert(From value) {
 // Calls `body` with a value of the C++ type that stores `dtype`.
 template <class Body>
 HEM_PORTABLE auto with_stored_type(DType dtype, const Body& body) {
-  if (dtype == DType::Float32) return body(float{});
-  if (dtype == DType::Float64) return body(double{});
-  if (dtype == DType::Int64) return body(int64_t{});
-  if (dtype == DType::Int32) return body(std::int32_t{});
-  if (dtype == DType::UInt8) return body(std::uint8_t{});
-  if (dtype == DType::Float16) return body(Float16{});
-  if (dtype == DType::BFloat16) return body(BFloat16{});
-  return body(bool{});
+  switch (dtype) {
+    case DType::Bool:
+      return body(bool{});
+    case DType::UInt8:
+      return body(std::uint8_t{});
+    case DType::Int32:
+      return body(std::int32_t{});
+    case DType::Int64:
+      return body(int64_t{});
+    case DType::Float16:
+      return body(Float16{});
+    case DType::BFloat16:
+      return body(BFloat16{});
+    case DType::Float32:
+      return body(float{});
+    case DType::Float64:
+      return body(double{});
+  }
+  unhandled("DType", dtype);
 }
 
 // Elements whose dtype is known only at run time.

@@ -193,72 +193,20 @@ HEM_PORTABLE V normal_cdf(V x, [[maybe_unused]] V bell) {
   }
 }
 
-template <class V, class Body>
-HEM_PORTABLE auto with_real_formula(MapOp op, const Body& body) {
-  switch (op) {
-    case MapOp::Sqrt:
-      return body([](V x) { return sqrt(x); });
-    case MapOp::Exp:
-      return body([](V x) { return exponential(x); });
-    case MapOp::Log:
-      return body([](V x) { return keeping_nan(x, log(x)); });
-    case MapOp::Erf:
-      return body([](V x) { return keeping_nan(x, error_function(x)); });
-    case MapOp::ReluBackward:
-      return body([](V grad, V y) { return relu_gate(y, grad); });
-    case MapOp::Relu6Backward:
-      return body([](V grad, V x) { return select(x >= V(6), V(0), relu_gate(x, grad)); });
-    case MapOp::LeakyRelu:
-      return body([](V x, V slope) { return select(x > V(0), x, x * slope); });
-    case MapOp::LeakyReluBackward:
-      return body([](V grad, V x, V slope) { return select(x > V(0), grad, grad * slope); });
-    case MapOp::Elu:
-      return body([](V x, V alpha) { return select(x <= V(0), alpha * expm1(maximum(x, V(-40))), x); });
-    case MapOp::EluBackward:
-      return body([](V grad, V x, V alpha) { return select(x <= V(0), grad * alpha * exponential(x), grad); });
-    case MapOp::Gelu:
-      return body([](V x) { return x * normal_cdf(x, exponential(V(-0.5) * x * x)); });
-    case MapOp::GeluBackward:
-      return body([](V grad, V x) {
-        const V bell = exponential(V(-0.5) * x * x);
-        return grad * (normal_cdf(x, bell) + x * V(0.39894228040143268) * bell);
-      });
-    case MapOp::Silu:
-      return body([](V x) { return x * sigmoid(x); });
-    case MapOp::SiluBackward:
-      return body([](V grad, V x) {
-        const V gate = sigmoid(x);
-        return grad * gate * (V(1) + x * (V(1) - gate));
-      });
-    case MapOp::Hardswish:
-      return body([](V x) { return x * minimum(maximum(x + V(3), V(0)), V(6)) / V(6); });
-    case MapOp::HardswishBackward:
-      return body(
-          [](V grad, V x) { return select(x <= V(-3), V(0), select(x >= V(3), grad, grad * (x / V(3) + V(0.5)))); });
-    case MapOp::LogSigmoid:
-      return body([](V x) { return minimum(x, V(0)) - log1p(exponential(-abs(x))); });
-    case MapOp::LogSigmoidBackward:
-      return body([](V grad, V x) { return grad * sigmoid(-x); });
-    case MapOp::Tanh:
-      return body([](V x) { return keeping_nan(x, tanh(x)); });
-    case MapOp::TanhBackward:
-      return body([](V grad, V y) { return grad * (V(1) - y * y); });
-    case MapOp::Sigmoid:
-      return body([](V x) { return sigmoid(x); });
-    case MapOp::SigmoidBackward:
-      return body([](V grad, V y) { return grad * (V(1) - y) * y; });
-    default:
-      return body([](V a, V b) { return a / b; });
-  }
-}
-
 // Calls `body` with the formula of `op`, a function of one to three values of type V.
 template <class V, class Body>
-HEM_PORTABLE auto with_formula(MapOp op, const Body& body) {
-  if constexpr (!std::is_integral_v<V>) {
-    if (op >= MapOp::Divide) return with_real_formula<V>(op, body);
-  }
+HEM_PORTABLE void with_formula(MapOp op, const Body& body) {
+  // The formulas that go through here are generic lambdas, so that they are not compiled for integers at all.
+  const auto real_only = [&]([[maybe_unused]] const auto& formula) {
+    if constexpr (std::is_integral_v<V>) {
+      unhandled("MapOp for integers", op);
+    } else {
+      body(formula);
+    }
+  };
   switch (op) {
+    case MapOp::Identity:
+      return body([](V a) { return a; });
     case MapOp::Add:
       return body([](V a, V b) { return V(wrapping(a) + wrapping(b)); });
     case MapOp::Subtract:
@@ -289,9 +237,63 @@ HEM_PORTABLE auto with_formula(MapOp op, const Body& body) {
       return body([](V condition, V a, V b) { return select(condition == V(0), b, a); });
     case MapOp::Relu:
       return body([](V a) { return relu_gate(a, a); });
-    default:
-      return body([](V a) { return a; });
+    case MapOp::Divide:
+      return real_only([](auto a, auto b) { return a / b; });
+    case MapOp::Sqrt:
+      return real_only([](auto x) { return sqrt(x); });
+    case MapOp::Exp:
+      return real_only([](auto x) { return exponential(x); });
+    case MapOp::Log:
+      return real_only([](auto x) { return keeping_nan(x, log(x)); });
+    case MapOp::Erf:
+      return real_only([](auto x) { return keeping_nan(x, error_function(x)); });
+    case MapOp::ReluBackward:
+      return real_only([](auto grad, auto y) { return relu_gate(y, grad); });
+    case MapOp::Relu6Backward:
+      return real_only([](auto grad, auto x) { return select(x >= V(6), V(0), relu_gate(x, grad)); });
+    case MapOp::LeakyRelu:
+      return real_only([](auto x, auto slope) { return select(x > V(0), x, x * slope); });
+    case MapOp::LeakyReluBackward:
+      return real_only([](auto grad, auto x, auto slope) { return select(x > V(0), grad, grad * slope); });
+    case MapOp::Elu:
+      return real_only([](auto x, auto alpha) { return select(x <= V(0), alpha * expm1(maximum(x, V(-40))), x); });
+    case MapOp::EluBackward:
+      return real_only(
+          [](auto grad, auto x, auto alpha) { return select(x <= V(0), grad * alpha * exponential(x), grad); });
+    case MapOp::Gelu:
+      return real_only([](auto x) { return x * normal_cdf(x, exponential(V(-0.5) * x * x)); });
+    case MapOp::GeluBackward:
+      return real_only([](auto grad, auto x) {
+        const V bell = exponential(V(-0.5) * x * x);
+        return grad * (normal_cdf(x, bell) + x * V(0.39894228040143268) * bell);
+      });
+    case MapOp::Silu:
+      return real_only([](auto x) { return x * sigmoid(x); });
+    case MapOp::SiluBackward:
+      return real_only([](auto grad, auto x) {
+        const V gate = sigmoid(x);
+        return grad * gate * (V(1) + x * (V(1) - gate));
+      });
+    case MapOp::Hardswish:
+      return real_only([](auto x) { return x * minimum(maximum(x + V(3), V(0)), V(6)) / V(6); });
+    case MapOp::HardswishBackward:
+      return real_only([](auto grad, auto x) {
+        return select(x <= V(-3), V(0), select(x >= V(3), grad, grad * (x / V(3) + V(0.5))));
+      });
+    case MapOp::LogSigmoid:
+      return real_only([](auto x) { return minimum(x, V(0)) - log1p(exponential(-abs(x))); });
+    case MapOp::LogSigmoidBackward:
+      return real_only([](auto grad, auto x) { return grad * sigmoid(-x); });
+    case MapOp::Tanh:
+      return real_only([](auto x) { return keeping_nan(x, tanh(x)); });
+    case MapOp::TanhBackward:
+      return real_only([](auto grad, auto y) { return grad * (V(1) - y * y); });
+    case MapOp::Sigmoid:
+      return real_only([](auto x) { return sigmoid(x); });
+    case MapOp::SigmoidBackward:
+      return real_only([](auto grad, auto y) { return grad * (V(1) - y) * y; });
   }
+  unhandled("MapOp", op);
 }
 
 // Applies a formula to as many of `operand(0)`, `operand(1)` and `operand(2)` as it takes.

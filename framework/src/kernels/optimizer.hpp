@@ -25,23 +25,30 @@ class UpdateFactors {
   // `rates` holds the learning rate and the momentum; `step` counts from 1.
   HEM_PORTABLE UpdateFactors(const UpdateRule& rule, const double* rates, double step)
       : nesterov_(rule.nesterov),
-        divides_first_(rule.kind == UpdateRule::Kind::RMSprop),
         step_size_(T(rates[0])),
         momentum_(T(rates[1])),
         grad_share_(T(step == 1 ? 1 : 1 - rule.dampening)),
         square_decay_(T(rule.square_decay)),
         square_share_(T(1 - rule.square_decay)),
         eps_(T(rule.eps)) {
-    if (rule.kind == UpdateRule::Kind::AdamW) {
-      shrink_ = T(1 - rates[0] * rule.weight_decay);
-    } else {
-      grad_decay_ = T(rule.weight_decay);
+    switch (rule.kind) {
+      case UpdateRule::Kind::SGD:
+        grad_decay_ = T(rule.weight_decay);
+        return;
+      case UpdateRule::Kind::RMSprop:
+        grad_decay_ = T(rule.weight_decay);
+        divides_first_ = true;
+        return;
+      case UpdateRule::Kind::Adam:
+        grad_decay_ = T(rule.weight_decay);
+        set_adam_factors(rule, rates, step);
+        return;
+      case UpdateRule::Kind::AdamW:
+        shrink_ = T(1 - rates[0] * rule.weight_decay);
+        set_adam_factors(rule, rates, step);
+        return;
     }
-    if (rule.kind == UpdateRule::Kind::Adam || rule.kind == UpdateRule::Kind::AdamW) {
-      step_size_ = T(rates[0] / (1 - std::pow(rates[1], step)));
-      grad_share_ = T(1 - rates[1]);
-      root_correction_ = T(1 / std::sqrt(1 - std::pow(rule.square_decay, step)));
-    }
+    unhandled("UpdateRule::Kind", rule.kind);
   }
 
   // Steps the number or vector at `index`, which `access` loads and stores. Absent moments are nullptr.
@@ -68,8 +75,15 @@ class UpdateFactors {
   }
 
  private:
+  // Adam's first moment is a running mean, and both of its moments are corrected for having started at 0.
+  HEM_PORTABLE void set_adam_factors(const UpdateRule& rule, const double* rates, double step) {
+    step_size_ = T(rates[0] / (1 - std::pow(rates[1], step)));
+    grad_share_ = T(1 - rates[1]);
+    root_correction_ = T(1 / std::sqrt(1 - std::pow(rule.square_decay, step)));
+  }
+
   bool nesterov_;
-  bool divides_first_;
+  bool divides_first_ = false;  // RMSprop divides by the root before the momentum, and Adam after it
   T step_size_;
   T momentum_;
   T grad_share_;

@@ -1,6 +1,7 @@
 #pragma once
 
-// The headers of this folder hold the formulas that both back ends use.
+// The headers of this folder hold the formulas and the index arithmetic that both back ends compile. A function marked
+// HEM_PORTABLE can be called from CPU code and from a CUDA kernel.
 
 #include <cstdint>
 #include <hem/dtype.hpp>
@@ -15,6 +16,22 @@ namespace hem::detail {
 
 using std::int64_t;
 
+[[noreturn]] void throw_unhandled(const char* what, int value);
+
+// Follows each switch over an enum. A switch lists every enumerator and has no default, so the compiler points out a
+// missing case, and any other value ends up here and throws. A CUDA kernel cannot throw, and stops the GPU instead; the
+// host checks what it launches, so that takes a fault in hem.
+template <class Enum>
+[[noreturn]] HEM_PORTABLE void unhandled([[maybe_unused]] const char* what, [[maybe_unused]] Enum value) {
+#ifdef __CUDA_ARCH__
+  __trap();
+  __builtin_unreachable();
+#else
+  throw_unhandled(what, static_cast<int>(value));
+#endif
+}
+
+// std::min and std::max, by value, which CUDA kernels can call too.
 template <class T>
 HEM_PORTABLE constexpr T lesser(T a, T b) {
   return b < a ? b : a;
@@ -28,41 +45,13 @@ HEM_PORTABLE constexpr T greater(T a, T b) {
 HEM_PORTABLE constexpr int64_t ceil_div(int64_t count, int64_t step) { return (count + step - 1) / step; }
 HEM_PORTABLE constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count, step) * step; }
 
-// Takes the last digit off a mixed-radix index. 64-bit division is several times slower, above all on a GPU.
-HEM_PORTABLE inline int64_t unravel(int64_t& index, int64_t radix) {
-  const int64_t whole = index;
-  index = ((whole | radix) >> 32) == 0 ? static_cast<std::uint32_t>(whole) / static_cast<std::uint32_t>(radix)
-                                       : whole / radix;
-  return whole - index * radix;
-}
-
-// Calls `body` with a value of the C++ type of Float32 or Float64.
-template <class Body>
-void with_real_type(DType dtype, const Body& body) {
-  if (dtype == DType::Float32) return body(float{});
-  body(double{});
-}
-
-// The same for the three types that arithmetic runs in.
-template <class Body>
-void with_compute_type(DType dtype, const Body& body) {
-  if (dtype == DType::Int64) return body(int64_t{});
-  with_real_type(dtype, body);
-}
-
-// The same for an unsigned integer as wide as the dtype, for kernels that only move elements.
-template <class Body>
-void with_bits_type(DType dtype, const Body& body) {
-  if (element_size(dtype) == 1) return body(std::uint8_t{});
-  if (element_size(dtype) == 2) return body(std::uint16_t{});
-  if (element_size(dtype) == 4) return body(std::uint32_t{});
-  body(std::uint64_t{});
-}
-
-// The type that holds every value of `dtype` and that its arithmetic runs in.
-constexpr DType compute_type(DType dtype) {
-  if (!is_floating_point(dtype)) return DType::Int64;
-  return dtype == DType::Float64 ? dtype : DType::Float32;
+// One step of turning a flat index into coordinates, fastest axis first: returns `index % size`, and leaves
+// `index / size` in `index`. It divides in 32 bits where it can, which is several times faster, above all on a GPU.
+HEM_PORTABLE inline int64_t unravel(int64_t& index, int64_t size) {
+  const int64_t flat = index;
+  index =
+      ((flat | size) >> 32) == 0 ? static_cast<std::uint32_t>(flat) / static_cast<std::uint32_t>(size) : flat / size;
+  return flat - index * size;
 }
 
 }  // namespace hem::detail

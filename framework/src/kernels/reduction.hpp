@@ -57,9 +57,18 @@ struct ExtremumReducer {
 
 template <class Body>
 void with_reducer(ReduceOp op, DType input, const Body& body) {
-  const bool adds = op == ReduceOp::Sum || op == ReduceOp::Mean;
-  if (is_floating_point(input)) return adds ? body(SumReducer<double>{op}) : body(ExtremumReducer<double>{op});
-  return adds ? body(SumReducer<int64_t>{op}) : body(ExtremumReducer<int64_t>{op});
+  const bool is_real = is_floating_point(input);
+  switch (op) {
+    case ReduceOp::Sum:
+    case ReduceOp::Mean:
+      return is_real ? body(SumReducer<double>{op}) : body(SumReducer<int64_t>{op});
+    case ReduceOp::Max:
+    case ReduceOp::Min:
+    case ReduceOp::ArgMax:
+    case ReduceOp::ArgMin:
+      return is_real ? body(ExtremumReducer<double>{op}) : body(ExtremumReducer<int64_t>{op});
+  }
+  unhandled("ReduceOp", op);
 }
 
 }  // namespace hem::detail

@@ -29,27 +29,19 @@ struct Resampling {
   bool align_corners = false;
 
   HEM_PORTABLE Band band(int64_t output) const {
-    if (kind == Kind::Nearest) {
-      // PyTorch finds the neighbour in single precision, whatever the dtype; beyond 2^24 that would skip inputs.
-      const bool single = greater(size, out) <= 1 << 24;
-      const double place =
-          single ? static_cast<float>(output) * static_cast<float>(scale) : static_cast<double>(output) * scale;
-      return {lesser(static_cast<int64_t>(place), size - 1), 1, 1, 0};
+    switch (kind) {
+      case Kind::Average: {
+        const int64_t begin = output * stride - padding;
+        return mean_band(begin, lesser(begin + kernel, size + padding));
+      }
+      case Kind::Adaptive:
+        return mean_band(output * size / out, ceil_div((output + 1) * size, out));
+      case Kind::Nearest:
+        return nearest_band(output);
+      case Kind::Linear:
+        return linear_band(output);
     }
-    if (kind == Kind::Linear) {
-      const double centre = align_corners ? 0 : 0.5;
-      const double place = greater((static_cast<double>(output) + centre) * scale - centre, 0.0);
-      const auto first = static_cast<int64_t>(place);
-      if (first >= size - 1) return {size - 1, 1, 1, 0};
-      return {first, 2, 1 - (place - static_cast<double>(first)), place - static_cast<double>(first)};
-    }
-    const bool adaptive = kind == Kind::Adaptive;
-    const int64_t begin = adaptive ? output * size / out : output * stride - padding;
-    const int64_t end = adaptive ? ceil_div((output + 1) * size, out) : lesser(begin + kernel, size + padding);
-    const int64_t first = greater<int64_t>(begin, 0);
-    const int64_t count = lesser(end, size) - first;
-    const double weight = 1 / static_cast<double>(count_padding ? end - begin : count);
-    return {first, count, weight, weight};
+    unhandled("Resampling::Kind", kind);
   }
 
   // Calls `visit(source, weight)` for each term of one position of the map's result, or of its adjoint's.
@@ -75,6 +67,36 @@ struct Resampling {
       if (reader.first > position) break;
       visit(output, reader.weight(position));
     }
+  }
+
+ private:
+  HEM_PORTABLE static Band copy_band(int64_t input) {
+    return {.first = input, .count = 1, .first_weight = 1, .other_weight = 0};
+  }
+
+  // The mean of the inputs from `begin` to `end`, which may reach into the padding.
+  HEM_PORTABLE Band mean_band(int64_t begin, int64_t end) const {
+    const int64_t first = greater<int64_t>(begin, 0);
+    const int64_t count = lesser(end, size) - first;
+    const double weight = 1 / static_cast<double>(count_padding ? end - begin : count);
+    return {.first = first, .count = count, .first_weight = weight, .other_weight = weight};
+  }
+
+  // PyTorch finds the neighbour in single precision, whatever the dtype; beyond 2^24 that would skip inputs.
+  HEM_PORTABLE Band nearest_band(int64_t output) const {
+    const bool single = greater(size, out) <= 1 << 24;
+    const double place =
+        single ? static_cast<float>(output) * static_cast<float>(scale) : static_cast<double>(output) * scale;
+    return copy_band(lesser(static_cast<int64_t>(place), size - 1));
+  }
+
+  HEM_PORTABLE Band linear_band(int64_t output) const {
+    const double centre = align_corners ? 0 : 0.5;
+    const double place = greater((static_cast<double>(output) + centre) * scale - centre, 0.0);
+    const auto first = static_cast<int64_t>(place);
+    if (first >= size - 1) return copy_band(size - 1);
+    const double fraction = place - static_cast<double>(first);
+    return {.first = first, .count = 2, .first_weight = 1 - fraction, .other_weight = fraction};
   }
 };
 

@@ -38,31 +38,50 @@ struct Sequence {
   std::uint64_t integer_scale = 1;  // the step of a range, or how many integers to draw from
   std::uint64_t seed = 0;
   std::uint64_t offset = 0;
-  const std::uint64_t* place = nullptr;  // in a captured step: the seed, and what to add to the offset
+  // If set, the seed and the offset's origin are read from these two words of the device's memory when the kernel runs.
+  // That lets one launch be repeated with new random numbers.
+  const std::uint64_t* seed_and_origin = nullptr;
 
   HEM_PORTABLE void store(const Elements& out, int64_t index) const {
     const auto position = static_cast<std::uint64_t>(index);
-    if (kind == Kind::IntegerRange)
-      return out.store(index, static_cast<int64_t>(integer_start + integer_scale * position));
-    if (kind == Kind::RealRange) return out.store(index, real_start + real_scale * static_cast<double>(index));
-    const RandomBits bits =
-        place ? philox(place[0], {place[1] + offset + position, 0}) : philox(seed, {offset + position, 0});
-    if (kind == Kind::RandomInteger) return out.store(index, static_cast<int64_t>(integer_start + scaled_down(bits)));
-    out.store(index, real_start + real_scale * (kind == Kind::Normal ? normal(bits) : fraction(bits.low, out.dtype)));
+    switch (kind) {
+      case Kind::IntegerRange:
+        return out.store(index, static_cast<int64_t>(integer_start + integer_scale * position));
+      case Kind::RealRange:
+        return out.store(index, real_start + real_scale * static_cast<double>(index));
+      case Kind::RandomInteger:
+        return out.store(index, static_cast<int64_t>(integer_start + scaled_down(bits_at(position))));
+      case Kind::Uniform:
+        return out.store(index, real_start + real_scale * fraction(bits_at(position).low, significand_bits(out.dtype)));
+      case Kind::Normal:
+        return out.store(index, real_start + real_scale * normal(bits_at(position)));
+    }
+    unhandled("Sequence::Kind", kind);
   }
 
  private:
-  // In [0, 1), with no more digits than `dtype` has, so that rounding cannot reach 1.
-  HEM_PORTABLE static double fraction(std::uint64_t bits, DType dtype) {
-    const int digits = dtype == DType::Float64 ? 53 : dtype == DType::Float32 ? 24 : dtype == DType::Float16 ? 11 : 8;
+  HEM_PORTABLE RandomBits bits_at(std::uint64_t position) const {
+    if (seed_and_origin == nullptr) return philox(seed, {offset + position, 0});
+    return philox(seed_and_origin[0], {seed_and_origin[1] + offset + position, 0});
+  }
+
+  HEM_PORTABLE static int significand_bits(DType dtype) {
+    if (dtype == DType::Float32) return 24;
+    if (dtype == DType::Float64) return 53;
+    if (dtype == DType::Float16) return 11;
+    if (dtype == DType::BFloat16) return 8;
+    unhandled("floating-point DType", dtype);
+  }
+
+  // Uniform in [0, 1). With no more binary digits than the output's dtype has, rounding cannot reach 1.
+  HEM_PORTABLE static double fraction(std::uint64_t bits, int digits) {
     return static_cast<double>(bits >> (64 - digits)) / static_cast<double>(std::uint64_t{1} << digits);
   }
 
   // Box and Muller's transform.
   HEM_PORTABLE static double normal(RandomBits bits) {
     constexpr double turn = 6.283185307179586;
-    return std::sqrt(-2 * std::log(1 - fraction(bits.low, DType::Float64))) *
-           std::cos(turn * fraction(bits.high, DType::Float64));
+    return std::sqrt(-2 * std::log(1 - fraction(bits.low, 53))) * std::cos(turn * fraction(bits.high, 53));
   }
 
   // All 128 bits are used, so that even a range near 2^64 has no measurable bias.

@@ -137,7 +137,7 @@ void Recording::draw(Sequence& sequence, const Generator& generator, int64_t cou
     draws_.push_back({generator.state_, generator.seed(), generator.offset(), std::move(place)});
     draws = draws_.end() - 1;
   }
-  sequence.place = reinterpret_cast<const std::uint64_t*>(draws->place.storage->data);
+  sequence.seed_and_origin = reinterpret_cast<const std::uint64_t*>(draws->place.storage->data);
   sequence.offset = draws->count;
   draws->count += count;
 }
