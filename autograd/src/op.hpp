@@ -64,7 +64,7 @@ Tensor apply(std::string_view name, MapOp op, DType dtype, std::initializer_list
 // After a kernel has written to the tensor's elements, or to a dense copy of them.
 inline void finish_write(const Tensor& target, const Array& written) {
   if (written.storage != array_of(target).storage) assign(array_of(target), written);
-  count_write(target);
+  array_of(target).count_write();
 }
 
 // The adjoint of broadcasting.

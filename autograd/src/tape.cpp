@@ -24,6 +24,17 @@ void free_node(detail::Node* node) {
   freeing = false;
 }
 
+void set_node(const detail::TensorHandle& output, std::shared_ptr<detail::Node> node) {
+  output->node = std::move(node);
+  output->requires_grad.set(output, true);
+}
+
+// Whether the handle is as good as a new one: nobody else has it, it is no view, and it has no place on the tape.
+bool is_fresh(const detail::TensorHandle& handle) {
+  return handle.use_count() == 1 && handle->base.expired() && !requires_grad(handle) &&
+         !read_state(handle, &detail::TensorImpl::grad).defined();
+}
+
 bool has_nan(const Tensor& tensor) {
   if (!tensor.defined() || !is_floating_point(tensor.dtype())) return false;
   const DetectAnomaly paused(false);
@@ -48,12 +59,12 @@ bool made_nan(const std::vector<Tensor>& results, const std::vector<Tensor>& sou
 
 Edge::Edge(const Tensor& input) {
   if (!input.defined()) return;
-  const TensorImpl& impl = impl_of(input);
-  node = impl.node;
-  if (!node && impl.requires_grad) leaf = input;
-  shape = impl.array.shape;
-  dtype = impl.array.dtype;
-  device = impl.array.device();
+  const TensorHandle& handle = TensorAccess::handle(input);
+  node = handle->node;
+  if (!node && requires_grad(handle)) leaf = input;
+  shape = handle->array.shape;
+  dtype = handle->array.dtype;
+  device = handle->array.device();
 }
 
 Saved::Saved(Tensor tensor) : tensor_(std::move(tensor)) {
@@ -82,8 +93,7 @@ std::shared_ptr<Node> Node::make(std::string_view name, BackwardRule rule) {
 
 Tensor attach(const Array& array, std::shared_ptr<Node> node) {
   Tensor result = wrap(array);
-  impl_of(result).requires_grad = true;
-  impl_of(result).node = std::move(node);
+  set_node(TensorAccess::handle(result), std::move(node));
   return result;
 }
 
@@ -124,12 +134,9 @@ Tensor detail::record_op(std::string_view name, Tensor result, std::span<const T
     require(!made_nan({result}, {inputs.begin(), inputs.end()}), "anomaly: ", name,
             " made a NaN in its result of shape ", result.shape());
   }
-  // A temporary is as good as a fresh handle.
-  if (TensorAccess::handle(result).use_count() > 1 || result.requires_grad() || impl_of(result).grad.defined() ||
-      !impl_of(result).base.expired())
-    result = result.detach();
-  TensorImpl& impl = impl_of(result);
-  if (!grad_enabled || !is_floating_point(impl.array.dtype) || std::ranges::none_of(inputs, &Tensor::requires_grad))
+  if (!is_fresh(TensorAccess::handle(result))) result = result.detach();
+  const TensorHandle& output = TensorAccess::handle(result);
+  if (!grad_enabled || !is_floating_point(output->array.dtype) || std::ranges::none_of(inputs, &Tensor::requires_grad))
     return result;
 
   std::shared_ptr<Node> node = Node::make(name, std::move(rule));
@@ -137,8 +144,7 @@ Tensor detail::record_op(std::string_view name, Tensor result, std::span<const T
   node->saved = decltype(Node::saved)(saved.begin(), saved.end());
   if (keep_output) node->output = Saved(result.detach());
   node->differentiable = differentiable;
-  impl.node = std::move(node);
-  impl.requires_grad = true;
+  set_node(output, std::move(node));
   return result;
 }
 

@@ -1,17 +1,12 @@
 #include "autograd/src/op.hpp"
-#include "training/src/capture/captured_graph.hpp"
 
 namespace hem {
 
 using namespace detail;
 
-void detail::watch_handle(const std::shared_ptr<TensorImpl>& handle, bool is_new) {
-  Recording* recording = Recording::active();
-  if (recording != nullptr && handle->array.defined() && handle->array.device().is_cuda())
-    recording->watch(handle, is_new);
+TensorOrScalar::TensorOrScalar(Tensor tensor) : tensor_(std::move(tensor)) {
+  TensorAccess::handle(tensor_);  // throws for an undefined tensor, which would otherwise pass for the number 0
 }
-
-TensorOrScalar::TensorOrScalar(Tensor tensor) : tensor_(std::move(tensor)) { TensorAccess::handle(tensor_); }
 
 Shape Tensor::shape() const { return array_of(*this).shape; }
 Shape Tensor::strides() const { return array_of(*this).strides; }
@@ -29,11 +24,7 @@ Scalar Tensor::scalar() const {
   return to_vector<int64_t>().front();
 }
 
-void Tensor::read(void* target, DType dtype) const {
-  refuse_in_capture("reading a value back to the host");
-  const Array rows = detail::contiguous(to_dtype(array_of(*this), dtype));
-  backend(rows).download(target, rows.data(), rows.bytes());
-}
+void Tensor::read(void* target, DType dtype) const { read_back(target, array_of(*this), dtype); }
 
 void* Tensor::raw_data(DType dtype, bool writes) const {
   const Array& array = array_of(*this);
@@ -41,10 +32,11 @@ void* Tensor::raw_data(DType dtype, bool writes) const {
   require(array.dtype == dtype, op, ": asked for ", dtype, ", but the tensor is ", array.dtype);
   require(array.is_contiguous(), op, ": the tensor is not row-major (shape ", array.shape, ", strides ", array.strides,
           "); call contiguous() first");
-  if (writes) require_writable(op, *this);
-  void* data = array.data();  // first, so that a captured step sees the version change
-  if (writes) count_write(*this);
-  return data;
+  if (writes) {
+    require_writable(op, *this);
+    array.count_write();
+  }
+  return array.data();
 }
 
 Tensor Tensor::to(DType dtype) const {
@@ -71,7 +63,7 @@ Tensor copy_in_layout(const Tensor& x, const Shape& layout) {
 Tensor Tensor::contiguous() const { return is_contiguous() ? *this : copy_in_layout(*this, row_major(dim())); }
 Tensor Tensor::clone() const { return copy_in_layout(*this, array_of(*this).layout()); }
 
-bool Tensor::requires_grad() const { return impl_ && impl_->requires_grad; }
+bool Tensor::requires_grad() const { return impl_ && detail::requires_grad(impl_); }
 bool Tensor::is_leaf() const { return impl_of(*this).node == nullptr; }
 
 Tensor Tensor::detach() const { return wrap(array_of(*this)); }
@@ -80,34 +72,15 @@ Tensor Tensor::requires_grad_(bool requires_grad) const {
   require(requires_grad || is_leaf(), "requires_grad_: only a leaf can stop requiring a gradient; use detach()");
   require(!requires_grad || is_floating_point(dtype()),
           "requires_grad_: only floating-point tensors have gradients, got ", dtype());
-  impl_->requires_grad = requires_grad;
+  impl_->requires_grad.set(impl_, requires_grad);
   return *this;
 }
 
-// A captured step that reads a gradient before it has set one must find the same one there at each replay.
-Tensor Tensor::grad() const {
-  const TensorImpl& impl = impl_of(*this);
-  if (Recording* recording = Recording::active(); recording != nullptr && recording->is_first_mention(&impl)) {
-    recording->before_replay([tensor = *this, seen = std::weak_ptr(array_or_none(impl.grad).storage)] {
-      require(array_or_none(impl_of(tensor).grad).storage == seen.lock(), "capture: the gradient of a tensor of shape ",
-              tensor.shape(),
-              " is not the one that the step was recorded with; begin the step with zero_grad(), or to add up "
-              "several steps, clear it with zero_grad({.set_to_none = false})");
-    });
-  }
-  return impl.grad;
-}
+Tensor Tensor::grad() const { return read_state(TensorAccess::handle(*this), &TensorImpl::grad); }
 
 void detail::store_grad(const Tensor& tensor, Tensor grad) {
-  if (Recording* recording = Recording::active()) {
-    recording->is_first_mention(&impl_of(tensor));
-    recording->before_replay([tensor, recorded = tensor.requires_grad()] {
-      require(tensor.requires_grad() == recorded, "capture: a parameter of shape ", array_of(tensor).shape,
-              " has been frozen or thawed since the step was recorded; call capture again");
-    });
-    recording->after_replay([tensor, grad] { impl_of(tensor).grad = grad; });
-  }
-  impl_of(tensor).grad = std::move(grad);
+  const TensorHandle& handle = TensorAccess::handle(tensor);
+  handle->grad.set(handle, std::move(grad));
 }
 
 void detail::clear_grad(const Tensor& parameter, const ZeroGradOptions& options) {

@@ -9,38 +9,50 @@
 
 namespace hem::detail {
 
+struct IsSameTensor {
+  bool operator()(const Tensor& a, const Tensor& b) const { return a.is_same(b); }
+};
+
+// What a Tensor is a handle to.
 struct TensorImpl {
   explicit TensorImpl(Array&& array) : array(std::move(array)) {}
 
   Array array;
-  std::shared_ptr<Node> node;  // empty for a leaf
-  Tensor grad;
-  bool requires_grad = false;
-  std::weak_ptr<TensorImpl> base;  // of a view
+  std::shared_ptr<Node> node;  // the op that made it; empty for a leaf
+  HostState<Tensor, StateKind::Gradient, IsSameTensor> grad;
+  HostState<bool, StateKind::RequiresGrad> requires_grad;
+  std::weak_ptr<TensorImpl> base;  // the tensor that this one is a view of
 };
 
-void watch_handle(const std::shared_ptr<TensorImpl>& handle, bool is_new);
+using TensorHandle = std::shared_ptr<TensorImpl>;
 
-// Tells the step that this thread is capturing, if any, of a handle that it uses or has made.
-inline void note_handle(const std::shared_ptr<TensorImpl>& handle, bool is_new) {
-  if (open_recordings.load(std::memory_order_relaxed) > 0) [[unlikely]]
-    watch_handle(handle, is_new);
-}
-
+// The library's way into a Tensor.
 struct TensorAccess {
-  static const std::shared_ptr<TensorImpl>& handle(const Tensor& tensor) {
+  static const TensorHandle& handle(const Tensor& tensor) {
     require(tensor.defined(), "the tensor is undefined; a gradient, for one, is undefined until backward() reaches it");
-    note_handle(tensor.impl_, false);
+    if (StepObserver* observer = StepObserver::current()) report(*observer, tensor.impl_, /*is_new=*/false);
     return tensor.impl_;
   }
 
   static Tensor wrap(Array&& array) {
     Tensor tensor;
     tensor.impl_ = make_recycled<TensorImpl>(std::move(array));
-    note_handle(tensor.impl_, true);
+    if (StepObserver* observer = StepObserver::current()) report(*observer, tensor.impl_, /*is_new=*/true);
     return tensor;
   }
+
+ private:
+  [[gnu::cold]] static void report(StepObserver& observer, const TensorHandle& handle, bool is_new) {
+    observer.on_handle({handle, &handle->array}, is_new);
+  }
 };
+
+// Reads `grad` or `requires_grad`.
+template <class State>
+const auto& read_state(const TensorHandle& handle, State TensorImpl::* state) {
+  return (*handle.*state).get(handle, [&](const auto&) { return text("shape ", handle->array.shape); });
+}
+inline bool requires_grad(const TensorHandle& handle) { return read_state(handle, &TensorImpl::requires_grad); }
 
 inline TensorImpl& impl_of(const Tensor& tensor) { return *TensorAccess::handle(tensor); }
 inline const Array& array_of(const Tensor& tensor) { return impl_of(tensor).array; }
@@ -50,7 +62,7 @@ inline Tensor wrap(Array array) { return TensorAccess::wrap(std::move(array)); }
 // Whether nothing else can see the tensor or its elements.
 inline bool is_unshared(const Tensor& tensor) {
   const std::shared_ptr<Storage>& storage = array_of(tensor).storage;
-  return TensorAccess::handle(tensor).use_count() == 1 && storage.use_count() == 1 && !storage->loan;
+  return TensorAccess::handle(tensor).use_count() == 1 && storage.use_count() == 1 && !storage->external;
 }
 
 // What zero_grad does to each parameter.
@@ -60,7 +72,5 @@ void store_grad(const Tensor& tensor, Tensor grad);
 
 // Throws unless an in-place op may write to the tensor now.
 void require_writable(std::string_view op, const Tensor& target);
-// Tells the tape that the elements change.
-inline void count_write(const Tensor& target) { ++array_of(target).storage->version; }
 
 }  // namespace hem::detail

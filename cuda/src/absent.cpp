@@ -4,7 +4,6 @@
 
 #include "framework/src/backend.hpp"
 #include "framework/src/check.hpp"
-#include "training/src/capture/captured_graph.hpp"
 
 namespace hem {
 namespace {
@@ -18,8 +17,8 @@ namespace {
 
 int cuda_device_count() { return 0; }
 detail::Backend& detail::cuda_backend(int /*index*/) { refuse(); }
-void detail::begin_graph(Device /*device*/) { refuse(); }
-std::function<void()> detail::end_graph(Device /*device*/) { refuse(); }
+void detail::begin_cuda_graph(Device /*device*/) { refuse(); }
+std::function<void()> detail::end_cuda_graph(Device /*device*/) { refuse(); }
 bool cuda::has_cudnn() { return false; }
 CUstream_st* cuda::stream(Device /*device*/) { refuse(); }
 

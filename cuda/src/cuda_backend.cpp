@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "framework/src/check.hpp"
-#include "training/src/capture/captured_graph.hpp"
 
 namespace hem {
 namespace detail::cuda {
@@ -43,7 +42,7 @@ CudaBackend::CudaBackend(int index)
 }
 
 void CudaBackend::synchronize() {
-  refuse_in_capture("reading a value back to the host, or waiting for the GPU,");
+  note_host_work("reading a value back to the host, or waiting for the GPU,");
   Fault fault;
   gpu_.download(&fault, fault_, sizeof(Fault));
   if (fault.op == nullptr) return;
@@ -53,7 +52,7 @@ void CudaBackend::synchronize() {
 }
 
 void CudaBackend::upload(void* target, const void* host, int64_t bytes) {
-  refuse_in_capture("copying values from the host");
+  note_host_work("copying values from the host");
   gpu_.upload(target, host, bytes);
 }
 
@@ -68,8 +67,8 @@ int cuda_device_count() { return detail::cuda::gpus().count; }
 
 detail::Backend& detail::cuda_backend(int index) { return cuda::instance(index); }
 
-void detail::begin_graph(Device device) { cuda::instance(device.index()).gpu().begin_graph(); }
-std::function<void()> detail::end_graph(Device device) { return cuda::instance(device.index()).gpu().end_graph(); }
+void detail::begin_cuda_graph(Device device) { cuda::instance(device.index()).gpu().begin_graph(); }
+std::function<void()> detail::end_cuda_graph(Device device) { return cuda::instance(device.index()).gpu().end_graph(); }
 
 CUstream_st* cuda::stream(Device device) {
   detail::require(device.is_cuda(), "cuda::stream: the CPU has no stream");

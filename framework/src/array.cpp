@@ -33,7 +33,7 @@ Shape dense_strides(const Shape& shape, const Shape& layout) {
 
 std::shared_ptr<Storage> new_storage(int64_t bytes, Device device) {
   std::shared_ptr<Storage> storage = make_recycled<Storage>(bytes, device);
-  if (device.is_cuda()) note_use(storage);
+  note_storage(storage);
   return storage;
 }
 

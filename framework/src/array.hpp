@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -9,44 +8,45 @@
 #include <hem/shape.hpp>
 #include <memory>
 #include <optional>
+#include <string_view>
+
+#include "framework/src/step_observer.hpp"
 
 namespace hem::detail {
 
-// The terms on which a Storage uses memory that is a user's.
-struct Loan {
+// What a Storage knows of a buffer that belongs to the user, who has wrapped it with `from_blob`.
+struct ExternalBuffer {
   std::function<void(void*)> deleter;
-  const char* why_read_only = nullptr;
+  const char* why_read_only = nullptr;  // nullptr if hem may write to it
 };
 
 // A block of memory on a device, shared by all views of it.
 struct Storage {
   Storage(int64_t bytes, Device device);
-  Storage(std::byte* data, int64_t bytes, Device device, std::unique_ptr<Loan> loan)
-      : data(data), bytes(bytes), device(device), loan(std::move(loan)) {}
+  Storage(std::byte* data, int64_t bytes, Device device, std::unique_ptr<ExternalBuffer> external)
+      : data(data), bytes(bytes), device(device), external(std::move(external)) {}
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage();
 
-  // Loans of one buffer are different storages.
+  // It compares addresses, because wrapping one buffer twice gives two storages.
   bool overlaps(const Storage& other) const {
     return device == other.device && std::less()(data, other.data + other.bytes) &&
            std::less()(other.data, data + bytes);
   }
+  // Throws in the name of `op` unless an in-place op may change this memory.
+  void require_writable(std::string_view op) const;
 
   std::byte* data;
   int64_t bytes;
   Device device;
-  std::uint64_t version = 0;  // counts writes, so that the tape can tell that a saved tensor is stale
-  std::unique_ptr<Loan> loan;
-  std::atomic<int> recordings = 0;  // the captured steps that hold it
-  int replacements = 0;             // by Module::to, which those steps would not follow
+  std::uint64_t version = 0;                 // counts writes, so that the tape can tell that a saved tensor is stale
+  std::unique_ptr<ExternalBuffer> external;  // empty for memory from hem's allocator
 };
 
-// On all threads. While it is 0, hot code need not ask about its own.
-inline constinit std::atomic<int> open_recordings = 0;
-
-// Tells the step that is being captured, if there is one, that it uses this memory of a GPU.
-void note_use(const std::shared_ptr<Storage>& storage);
+inline void note_storage(const std::shared_ptr<Storage>& storage) {
+  if (StepObserver* observer = StepObserver::current()) observer->on_storage(storage);
+}
 
 // A layout is the list of axes in memory order, outermost first.
 Shape row_major(int64_t rank);
@@ -82,8 +82,13 @@ struct Array {
   template <class T = std::byte>
   T* data() const {
     if (!storage || storage->data == nullptr) return nullptr;
-    if (storage->device.is_cuda()) note_use(storage);
+    note_storage(storage);
     return reinterpret_cast<T*>(storage->data + offset * element_size(dtype));
+  }
+  // Adds one to the storage's version. Every in-place change of the elements must call it.
+  void count_write() const {
+    note_storage(storage);
+    ++storage->version;
   }
 
   Shape layout() const;

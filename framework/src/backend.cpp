@@ -21,6 +21,17 @@ void fill(const Array& out, Scalar value) {
   backend(out).map(MapOp::Identity, compute_type(value.dtype()), out, {value});
 }
 
+void generate(const Array& out, const Sequence& sequence) {
+  const ProfileScope scope("generate", out.shape);
+  backend(out).generate(out, sequence);
+}
+
+void read_back(void* host, const Array& array, DType dtype) {
+  note_host_work("reading a value back to the host");
+  const Array elements = contiguous(to_dtype(array, dtype));
+  backend(elements).download(host, elements.data(), elements.bytes());
+}
+
 Array copy_of(const Array& array, const Shape& layout) {
   const ProfileScope scope("copy", array.shape);
   Array result = array.empty_like(array.shape, layout);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <hem/generator.hpp>
 #include <hem/profiler.hpp>
 #include <hem/scalar.hpp>
 #include <initializer_list>
@@ -127,6 +128,10 @@ class Backend {
 // Back ends are never destroyed, so that a tensor with static lifetime can still be freed.
 Backend& cpu_backend();
 Backend& cuda_backend(int index);
+// Between these two calls, this thread's launches on that GPU go into a CUDA graph instead of running. The result
+// launches the graph.
+void begin_cuda_graph(Device device);
+std::function<void()> end_cuda_graph(Device device);
 
 inline Backend& backend(Device device) { return device.is_cpu() ? cpu_backend() : cuda_backend(device.index()); }
 inline Backend& backend(const Array& array) { return backend(array.device()); }
@@ -136,6 +141,11 @@ inline Backend& backend(const Array& array) { return backend(array.device()); }
 // Copies, converting the dtype and broadcasting, between arrays on one device.
 void assign(const Array& out, const Array& in);
 void fill(const Array& out, Scalar value);
+// These two fill a contiguous array: with a range, or with the generator's next random numbers.
+void generate(const Array& out, const Sequence& sequence);
+void draw(const Array& out, Sequence sequence, Generator& generator);
+// Copies the elements to the host in row-major order, converted to `dtype`.
+void read_back(void* host, const Array& array, DType dtype);
 Array copy_of(const Array& array, const Shape& layout);
 // The array itself if it is dense in that layout, or undefined; else a copy.
 Array dense(const Array& array, const Shape& layout);

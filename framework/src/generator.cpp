@@ -1,21 +1,21 @@
 #include <hem/generator.hpp>
 
-#include "training/src/capture/captured_graph.hpp"
+#include "framework/src/backend.hpp"
 
 namespace hem {
 
-Generator::Generator(std::uint64_t seed, std::uint64_t offset) : state_(std::make_shared<State>()) {
+Generator::Generator(std::uint64_t seed, std::uint64_t offset) : state_(std::make_shared<detail::GeneratorState>()) {
   state_->seed = seed;
   state_->offset = offset;
 }
 
 Generator::Generator(const Generator& other) : Generator(other.seed(), other.offset()) {
-  detail::refuse_in_capture("copying a Generator");
+  detail::note_host_work("copying a Generator");
 }
 
 Generator& Generator::operator=(const Generator& other) {
   if (this == &other) return *this;
-  detail::refuse_in_capture("seeding a Generator");
+  detail::note_host_work("seeding a Generator");
   state_->seed = other.seed();
   state_->offset = other.offset();
   return *this;
@@ -27,5 +27,19 @@ Generator& default_generator() {
 }
 
 void manual_seed(std::uint64_t seed) { default_generator().manual_seed(seed); }
+
+const std::shared_ptr<detail::GeneratorState>& detail::generator_state(const Generator& generator) {
+  return generator.state_;
+}
+
+void detail::draw(const Array& out, Sequence sequence, Generator& generator) {
+  if (StepObserver* observer = StepObserver::current()) {
+    observer->position_draw(sequence, generator, out);
+  } else {
+    sequence.seed = generator.seed();
+    sequence.offset = generator.advance(out.numel());
+  }
+  generate(out, sequence);
+}
 
 }  // namespace hem

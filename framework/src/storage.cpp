@@ -1,36 +1,31 @@
-// Apart from array.cpp, so that the fuzzers can link arrays without a back end.
+// This is not in array.cpp, so that the fuzzers can link Array with a Storage of their own and no back end.
 
 #include "framework/src/backend.hpp"
-#include "training/src/capture/captured_graph.hpp"
+#include "framework/src/check.hpp"
 
 namespace hem::detail {
-namespace {
-
-Recording* recording_on(Device device) {
-  Recording* recording = device.is_cuda() ? Recording::active() : nullptr;
-  return recording != nullptr && recording->device() == device ? recording : nullptr;
-}
-
-}  // namespace
 
 Storage::Storage(int64_t bytes, Device device) : bytes(bytes), device(device) {
-  Recording* recording = recording_on(device);
-  data = static_cast<std::byte*>(recording ? recording->allocate(bytes) : backend(device).allocator().allocate(bytes));
+  StepObserver* observer = StepObserver::current();
+  data = static_cast<std::byte*>(observer ? observer->allocate(bytes, device)
+                                          : backend(device).allocator().allocate(bytes));
 }
 
 Storage::~Storage() {
-  if (loan) {
-    backend(device).wait();  // the owner knows nothing of the kernels that are still queued
-    if (loan->deleter) loan->deleter(data);
-  } else if (Recording* recording = recording_on(device)) {
-    recording->deallocate(data, bytes);
+  if (external) {
+    backend(device).wait();  // the buffer's owner knows nothing of the kernels that are still queued
+    if (external->deleter) external->deleter(data);
+  } else if (StepObserver* observer = StepObserver::current()) {
+    observer->deallocate(data, bytes, device);
   } else {
     backend(device).allocator().deallocate(data, bytes);
   }
 }
 
-void note_use(const std::shared_ptr<Storage>& storage) {
-  if (Recording* recording = Recording::active()) recording->touch(storage);
+void Storage::require_writable(std::string_view op) const {
+  if (external && external->why_read_only != nullptr)
+    fail(op, ": the target is read-only, since ", external->why_read_only, "; clone() it first");
+  if (device.is_cpu()) note_host_work("changing a tensor on the CPU");
 }
 
 }  // namespace hem::detail

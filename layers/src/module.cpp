@@ -8,9 +8,12 @@
 #include "autograd/src/tensor_impl.hpp"
 #include "layers/src/repr.hpp"
 #include "layers/src/slot.hpp"
-#include "training/src/capture/captured_graph.hpp"
 
 namespace hem {
+
+struct detail::TrainingMode {
+  HostState<bool, StateKind::TrainingMode> is_training{true};
+};
 
 std::string detail::class_name(const std::type_info& type) {
   const std::unique_ptr<char, void (*)(void*)> readable(abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
@@ -30,7 +33,7 @@ namespace nn {
 using detail::dotted;
 using detail::require;
 
-Module::Module() : training_(std::make_shared<bool>(true)) {}
+Module::Module() : mode_(std::make_shared<detail::TrainingMode>()) {}
 Module::~Module() = default;
 
 // The new module is a root, wherever the old one was.
@@ -39,7 +42,7 @@ Module::Module(Module&& other) noexcept { *this = std::move(other); }
 // The target keeps its place in its tree.
 Module& Module::operator=(Module&& other) noexcept {
   if (this == &other) return *this;
-  training_ = std::exchange(other.training_, std::make_shared<bool>(*other.training_));
+  mode_ = std::exchange(other.mode_, std::make_shared<detail::TrainingMode>(*other.mode_));
   slots_ = std::move(other.slots_);
   children_ = std::move(other.children_);
   set_path(path_);
@@ -139,25 +142,12 @@ void Module::apply(const std::function<void(Module&)>& visit) {
 }
 
 void Module::train(bool training) {
-  detail::Recording* recording = detail::Recording::active();
-  apply([&](Module& module) {
-    *module.training_ = training;
-    if (recording == nullptr) return;
-    recording->is_first_mention(module.training_.get());
-    recording->after_replay([mode = module.training_, training] { *mode = training; });
-  });
+  apply([&](Module& module) { module.mode_->is_training.set(module.mode_, training); });
 }
 
 bool Module::is_training() const {
-  detail::Recording* recording = detail::Recording::active();
-  if (recording != nullptr && recording->is_first_mention(training_.get())) {
-    recording->before_replay([mode = training_, recorded = *training_, layer = name()] {
-      const char* call = recorded ? "train()" : "eval()";
-      require(*mode == recorded, "capture: the step was recorded with its ", layer, " under ", call, "; call ", call,
-              " first, or capture another step for this mode");
-    });
-  }
-  return *training_;
+  return mode_->is_training.get(
+      mode_, [this](bool training) { return detail::text(name(), " under ", training ? "train()" : "eval()"); });
 }
 
 // Converts everything before it swaps anything, so that running out of memory leaves the model whole.
@@ -168,11 +158,7 @@ void Module::convert(const std::function<Tensor(const Tensor&)>& conversion) {
       if (tensor.defined()) changes.emplace_back(tensor, conversion(tensor.detach()));
     }
   });
-  for (const auto& [tensor, converted] : changes) {
-    detail::Array& array = detail::impl_of(tensor).array;
-    if (array.storage != detail::array_of(converted).storage) ++array.storage->replacements;
-    array = detail::array_of(converted);
-  }
+  for (const auto& [tensor, converted] : changes) detail::impl_of(tensor).array = detail::array_of(converted);
 }
 
 void Module::to(Device device) {

@@ -5,7 +5,6 @@
 #include <hem/optim.hpp>
 
 #include "autograd/src/op.hpp"
-#include "training/src/capture/captured_graph.hpp"
 
 namespace hem::detail {
 
@@ -25,7 +24,7 @@ struct ParameterGroup {
     require(new_momentum >= 0 && (is_adam() ? new_momentum < 1 : std::isfinite(new_momentum)), "optimizer: ",
             is_adam() ? "the first beta must be in [0, 1)" : "the momentum must be finite and not negative", ", got ",
             new_momentum);
-    refuse_in_capture("setting an optimizer's rates, as a schedule does,");
+    note_host_work("setting an optimizer's rates, as a schedule does,");
     // Starting or ending the momentum changes the kernel's arguments. New rates tell a captured step so.
     if (!is_adam() && (momentum == 0) != (new_momentum == 0)) rates.clear();
     lr = new_lr;
@@ -69,9 +68,9 @@ struct ParameterGroup {
                            state.second_moment,
                            state.steps,
                            rates_on(parameter.device())};
-    if (Recording* recording = Recording::active()) {
-      for (const Array& kept : {update.first_moment, update.second_moment, update.steps, update.rates})
-        recording->keep_state(kept);
+    if (StepObserver* observer = StepObserver::current()) {
+      for (const Array& lasting : {update.first_moment, update.second_moment, update.steps, update.rates})
+        observer->on_lasting_array(lasting);
     }
     return update;
   }

@@ -40,7 +40,7 @@ struct BackwardOptions {
 
 /// For `zero_grad` of a module or an optimizer.
 struct ZeroGradOptions {
-  bool set_to_none = true;  ///< false fills each gradient with zeros in place, so that a captured step can add to it
+  bool set_to_none = true;  ///< false keeps each gradient, and fills it with zeros in place
 };
 
 /// A shared handle to a strided array and its place on the tape. Copies of the handle are the same tensor, so even

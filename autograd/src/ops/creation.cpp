@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "autograd/src/op.hpp"
-#include "training/src/capture/captured_graph.hpp"
 
 namespace hem {
 
@@ -11,22 +10,14 @@ using namespace detail;
 
 namespace {
 
-Tensor generated(const Tensor& tensor, const Sequence& sequence) {
-  const ProfileScope scope("generate", array_of(tensor).shape);
-  backend(tensor.device()).generate(array_of(tensor), sequence);
+Tensor with_range(Tensor tensor, const Sequence& sequence) {
+  generate(array_of(tensor), sequence);
   return tensor;
 }
 
-Tensor drawn(const Tensor& tensor, Sequence sequence, Generator& generator) {
-  if (Recording* recording = Recording::active()) {
-    require(tensor.device() == recording->device(), "capture: a random draw on ", tensor.device(),
-            " cannot be replayed; draw on ", recording->device(), ", or outside the captured step");
-    recording->draw(sequence, generator, tensor.numel());
-  } else {
-    sequence.seed = generator.seed();
-    sequence.offset = generator.advance(tensor.numel());
-  }
-  return generated(tensor, sequence);
+Tensor with_draws(Tensor tensor, const Sequence& sequence, Generator& generator) {
+  draw(array_of(tensor), sequence, generator);
+  return tensor;
 }
 
 TensorOptions with_default(TensorOptions options, DType dtype) {
@@ -38,10 +29,10 @@ Tensor real_draw(std::string_view op, const Shape& shape, const TensorOptions& o
                  Generator& generator) {
   const DType dtype = options.dtype.value_or(DType::Float32);
   require(is_floating_point(dtype), op, ": needs a floating-point dtype, got ", dtype, "; randint draws integers");
-  return drawn(empty(shape, options), sequence, generator);
+  return with_draws(empty(shape, options), sequence, generator);
 }
 
-Tensor redrawn(std::string_view op, const Tensor& target, const Sequence& sequence, Generator& generator) {
+Tensor draw_in_place(std::string_view op, const Tensor& target, const Sequence& sequence, Generator& generator) {
   require_writable(op, target);
   return target.copy_(real_draw(op, target.shape(), target.options(), sequence, generator));
 }
@@ -96,7 +87,7 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
   require(step.to<bool>() && leads && steps < static_cast<double>(max_extent), "arange: a step of ", step,
           " does not lead from ", start, " to ", end);
   if (real) {
-    return generated(
+    return with_range(
         empty({static_cast<int64_t>(steps)}, with_default(options, dtype)),
         {.kind = Sequence::Kind::RealRange, .real_start = start.to<double>(), .real_scale = step.to<double>()});
   }
@@ -107,8 +98,8 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
   const Scalar last = static_cast<int64_t>(start.to<std::uint64_t>() + (count - 1) * step.to<std::uint64_t>());
   require(count == 0 || (start.fits(dtype) && last.fits(dtype)), "arange: the values from ", start, " to ", last,
           " do not fit ", dtype);
-  return generated(empty({static_cast<int64_t>(count)}, with_default(options, dtype)),
-                   {.integer_start = start.to<std::uint64_t>(), .integer_scale = step.to<std::uint64_t>()});
+  return with_range(empty({static_cast<int64_t>(count)}, with_default(options, dtype)),
+                    {.integer_start = start.to<std::uint64_t>(), .integer_scale = step.to<std::uint64_t>()});
 }
 
 Tensor arange(Scalar start, Scalar end, const TensorOptions& options) { return arange(start, end, 1, options); }
@@ -127,11 +118,11 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOption
   require(low < high, "randint: low must be less than high, got ", low, " and ", high);
   require(Scalar(low).fits(dtype) && Scalar(high - 1).fits(dtype), "randint: the values from ", low, " to ", high - 1,
           " do not fit ", dtype);
-  return drawn(empty(shape, with_default(options, dtype)),
-               {.kind = Sequence::Kind::RandomInteger,
-                .integer_start = static_cast<std::uint64_t>(low),
-                .integer_scale = distance(low, high)},
-               generator);
+  return with_draws(empty(shape, with_default(options, dtype)),
+                    {.kind = Sequence::Kind::RandomInteger,
+                     .integer_start = static_cast<std::uint64_t>(low),
+                     .integer_scale = distance(low, high)},
+                    generator);
 }
 
 Tensor randperm(int64_t count, const TensorOptions& options, Generator& generator) {
@@ -148,13 +139,14 @@ Tensor randperm(int64_t count, const TensorOptions& options, Generator& generato
 Tensor Tensor::uniform_(double low, double high, Generator& generator) const {
   require(low <= high && std::isfinite(high - low), "uniform_: needs finite bounds with low <= high, got ", low,
           " and ", high);
-  return redrawn("uniform_", *this, {.kind = Sequence::Kind::Uniform, .real_start = low, .real_scale = high - low},
-                 generator);
+  return draw_in_place("uniform_", *this,
+                       {.kind = Sequence::Kind::Uniform, .real_start = low, .real_scale = high - low}, generator);
 }
 
 Tensor Tensor::normal_(double mean, double std, Generator& generator) const {
   require(std >= 0, "normal_: std must not be negative, got ", std);
-  return redrawn("normal_", *this, {.kind = Sequence::Kind::Normal, .real_start = mean, .real_scale = std}, generator);
+  return draw_in_place("normal_", *this, {.kind = Sequence::Kind::Normal, .real_start = mean, .real_scale = std},
+                       generator);
 }
 
 }  // namespace hem

@@ -32,8 +32,8 @@ bool may_overlap(const Array& array) {
 
 }  // namespace
 
-Tensor borrow(const void* data, bool is_const, std::optional<DType> pointed_to, const Shape& shape,
-              const BlobOptions& options) {
+Tensor wrap_buffer(const void* data, bool is_const, std::optional<DType> pointed_to, const Shape& shape,
+                   const BlobOptions& options) {
   require(pointed_to || options.dtype, "from_blob: a void pointer needs .dtype");
   const DType dtype = options.dtype ? *options.dtype : pointed_to.value_or(DType::Float32);
   require(pointed_to.value_or(dtype) == dtype, "from_blob: the pointer is to ", pointed_to.value_or(dtype),
@@ -52,14 +52,14 @@ Tensor borrow(const void* data, bool is_const, std::optional<DType> pointed_to, 
   require(reinterpret_cast<std::uintptr_t>(data) % element_size(dtype) == 0, "from_blob: elements of ", dtype,
           " must be aligned to ", element_size(dtype), " bytes");
 
-  auto loan = std::make_unique<Loan>();
-  if (is_const) loan->why_read_only = "it wraps a const buffer";
-  if (span > 0 && may_overlap(array)) loan->why_read_only = "it wraps a buffer with strides that may overlap";
+  auto external = std::make_unique<ExternalBuffer>();
+  if (is_const) external->why_read_only = "it wraps a const buffer";
+  if (span > 0 && may_overlap(array)) external->why_read_only = "it wraps a buffer with strides that may overlap";
   array.storage = std::make_shared<Storage>(static_cast<std::byte*>(const_cast<void*>(data)),
-                                            span * element_size(dtype), options.device, std::move(loan));
+                                            span * element_size(dtype), options.device, std::move(external));
   Tensor result = wrap(std::move(array));
   // Last, so that the buffer stays the caller's if anything fails.
-  array_of(result).storage->loan->deleter = options.deleter;
+  array_of(result).storage->external->deleter = options.deleter;
   return result;
 }
 

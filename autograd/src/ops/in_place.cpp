@@ -1,22 +1,18 @@
 #include "autograd/src/op.hpp"
-#include "training/src/capture/captured_graph.hpp"
 
 namespace hem {
 
 using namespace detail;
 
 void detail::require_writable(std::string_view op, const Tensor& target) {
-  const TensorImpl& impl = impl_of(target);
-  const std::shared_ptr<TensorImpl> base = impl.base.lock();
-  require(!is_grad_enabled() || !(impl.requires_grad || (base && base->requires_grad)), op,
+  const TensorHandle& handle = TensorAccess::handle(target);
+  const TensorHandle base = handle->base.lock();
+  require(!is_grad_enabled() || !(requires_grad(handle) || (base && requires_grad(base))), op,
           ": in-place ops are not recorded, and the target or its base requires a gradient; write a = a + b, or change "
           "it under NoGrad");
-  require(!impl.array.repeats_elements(), op,
+  require(!handle->array.repeats_elements(), op,
           ": the target is an expanded view, whose elements share memory; clone() it first");
-  const Storage& storage = *impl.array.storage;
-  if (storage.loan && storage.loan->why_read_only != nullptr)
-    fail(op, ": the target is read-only, since ", storage.loan->why_read_only, "; clone() it first");
-  if (storage.device.is_cpu()) refuse_in_capture("changing a tensor on the CPU");
+  handle->array.storage->require_writable(op);
 }
 
 namespace {
@@ -49,7 +45,7 @@ Tensor update(std::string_view name, MapOp op, const Tensor& target, const Tenso
   }
   backend(array).map(op, compute_type(dtype), array,
                      {array, source.defined() ? Operand(source) : Operand(other.scalar())});
-  count_write(target);
+  array_of(target).count_write();
   return target;
 }
 
@@ -58,7 +54,7 @@ Tensor update(std::string_view name, MapOp op, const Tensor& target, const Tenso
 Tensor Tensor::copy_(const Tensor& source) const {
   require_writable("copy_", *this);
   assign(array_of(*this), source_for("copy_", *this, source));
-  count_write(*this);
+  array_of(*this).count_write();
   return *this;
 }
 
@@ -67,7 +63,7 @@ Tensor Tensor::fill_(Scalar value) const {
   require(value.fits(dtype()), "fill_: the value ", value, " does not fit ", dtype());
   const ProfileScope scope("fill_", array_of(*this).shape);
   fill(array_of(*this), value);
-  count_write(*this);
+  array_of(*this).count_write();
   return *this;
 }
 

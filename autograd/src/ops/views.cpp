@@ -13,8 +13,9 @@ Tensor record_view(std::string_view name, const Tensor& x, Array view, BackwardR
   const bool shares = view.storage == array_of(x).storage;
   Tensor result = record(name, wrap(std::move(view)), builtin({x}), std::move(rule));
   if (shares) {
-    const std::shared_ptr<TensorImpl>& parent = TensorAccess::handle(x);
-    impl_of(result).base = parent->requires_grad || parent->base.expired() ? parent : parent->base;
+    // A view of a view points to the first tensor, unless the one in between requires a gradient.
+    const TensorHandle& parent = TensorAccess::handle(x);
+    impl_of(result).base = requires_grad(parent) || parent->base.expired() ? parent : parent->base;
   }
   return result;
 }

@@ -6,9 +6,15 @@
 
 namespace hem {
 
+class Generator;
+
 namespace detail {
-class Recording;
-}
+struct GeneratorState {
+  std::atomic<std::uint64_t> seed;
+  std::atomic<std::uint64_t> offset;
+};
+const std::shared_ptr<GeneratorState>& generator_state(const Generator& generator);
+}  // namespace detail
 
 /// A position in a Philox stream. Each element drawn takes the next position, so a draw does not depend on threads
 /// or strides. Threads may share one. A copy goes on from the same position, on its own.
@@ -29,13 +35,9 @@ class Generator {
   std::uint64_t advance(std::uint64_t count) { return state_->offset.fetch_add(count); }
 
  private:
-  friend class detail::Recording;
-  struct State {
-    std::atomic<std::uint64_t> seed;
-    std::atomic<std::uint64_t> offset;
-  };
+  friend const std::shared_ptr<detail::GeneratorState>& detail::generator_state(const Generator& generator);
 
-  std::shared_ptr<State> state_;  // a captured step watches it
+  std::shared_ptr<detail::GeneratorState> state_;
 };
 
 /// The generator of every draw that names none, on all devices. It starts from seed 0.

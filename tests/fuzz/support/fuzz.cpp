@@ -24,7 +24,6 @@ namespace hem::detail {
 Storage::Storage(int64_t bytes, Device device)
     : data(bytes == 0 ? nullptr : new std::byte[bytes]), bytes(bytes), device(device) {}
 Storage::~Storage() { delete[] data; }
-void note_use(const std::shared_ptr<Storage>& /*storage*/) { stop("a parser used a GPU's memory"); }
 
 Backend& cpu_backend() { stop("a parser called a kernel, and the fuzzers link none"); }
 Backend& cuda_backend(int /*index*/) { stop("a parser asked for a GPU"); }

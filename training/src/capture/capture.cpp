@@ -1,3 +1,5 @@
+// Chooses between a plain call, a capture and a replay.
+
 #include <algorithm>
 #include <hem/capture.hpp>
 
@@ -7,7 +9,8 @@
 namespace hem::detail {
 namespace {
 
-// A step gets copies and gives one on every device, so that writing to them means the same on all.
+// A graph has buffers of its own for the arguments and the result. Plain calls copy these too, so that a write to one
+// means the same in every call and on every device.
 Tensor own_copy(const Tensor& tensor) { return tensor.defined() ? tensor.detach().clone() : tensor; }
 
 std::vector<Tensor> each(const std::vector<Tensor>& tensors, const std::function<Tensor(const Tensor&)>& change) {
@@ -28,27 +31,26 @@ std::vector<Shape> signature_of(const std::vector<Tensor>& inputs) {
 
 // The step for one signature, such as that of a short last batch.
 struct Replayer::Variant {
-  void record(const Step& step, Device device) {
-    auto attempt = std::make_unique<Recording>(device);
-    is_warm = false;
-    attempt->record([&] {
+  void capture(const Step& step, Device device) {
+    is_warm = false;  // if the step throws, the next call is a plain one
+    auto attempt = std::make_unique<CapturedGraph>(device, [&] {
       const Tensor given = step(each(inputs, &Tensor::detach));
       result = given.defined() ? given.detach() : given;
     });
     is_warm = true;
-    if (attempt->is_repeatable()) recording = std::move(attempt);
+    if (attempt->can_replay()) graph = std::move(attempt);
   }
 
   std::vector<Shape> signature;
   std::vector<Tensor> inputs;  // the graph reads its arguments from here
   bool is_warm = false;        // a plain call has set up whatever the step sets up once
   Tensor result = {};
-  std::unique_ptr<Recording> recording = {};
+  std::unique_ptr<CapturedGraph> graph = {};
 };
 
 Replayer::Replayer(Device device, bool has_step) : device_(device) {
   require(has_step, "capture: the step is an empty function");
-  backend(device);
+  backend(device);  // throws if there is no such GPU
 }
 
 Replayer::Replayer(Replayer&& other) noexcept = default;
@@ -62,8 +64,8 @@ Tensor Replayer::call(const Step& step, const std::vector<Tensor>& inputs) {
     require(!input.requires_grad(), "capture: an argument requires a gradient; detach() it");
   }
   const auto call_plainly = [&] { return own_copy(step(each(inputs, own_copy))); };
-  // An outer recording takes the work in, and looking for anomalies needs values on the host.
-  if (device_.is_cpu() || Recording::active() != nullptr || is_detecting_anomalies()) return call_plainly();
+  // Inside another captured step, the work goes into that graph. Looking for anomalies needs values on the host.
+  if (device_.is_cpu() || StepObserver::current() != nullptr || is_detecting_anomalies()) return call_plainly();
 
   const std::vector<Shape> signature = signature_of(inputs);
   auto found = std::ranges::find(variants_, signature, &Variant::signature);
@@ -79,11 +81,11 @@ Tensor Replayer::call(const Step& step, const std::vector<Tensor>& inputs) {
     return result;
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) variant.inputs[i].copy_(inputs[i]);
-  if (variant.recording) {
+  if (variant.graph) {
     const ProfileScope scope("captured step", {});
-    variant.recording->replay();
+    variant.graph->replay();
   } else {
-    variant.record(step, device_);
+    variant.capture(step, device_);
   }
   return own_copy(variant.result);
 }

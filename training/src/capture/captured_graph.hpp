@@ -1,93 +1,45 @@
 #pragma once
 
-#include <functional>
-#include <hem/generator.hpp>
-#include <map>
-#include <set>
-#include <string_view>
-#include <vector>
-
-#include "framework/src/array.hpp"
-#include "framework/src/kernels/sequence.hpp"
+#include "framework/src/step_observer.hpp"
+#include "training/src/capture/graph_draws.hpp"
+#include "training/src/capture/graph_memory.hpp"
+#include "training/src/capture/graph_state.hpp"
 
 namespace hem::detail {
 
-// A GPU's work for one step, as a graph, with all that must hold for a replay to equal a call: the memory that it
-// touches, its places in the random streams, and what it assumed of the host or did to it.
-class Recording {
+// One step's work on a GPU as a CUDA graph, with all that it takes for a replay to equal a plain call. It observes the
+// step once, and hands what it sees to three parts: one for memory, one for host state and one for random draws.
+class CapturedGraph final : private StepObserver {
  public:
-  // The one that this thread is making, if any.
-  static Recording* active();
+  // Runs the step's host code, which queues its kernels into the graph, and then launches the graph once. If the step
+  // throws, what it had queued still runs, as in a plain call.
+  CapturedGraph(Device device, const std::function<void()>& step);
 
-  explicit Recording(Device device) : device_(device) {}
-  Recording(const Recording&) = delete;
-  Recording& operator=(const Recording&) = delete;
-  ~Recording();
-
-  // Runs the step's host code and then its graph. If the step throws, what it had queued still runs, as in a plain
-  // call.
-  void record(const std::function<void()>& step);
-  bool is_repeatable() const { return repeatable_; }
+  // False if the step set up lasting state, which each replay would set up again. Capturing once more gives a graph
+  // without that work.
+  bool can_replay() const { return can_replay_; }
+  // Throws, and changes nothing, if a plain call would now do something else.
   void replay();
 
-  // The rest is for code that runs inside the step.
-  Device device() const { return device_; }
-  // Blocks that the step frees stay in a pool of the graph's own, since each replay writes to them.
-  void* allocate(int64_t bytes);
-  void deallocate(void* block, int64_t bytes);
-  void touch(const std::shared_ptr<Storage>& storage);
-  // A tensor's handle. One that was there before the step must outlive its replays, or it was assigned to.
-  void watch(std::weak_ptr<void> handle, bool is_new) { handles_.try_emplace(std::move(handle), is_new); }
-  // Makes a draw of `count` elements start from a place that each replay sets afresh.
-  void draw(Sequence& sequence, const Generator& generator, int64_t count);
-  // Lasting state that the step has only now set up, which a replay would set up again, needs another recording.
-  void keep_state(const Array& state);
-
-  bool is_first_mention(const void* subject) { return subjects_.insert(subject).second; }
-  // The check throws if a replay would be wrong.
-  void before_replay(std::function<void()> check) { checks_.push_back(std::move(check)); }
-  void after_replay(std::function<void()> effect) { effects_.push_back(std::move(effect)); }
-
  private:
-  struct Held {
-    std::uint64_t version;
-    int replacements;
-    bool is_input;  // it was there before the step
-    bool is_written = false;
-  };
-  struct Draws {
-    std::weak_ptr<Generator::State> generator;
-    std::uint64_t seed;
-    std::uint64_t offset;
-    Array place;  // the seed and the offset, on the device
-    std::uint64_t count = 0;
-    bool is_local = false;  // to the step, so that each call draws the same
-  };
+  void* allocate(int64_t bytes, Device device) override;
+  void deallocate(void* block, int64_t bytes, Device device) override;
+  void on_storage(const std::shared_ptr<Storage>& storage) override;
+  void on_handle(const std::shared_ptr<const Array>& handle, bool is_new) override;
+  void on_lasting_array(const Array& array) override;
+  void on_state_read(StateSnapshot state, std::string subject) override;
+  void on_state_write(StateSnapshot state) override;
+  void on_host_work(std::string_view doing) override;
+  void position_draw(Sequence& sequence, const Generator& generator, const Array& out) override;
 
-  void hold(const std::shared_ptr<Storage>& storage, bool is_input);
-  void finish();
   void launch();
-  bool has_lost_input() const;
 
   Device device_;
-  std::function<void()> graph_;
-  std::multimap<int64_t, void*> pool_;
-  std::set<const void*> own_blocks_;
-  std::set<std::weak_ptr<Storage>, std::owner_less<>> made_;
-  std::map<std::shared_ptr<Storage>, Held> held_;
-  std::map<std::weak_ptr<void>, bool, std::owner_less<>> handles_;  // and whether the step made it
-  std::vector<Draws> draws_;
-  std::set<const void*> subjects_;
-  std::vector<std::function<void()>> checks_;
-  std::vector<std::function<void()>> effects_;
-  bool repeatable_ = true;
+  GraphMemory memory_;  // before the others, so that it is destroyed after the graph that writes to it
+  GraphState state_;
+  GraphDraws draws_;
+  std::function<void()> launch_graph_;
+  bool can_replay_ = true;
 };
-
-// For what a replay could not repeat. `doing` reads like "reading a tensor back to the host".
-void refuse_in_capture(std::string_view doing);
-
-// The CUDA back end's part. Between the two calls, this thread's launches go into a graph instead of running.
-void begin_graph(Device device);
-std::function<void()> end_graph(Device device);
 
 }  // namespace hem::detail

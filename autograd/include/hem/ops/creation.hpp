@@ -18,8 +18,8 @@ struct BlobOptions {
 
 namespace detail {
 Tensor from_host(const void* values, int64_t count, DType dtype, const TensorOptions& options);
-Tensor borrow(const void* data, bool is_const, std::optional<DType> pointed_to, const Shape& shape,
-              const BlobOptions& options);
+Tensor wrap_buffer(const void* data, bool is_const, std::optional<DType> pointed_to, const Shape& shape,
+                   const BlobOptions& options);
 }  // namespace detail
 
 /// A 1d tensor that holds a copy of the values, by default with their own type: `{1.0, 2.0}` is Float64.
@@ -44,9 +44,9 @@ Tensor tensor(const std::vector<T>& values, const TensorOptions& options = {}) {
 template <class T>
 Tensor from_blob(T* data, const Shape& shape, const BlobOptions& options = {}) {
   if constexpr (std::is_void_v<T>) {
-    return detail::borrow(data, std::is_const_v<T>, std::nullopt, shape, options);
+    return detail::wrap_buffer(data, std::is_const_v<T>, std::nullopt, shape, options);
   } else {
-    return detail::borrow(data, std::is_const_v<T>, dtype_of<std::remove_const_t<T>>(), shape, options);
+    return detail::wrap_buffer(data, std::is_const_v<T>, dtype_of<std::remove_const_t<T>>(), shape, options);
   }
 }
 

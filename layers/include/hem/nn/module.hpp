@@ -12,6 +12,7 @@
 namespace hem::detail {
 struct Merges;
 struct PadMap;
+struct TrainingMode;
 }  // namespace hem::detail
 
 namespace hem::nn {
@@ -113,7 +114,7 @@ class Module {
   std::vector<std::unique_ptr<Slot>> slots_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   std::string path_;
-  std::shared_ptr<bool> training_;  // a captured step watches it
+  std::shared_ptr<detail::TrainingMode> mode_;
 };
 
 /// A module that maps one tensor to another. Override `forward`, and call the layer itself.
