@@ -1,3 +1,7 @@
+// The backward pass. It collects the nodes that an output depends on, and runs their rules from the last recorded to
+// the first. In that order, a node's gradient is complete before its rule runs. Each node and each leaf has a slot in
+// which its gradient adds up.
+
 #include <algorithm>
 #include <hem/ops/creation.hpp>
 #include <hem/ops/math.hpp>
@@ -11,20 +15,20 @@ namespace hem {
 namespace detail {
 namespace {
 
-// One run over the graph below an output. All that can be checked is checked before any rule runs.
-class Pass {
+// The constructor checks all that can be checked, so that most errors come before any rule has freed its tensors.
+class BackwardPass {
  public:
-  // With no `wanted` tensors, every leaf is.
-  Pass(std::string_view op, const Tensor& output, const std::vector<Tensor>& wanted) : root_(output) {
+  // `wanted` are the tensors whose gradients the caller will ask for. An empty list stands for all leaves.
+  BackwardPass(std::string_view op, const Tensor& output, const std::vector<Tensor>& wanted) : root_(output) {
     require(
         output.requires_grad(), op,
         ": the tensor does not require a gradient; was it computed under NoGrad, or from tensors that require none?");
-    // No op recorded before all of the wanted tensors can lead to one.
+    // An op that was recorded before all of the wanted tensors depends on none of them, and can be left out.
     std::uint64_t earliest = wanted.empty() ? 0 : UINT64_MAX;
     for (const Tensor& tensor : wanted) {
       const Edge edge(tensor);
       slots_[edge.key()].wanted = true;
-      earliest = std::min(earliest, edge.node ? edge.node->sequence : 0);
+      earliest = std::min(earliest, edge.node ? edge.node->number : 0);
     }
     collect(earliest, wanted.empty());
     for (const Step& step : steps_) {
@@ -36,7 +40,7 @@ class Pass {
               "= true");
       require(!node.released, op, ": an earlier pass has freed the tensors that ", node.name,
               " saved; give that pass .retain_graph = true");
-      for (const Saved& saved : node.saved) saved.require_unchanged(node.name);
+      for (const SavedTensor& saved : node.saved) saved.require_unchanged(node.name);
     }
   }
 
@@ -59,22 +63,24 @@ class Pass {
  private:
   struct Slot {
     Tensor grad;
-    bool seen = false;
-    bool wanted = false;
-    bool runs = false;
+    bool seen = false;    // the output depends on it
+    bool wanted = false;  // the caller will ask for this gradient
+    bool runs = false;    // the node's rule must run, since it leads to a wanted gradient
   };
+  // A node whose rule may run.
   struct Step {
     std::shared_ptr<Node> node;
     Slot* slot;
-    std::size_t first_input;
+    std::size_t first_input;  // in `inputs_`
   };
 
+  // Fills `steps_` by a breadth-first search from the output, and then sorts them.
   void collect(std::uint64_t earliest, bool wants_leaves) {
     const auto visit = [&](const Edge& edge) -> Slot* {
       if (edge.key() == nullptr) return nullptr;
       Slot& slot = slots_[edge.key()];
       if (std::exchange(slot.seen, true)) return &slot;
-      if (edge.node && edge.node->sequence > earliest) steps_.push_back({edge.node, &slot, 0});
+      if (edge.node && edge.node->number > earliest) steps_.push_back({edge.node, &slot, 0});
       if (!edge.node && wants_leaves && edge.leaf.requires_grad()) {
         slot.wanted = true;
         leaves_.push_back(edge.leaf);
@@ -86,7 +92,7 @@ class Pass {
       steps_[next].first_input = inputs_.size();
       for (const Edge& edge : steps_[next++].node->edges) inputs_.push_back(visit(edge));
     }
-    const auto recorded = [](const Step& step) { return step.node->sequence; };
+    const auto recorded = [](const Step& step) { return step.node->number; };
     std::ranges::reverse(steps_);
     if (!std::ranges::is_sorted(steps_, {}, recorded)) std::ranges::sort(steps_, {}, recorded);
   }
@@ -124,19 +130,20 @@ class Pass {
         require(!made_nan({result}, {grad}), "anomaly: the backward rule of ", node.name,
                 " made a NaN in the gradient of input ", input);
       }
-      if (create_graph && !node.differentiable) result = dead_end(node, grad, result);
+      if (create_graph && !node.differentiable) result = block_second_derivative(node, grad, result);
       accumulate(inputs[input]->grad, std::move(result), !create_graph && !detects);
     }
   }
 
+  // sum += term. It adds in place where nothing else can see one of the two, which saves an allocation.
   static void accumulate(Tensor& sum, Tensor term, bool may_overwrite) {
-    const auto is_spare = [&](const Tensor& tensor) {
+    const auto can_add_into = [&](const Tensor& tensor) {
       return may_overwrite && is_unshared(tensor) && !tensor.requires_grad() && !array_of(tensor).repeats_elements();
     };
-    if (sum.defined() && !is_spare(sum) && is_spare(term)) std::swap(sum, term);
+    if (sum.defined() && !can_add_into(sum) && can_add_into(term)) std::swap(sum, term);
     if (!sum.defined()) {
       sum = std::move(term);
-    } else if (is_spare(sum)) {
+    } else if (can_add_into(sum)) {
       const Array& total = array_of(sum);
       backend(total).map(MapOp::Add, compute_type(total.dtype), total, {total, array_of(term)});
     } else {
@@ -146,15 +153,16 @@ class Pass {
 
   // A first-order rule's result depends on the op's inputs in a way that the tape has not seen. A node with no rule
   // makes a pass through it an error, where it would otherwise be a silent zero.
-  static Tensor dead_end(const Node& node, const Tensor& grad, const Tensor& result) {
+  static Tensor block_second_derivative(const Node& node, const Tensor& grad, const Tensor& result) {
     std::shared_ptr<Node> blocker = Node::make(node.name, nullptr);
     blocker->edges = node.edges;
     blocker->edges.emplace_back(grad);
     return attach(array_of(result), std::move(blocker));
   }
 
+  // A node that holds no tensor keeps its rule, and so can run again without `retain_graph`.
   static void release(Node& node) {
-    const auto holds_tensor = [](const Saved& saved) { return saved.tensor().defined(); };
+    const auto holds_tensor = [](const SavedTensor& saved) { return saved.tensor().defined(); };
     if (!holds_tensor(node.output) && std::ranges::none_of(node.saved, holds_tensor)) return;
     node.released = true;
     node.saved.clear();
@@ -169,7 +177,7 @@ class Pass {
   std::unordered_map<const void*, Slot, std::hash<const void*>, std::equal_to<>,
                      Recycler<std::pair<const void* const, Slot>>>
       slots_;
-  std::vector<char> needs_;
+  std::vector<char> needs_;  // for Context::needs_grad, reused from rule to rule
 };
 
 Tensor seed_for(std::string_view op, const Tensor& output, const Tensor& given) {
@@ -184,8 +192,8 @@ Tensor seed_for(std::string_view op, const Tensor& output, const Tensor& given) 
   return given.to(output.dtype());
 }
 
-// A leaf's gradient is its own storage, in its own layout.
-Tensor owned_by(const Tensor& leaf, const Tensor& grad) {
+// A leaf's gradient must have the leaf's layout, and a storage that nothing else uses. Copies `grad` unless it does.
+Tensor as_leaf_gradient(const Tensor& leaf, const Tensor& grad) {
   const Array& array = array_of(grad);
   const Shape layout = array_of(leaf).layout();
   return wrap(is_unshared(grad) && array.is_dense(layout) && array.bytes() == array.storage->bytes
@@ -198,7 +206,7 @@ Tensor owned_by(const Tensor& leaf, const Tensor& grad) {
 
 void Tensor::backward(const Tensor& grad, const BackwardOptions& options) const {
   const Tensor seed = detail::seed_for("backward", *this, grad);
-  detail::Pass pass("backward", *this, {});
+  detail::BackwardPass pass("backward", *this, {});
   pass.run(seed, options.retain_graph, false);
 
   // The leaves change only once nothing more can fail.
@@ -207,7 +215,7 @@ void Tensor::backward(const Tensor& grad, const BackwardOptions& options) const 
     if (!result.defined()) continue;
     detail::require(result.dtype() == leaf.dtype() && result.device() == leaf.device(),
                     "backward: a parameter has changed its dtype or device since the forward pass");
-    result = detail::owned_by(leaf, result);
+    result = detail::as_leaf_gradient(leaf, result);
   }
   const NoGrad no_grad;
   for (const Tensor& leaf : pass.leaves()) {
@@ -225,7 +233,7 @@ Gradients grad(const Tensor& output, const std::vector<Tensor>& inputs, const Gr
                     " does not require a gradient; call requires_grad_() on it before the forward pass");
   }
   const Tensor seed = detail::seed_for("grad", output, options.grad_output);
-  detail::Pass pass("grad", output, inputs);
+  detail::BackwardPass pass("grad", output, inputs);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     detail::require(options.allow_unused || pass.reaches(inputs[i]), "grad: the output does not depend on input ", i,
                     "; pass .allow_unused = true if that is expected");

@@ -10,6 +10,7 @@ namespace {
 
 using Function = std::function<Tensor(const std::vector<Tensor>&)>;
 
+// Zeros, with a 1 at that row-major position.
 Tensor unit(const Tensor& like, int64_t element) {
   Tensor result = zeros_like(like);
   result.flatten().select(0, element).fill_(1);
@@ -43,7 +44,7 @@ GradcheckResult gradcheck(const Function& function, const std::vector<Tensor>& i
                           const GradcheckOptions& options) {
   detail::require(options.eps > 0 && options.atol >= 0 && options.rtol >= 0,
                   "gradcheck: eps must be positive, and the tolerances not negative");
-  const GradMode recording(true);
+  const GradMode grad_mode(true);
   std::vector<Tensor> point;
   bool any = false;
   for (const Tensor& input : inputs) {

@@ -1,5 +1,8 @@
 #pragma once
 
+// The tape. Each recorded op is a Node, with an Edge to each of its inputs. There is no list of nodes: a result owns
+// the node that made it, and that node owns the ones before it, so the graph lives as long as its results do.
+
 #include <span>
 #include <string>
 #include <vector>
@@ -13,21 +16,23 @@ struct Edge {
   Edge() = default;
   explicit Edge(const Tensor& input);
 
+  // What a backward pass files the gradient under; nullptr for nowhere.
   const void* key() const {
     return node ? static_cast<const void*>(node.get()) : leaf.defined() ? &impl_of(leaf) : nullptr;
   }
 
   std::shared_ptr<Node> node;
   Tensor leaf;
-  Shape shape;
+  Shape shape;  // with the next two, what the gradient must be
   DType dtype = DType::Float32;
   Device device;
 };
 
-class Saved {
+// A tensor that a backward rule needs, and a note of what it held when it was saved.
+class SavedTensor {
  public:
-  Saved() = default;
-  explicit Saved(Tensor tensor);
+  SavedTensor() = default;
+  explicit SavedTensor(Tensor tensor);
 
   const Tensor& tensor() const { return tensor_; }
   // Throws if the elements were written to, or moved by Module::to, since they were saved.
@@ -39,26 +44,33 @@ class Saved {
   std::uint64_t version_ = 0;
 };
 
-// One recorded op. Its output owns it, and it owns the ops before it.
+// One recorded op.
 struct Node {
-  // Frees chains of any length without recursion.
+  // The pointer frees a chain of any length without recursion, which would overflow the stack.
   static std::shared_ptr<Node> make(std::string_view name, BackwardRule rule);
 
   std::string name;
-  std::uint64_t sequence = 0;  // greater than that of every op it depends on
+  std::uint64_t number = 0;  // in the order of recording, and so greater than that of every op it depends on
   std::vector<Edge, Recycler<Edge>> edges;
-  std::vector<Saved, Recycler<Saved>> saved;
-  Saved output;
+  std::vector<SavedTensor, Recycler<SavedTensor>> saved;
+  SavedTensor output;
   BackwardRule rule;
   bool differentiable = false;
   bool released = false;  // a backward pass has freed what the rule needs
-  Node* next_dead = nullptr;
+  Node* next_to_free = nullptr;
 };
 
-// What `record` does, for any sequences of tensors.
-Tensor record_op(std::string_view name, Tensor result, std::span<const Tensor> inputs, std::span<const Tensor> saved,
-                 bool differentiable, bool keep_output, BackwardRule&& rule);
-// Whether `record` would do more than hand back the result of an op on such an input.
+// RecordOptions without the ownership of its tensors.
+struct RecordView {
+  std::span<const Tensor> inputs;
+  std::span<const Tensor> saved;
+  bool differentiable;
+  bool keep_output;
+};
+
+// The work of both `record` and `record_builtin`.
+Tensor record_op(std::string_view name, Tensor result, const RecordView& options, BackwardRule&& rule);
+// False if `record` would only hand back the result of an op on this input. An op may then skip making its rule.
 bool needs_record(const Tensor& input);
 
 // A fresh handle to the array, as the output of `node`.

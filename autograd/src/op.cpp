@@ -6,6 +6,7 @@
 namespace hem::detail {
 namespace {
 
+// Bools, then integers, then floating-point numbers.
 int category(DType dtype) { return is_floating_point(dtype) ? 2 : dtype == DType::Bool ? 0 : 1; }
 
 void require_same_device(std::string_view op, const Array& a, const Array& b) {
@@ -33,11 +34,11 @@ Array new_result(std::string_view name, std::initializer_list<OperandRef> operan
   for (const OperandRef& operand : operands) {
     if (operand.array != nullptr) shape = broadcast_shapes(name, shape, operand.array->shape);
   }
-  const auto* const model = std::ranges::find_if(operands, [&](const OperandRef& operand) {
+  const auto* const same_shape = std::ranges::find_if(operands, [&](const OperandRef& operand) {
     return operand.array != nullptr && operand.array->shape == shape && !operand.array->repeats_elements();
   });
   return Array::empty(shape, dtype, first->device(),
-                      model != operands.end() ? model->array->layout() : row_major(shape.rank()));
+                      same_shape != operands.end() ? same_shape->array->layout() : row_major(shape.rank()));
 }
 
 }  // namespace
@@ -75,18 +76,19 @@ Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {
   return result;
 }
 
-// Tensors with axes outrank those without, which outrank numbers. A lower rank counts only for a higher category.
+// The operands fall into three groups: tensors with axes, tensors of rank 0, and numbers. The first group decides,
+// unless a later one has a higher category. So a uint8 tensor plus 1 is uint8, but plus 0.5 it is float32.
 DType result_type(std::initializer_list<OperandRef> operands) {
-  std::array<DType, 3> by_rank{DType::Bool, DType::Bool, DType::Bool};
+  std::array<DType, 3> by_group{DType::Bool, DType::Bool, DType::Bool};
   for (const auto& [array, number] : operands) {
-    DType& slot = by_rank[array == nullptr ? 2 : array->rank() == 0 ? 1 : 0];
+    DType& slot = by_group[array == nullptr ? 2 : array->rank() == 0 ? 1 : 0];
     slot = promote_types(slot, array != nullptr ? array->dtype : std::min(number.dtype(), DType::Float32));
   }
-  return *std::ranges::max_element(by_rank, {}, category);
+  return *std::ranges::max_element(by_group, {}, category);
 }
 
-Tensor apply(std::string_view name, MapOp op, DType dtype, std::initializer_list<OperandRef> operands,
-             std::optional<DType> out) {
+Tensor elementwise(std::string_view name, MapOp op, DType dtype, std::initializer_list<OperandRef> operands,
+                   std::optional<DType> out) {
   Array result = new_result(name, operands, out.value_or(dtype));
   const ProfileScope scope(name, result.shape);
   const auto operand = [&](std::size_t i) {
@@ -108,9 +110,10 @@ Shape axis_flags(std::string_view op, const Ints& axes, int64_t rank) {
   return flags;
 }
 
-Gradients differentiate(const std::function<Tensor(const std::vector<Tensor>&)>& formula, std::size_t inputs,
-                        const Tensor& grad, const Context& context) {
-  // Fresh views keep the derivatives partial where one input was computed from another.
+Gradients differentiate_formula(const std::function<Tensor(const std::vector<Tensor>&)>& formula, std::size_t inputs,
+                                const Tensor& grad, const Context& context) {
+  // One input may have been computed from another. Differentiating by a new view of each leaves that path out, as the
+  // outer pass will follow it.
   std::vector<Tensor> arguments;
   std::vector<Tensor> wanted;
   for (std::size_t i = 0; i < inputs; ++i) {

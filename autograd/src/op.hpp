@@ -1,6 +1,7 @@
 #pragma once
 
-// What the built-in ops share.
+// What the built-in ops share. An op checks its arguments, calls the back end on Arrays, wraps the result as a Tensor,
+// and records a backward rule.
 
 #include <hem/ops/creation.hpp>
 #include <hem/ops/math.hpp>
@@ -11,27 +12,27 @@
 
 namespace hem::detail {
 
-// For an op whose rule is made of recorded ops. The lists live until the end of the call of `record` that it is made
-// in, so that nothing is allocated for them.
-struct Builtin {
-  std::span<const Tensor> inputs;
-  std::span<const Tensor> saved;
-  bool keep_output;
+// RecordOptions for a built-in op. Lists take the place of the vectors, so that recording allocates nothing for them.
+struct BuiltinOptions {
+  std::initializer_list<Tensor> inputs = {};
+  std::initializer_list<Tensor> saved = {};
+  bool keep_output = false;
 };
 
-inline Builtin builtin(const std::initializer_list<Tensor>& inputs, const std::initializer_list<Tensor>& saved = {},
-                       bool keep_output = false) {
-  return {{inputs.begin(), inputs.size()}, {saved.begin(), saved.size()}, keep_output};
+// `hem::record` for a built-in op, whose rule can always be differentiated again. The tape runs a rule with gradients
+// enabled only under `create_graph`, so a rule that has a fused kernel asks `is_grad_enabled()` which form to use.
+inline Tensor record_builtin(std::string_view name, Tensor result, const BuiltinOptions& options, BackwardRule rule) {
+  return record_op(name, std::move(result),
+                   {.inputs = {options.inputs.begin(), options.inputs.size()},
+                    .saved = {options.saved.begin(), options.saved.size()},
+                    .differentiable = true,
+                    .keep_output = options.keep_output},
+                   std::move(rule));
 }
 
-template <std::same_as<Builtin> Options>
-Tensor record(std::string_view name, Tensor result, const Options& options, BackwardRule rule) {
-  return record_op(name, std::move(result), options.inputs, options.saved, true, options.keep_output, std::move(rule));
-}
-
-// Saves `tensor` only if `reader`'s gradient will read it.
-inline Tensor saved_for(const Tensor& reader, const Tensor& tensor) {
-  return reader.requires_grad() ? tensor : Tensor();
+// `tensor` if the gradient of `input`, which is computed from it, can be asked for. Otherwise nothing is saved.
+inline Tensor saved_if_needed_by(const Tensor& input, const Tensor& tensor) {
+  return input.requires_grad() ? tensor : Tensor();
 }
 
 // Throws unless `first` is Float32 or Float64 and the others that are defined match its dtype and device.
@@ -41,7 +42,8 @@ void require_same_device(std::string_view op, const Tensor& a, const Tensor& b);
 Array index_array(std::string_view op, const Tensor& indices);
 
 Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
-// An operand that is only looked at during a call, so that no handle is copied.
+
+// A tensor or a number, as an argument. It refers to the tensor without copying the handle, so it must not be kept.
 struct OperandRef {
   OperandRef(const Tensor& tensor) : array(&array_of(tensor)) {}
   OperandRef(const TensorOrScalar& operand)
@@ -53,31 +55,33 @@ struct OperandRef {
   Scalar number = 0;
 };
 
+// The dtype of an elementwise result, by PyTorch's rules of promotion.
 DType result_type(std::initializer_list<OperandRef> operands);
-// Float32 for integers and bools.
-inline DType floating(DType dtype) { return is_floating_point(dtype) ? dtype : DType::Float32; }
+// The dtype itself, or Float32 for integers and bools.
+inline DType floating_type(DType dtype) { return is_floating_point(dtype) ? dtype : DType::Float32; }
 
-// An elementwise op, not recorded. It computes in the compute type of `dtype`, and gives `out` or else `dtype`.
-Tensor apply(std::string_view name, MapOp op, DType dtype, std::initializer_list<OperandRef> operands,
-             std::optional<DType> out = std::nullopt);
+// Runs an elementwise kernel, and records nothing. The arithmetic is in `compute_type(dtype)`. The result has the dtype
+// `out` if that is given, and otherwise `dtype`.
+Tensor elementwise(std::string_view name, MapOp op, DType dtype, std::initializer_list<OperandRef> operands,
+                   std::optional<DType> out = std::nullopt);
 
-// After a kernel has written to the tensor's elements, or to a dense copy of them.
+// Completes an in-place change. `written` is the tensor's own array, or a dense copy of it, which is then copied back.
 inline void finish_write(const Tensor& target, const Array& written) {
   if (written.storage != array_of(target).storage) assign(array_of(target), written);
   array_of(target).count_write();
 }
 
-// The adjoint of broadcasting.
+// Undoes broadcasting in a gradient: sums `x` over the axes that `shape` lacks or has as 1.
 Tensor sum_to(Tensor x, const Shape& shape);
-// A flag for each axis; all are set if the list is empty.
+// For each of `rank` axes, 1 if the list names it and otherwise 0. An empty list names them all.
 Shape axis_flags(std::string_view op, const Ints& axes, int64_t rank);
 
 // `op` is a string literal, and names the caller if an index is out of range.
 Tensor index_select(const char* op, const Tensor& x, int64_t axis, const Tensor& indices);
 
-// For the rule of a fused kernel under `create_graph`: the gradients of a formula in recorded ops, whose arguments are
-// the op's first saved tensors, one for each input.
-Gradients differentiate(const std::function<Tensor(const std::vector<Tensor>&)>& formula, std::size_t inputs,
-                        const Tensor& grad, const Context& context);
+// The backward pass of a fused op under `create_graph`. `formula` is the same function, written in recorded ops, and
+// the tape differentiates that. The op must have saved its `inputs` inputs first, in order.
+Gradients differentiate_formula(const std::function<Tensor(const std::vector<Tensor>&)>& formula, std::size_t inputs,
+                                const Tensor& grad, const Context& context);
 
 }  // namespace hem::detail

@@ -11,13 +11,15 @@ namespace {
 thread_local bool grad_enabled = true;
 thread_local bool detecting_anomalies = false;
 
+// Destroying a node releases the nodes before it, which calls this again. The inner calls only add to a list, and the
+// outermost one works through it.
 void free_node(detail::Node* node) {
-  static thread_local detail::Node* dead = nullptr;
+  static thread_local detail::Node* to_free = nullptr;
   static thread_local bool freeing = false;
-  node->next_dead = std::exchange(dead, node);
+  node->next_to_free = std::exchange(to_free, node);
   if (std::exchange(freeing, true)) return;
-  while (dead != nullptr) {
-    detail::Node* next = std::exchange(dead, dead->next_dead);
+  while (to_free != nullptr) {
+    detail::Node* next = std::exchange(to_free, to_free->next_to_free);
     std::destroy_at(next);
     detail::recycle(next, sizeof(detail::Node));
   }
@@ -67,13 +69,13 @@ Edge::Edge(const Tensor& input) {
   device = handle->array.device();
 }
 
-Saved::Saved(Tensor tensor) : tensor_(std::move(tensor)) {
+SavedTensor::SavedTensor(Tensor tensor) : tensor_(std::move(tensor)) {
   if (!tensor_.defined()) return;
   storage_ = array_of(tensor_).storage;
   version_ = array_of(tensor_).storage->version;
 }
 
-void Saved::require_unchanged(const std::string& op) const {
+void SavedTensor::require_unchanged(const std::string& op) const {
   if (!tensor_.defined()) return;
   const Array& array = array_of(tensor_);
   const bool moved = storage_.owner_before(array.storage) || array.storage.owner_before(storage_);
@@ -86,7 +88,7 @@ std::shared_ptr<Node> Node::make(std::string_view name, BackwardRule rule) {
   static std::atomic<std::uint64_t> recorded = 0;
   std::shared_ptr<Node> node(new (take_recycled(sizeof(Node))) Node, free_node, Recycler<Node>());
   node->name = name;
-  node->sequence = ++recorded;
+  node->number = ++recorded;
   node->rule = std::move(rule);
   return node;
 }
@@ -127,8 +129,8 @@ bool detail::needs_record(const Tensor& input) {
   return (grad_enabled && input.requires_grad()) || detecting_anomalies;
 }
 
-Tensor detail::record_op(std::string_view name, Tensor result, std::span<const Tensor> inputs,
-                         std::span<const Tensor> saved, bool differentiable, bool keep_output, BackwardRule&& rule) {
+Tensor detail::record_op(std::string_view name, Tensor result, const RecordView& options, BackwardRule&& rule) {
+  const auto& [inputs, saved, differentiable, keep_output] = options;
   require(result.defined() && rule, name, ": record needs a defined result and a backward rule");
   if (detecting_anomalies) {
     require(!made_nan({result}, {inputs.begin(), inputs.end()}), "anomaly: ", name,
@@ -142,15 +144,19 @@ Tensor detail::record_op(std::string_view name, Tensor result, std::span<const T
   std::shared_ptr<Node> node = Node::make(name, std::move(rule));
   node->edges = decltype(Node::edges)(inputs.begin(), inputs.end());
   node->saved = decltype(Node::saved)(saved.begin(), saved.end());
-  if (keep_output) node->output = Saved(result.detach());
+  if (keep_output) node->output = SavedTensor(result.detach());
   node->differentiable = differentiable;
   set_node(output, std::move(node));
   return result;
 }
 
 Tensor record(std::string_view name, Tensor result, const RecordOptions& options, BackwardRule rule) {
-  return detail::record_op(name, std::move(result), options.inputs, options.saved, options.differentiable,
-                           options.keep_output, std::move(rule));
+  return detail::record_op(name, std::move(result),
+                           {.inputs = options.inputs,
+                            .saved = options.saved,
+                            .differentiable = options.differentiable,
+                            .keep_output = options.keep_output},
+                           std::move(rule));
 }
 
 }  // namespace hem

@@ -41,21 +41,23 @@ void* Tensor::raw_data(DType dtype, bool writes) const {
 
 Tensor Tensor::to(DType dtype) const {
   if (dtype == this->dtype()) return *this;
-  return record("to", wrap(to_dtype(array_of(*this), dtype)), builtin({*this}),
-                [from = this->dtype()](const Tensor& grad, const Context&) { return Gradients{grad.to(from)}; });
+  return record_builtin(
+      "to", wrap(to_dtype(array_of(*this), dtype)), {.inputs = {*this}},
+      [from = this->dtype()](const Tensor& grad, const Context&) { return Gradients{grad.to(from)}; });
 }
 
 Tensor Tensor::to(Device device) const {
   if (device == this->device()) return *this;
-  return record("to", wrap(to_device(array_of(*this), device)), builtin({*this}),
-                [from = this->device()](const Tensor& grad, const Context&) { return Gradients{grad.to(from)}; });
+  return record_builtin(
+      "to", wrap(to_device(array_of(*this), device)), {.inputs = {*this}},
+      [from = this->device()](const Tensor& grad, const Context&) { return Gradients{grad.to(from)}; });
 }
 
 namespace {
 
 Tensor copy_in_layout(const Tensor& x, const Shape& layout) {
-  return record("clone", wrap(copy_of(array_of(x), layout)), builtin({x}),
-                [](const Tensor& grad, const Context&) { return Gradients{grad}; });
+  return record_builtin("clone", wrap(copy_of(array_of(x), layout)), {.inputs = {x}},
+                        [](const Tensor& grad, const Context&) { return Gradients{grad}; });
 }
 
 }  // namespace

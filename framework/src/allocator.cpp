@@ -12,7 +12,8 @@ Allocator::Allocator(Device device, Source source, int64_t cache_limit)
 
 Allocator::~Allocator() { shrink_cache_to(0); }
 
-// Eight sizes for each power of two waste at most an eighth of a block.
+// Rounds up to one of eight sizes for each power of two, so that similar requests can reuse each other's blocks. That
+// wastes at most an eighth of a block.
 int64_t Allocator::block_size(int64_t bytes) const {
   if (cache_limit_ == 0) return bytes;
   const int64_t step =
@@ -62,6 +63,7 @@ void Allocator::deallocate(void* block, int64_t bytes) {
   stats_.cached_bytes += size;
 }
 
+// Releases the sizes that have gone unused the longest first.
 void Allocator::shrink_cache_to(int64_t bytes) {
   while (stats_.cached_bytes > bytes) {
     const auto oldest = std::min_element(bins_.begin(), bins_.end(), [](const auto& a, const auto& b) {

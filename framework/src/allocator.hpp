@@ -12,6 +12,7 @@ namespace hem::detail {
 // Keeps freed blocks for reuse: a training step asks for the same sizes each time, and fresh pages are slow.
 class Allocator {
  public:
+  // Where fresh blocks come from.
   struct Source {
     std::function<void*(std::int64_t bytes)> acquire;  // gives nullptr when memory is short
     std::function<void(void*)> release;
@@ -31,9 +32,10 @@ class Allocator {
   void empty_cache();
 
  private:
+  // The cached blocks of one size.
   struct Bin {
     std::vector<void*> blocks;
-    std::uint64_t last_used = 0;
+    std::uint64_t last_used = 0;  // by `clock_`, which counts deallocations
   };
 
   std::int64_t block_size(std::int64_t bytes) const;

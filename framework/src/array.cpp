@@ -165,7 +165,8 @@ std::optional<Array> Array::view(const Shape& new_shape) const {
   checked_numel(new_shape);
   Array result{storage, offset, new_shape, dense_strides(new_shape, row_major(new_shape.rank())), dtype};
   if (is_contiguous()) return result;
-  // From the last axis on, each new axis is cut from a run of old axes that step evenly.
+  // Works from the last axis. Old axes are joined into a run until its length is a multiple of the new size, and the
+  // new axis is then divided out of it. Two axes can be joined only if the outer stride spans the inner axis exactly.
   int64_t old_axis = rank() - 1;
   int64_t run = 1;
   int64_t stride = 1;

@@ -48,11 +48,13 @@ inline void note_storage(const std::shared_ptr<Storage>& storage) {
   if (StepObserver* observer = StepObserver::current()) observer->on_storage(storage);
 }
 
-// A layout is the list of axes in memory order, outermost first.
+// A layout lists the axes in memory order, outermost first. For (N, C, H, W), row-major is (0, 1, 2, 3) and
+// channels-last is (0, 2, 3, 1). An array is dense in a layout if its elements fill a block of memory in that order,
+// and contiguous if it is dense in row-major.
 Shape row_major(int64_t rank);
 Shape channels_last(int64_t rank);
 
-// A dense array seen as three axes around one of its own.
+// A dense array seen as (outer, length, inner): the axes before a chosen one, that axis, and the axes after it.
 struct AxisSplit {
   int64_t outer = 1;
   int64_t length = 1;
@@ -91,13 +93,15 @@ struct Array {
     ++storage->version;
   }
 
+  // The order of the strides, largest first. The array need not be dense.
   Shape layout() const;
-  // Whether the elements fill a block of memory with the axes in this order.
   bool is_dense(const Shape& in_layout) const;
   bool is_contiguous() const;
+  // Whether a stride of 0 makes several elements share an address, as after `expand`.
   bool repeats_elements() const;
   AxisSplit split(int64_t axis, const Shape& in_layout) const;
 
+  // Views, which share the storage.
   Array permute(const Shape& axes) const;
   Array expand(const Shape& new_shape) const;
   Array slice(int64_t axis, int64_t start, int64_t count, int64_t step = 1) const;

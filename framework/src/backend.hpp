@@ -29,8 +29,8 @@ struct Operand {
   Scalar number = 0;
 };
 
-// y = (x - mean) * scale + shift, then perhaps max(y, 0). The three are contiguous (instances, channels), where the
-// instances are the samples, or one for the whole batch.
+// y = (x - mean) * scale + shift, followed by max(y, 0) if `relu`. The three arrays are contiguous (instances,
+// channels). Batch norm has one instance, and the other norms have one for each sample.
 struct Normalization {
   Array mean;
   Array scale;
@@ -49,8 +49,8 @@ struct ParameterUpdate {
 };
 
 // What a device must do. Callers have validated everything and allocated the outputs, which come first.
-// Beyond `copy`, `map`, `generate`, `reduce`, `index_select` and `pad`, the arrays are all Float32 or all Float64.
-// Only `copy`, `map` and `generate` are given empty arrays.
+// `copy`, `map`, `generate`, `reduce`, `index_select` and `pad` take any dtype. For the other methods, the values are
+// all Float32 or all Float64. Only `copy`, `map` and `generate` are given empty arrays.
 class Backend {
  public:
   Backend() = default;
@@ -60,8 +60,8 @@ class Backend {
 
   virtual std::string describe() = 0;
   virtual Allocator& allocator() = 0;
+  // Both wait for the queued work. The first throws if that met a bad index; the second leaves the error for later.
   virtual void synchronize() = 0;
-  // The same, but leaves any error for a later call.
   virtual void wait() noexcept = 0;
   virtual void upload(void* target, const void* host, int64_t bytes) = 0;
   virtual void download(void* host, const void* source, int64_t bytes) = 0;
@@ -74,21 +74,23 @@ class Backend {
   virtual void generate(const Array& out, const Sequence& sequence) = 0;
   // `out` is contiguous, with the input's rank and size 1 on the reduced axes.
   virtual void reduce(ReduceOp op, const Array& out, const Array& in) = 0;
-  // An adjoint pair, on contiguous arrays and Int64 indices. An index out of range is an error in the name of `op`,
-  // a string literal; on a GPU it is deferred. `index_add` adds to `out`, and passes over such an index.
+  // A gather and its adjoint, on contiguous arrays and Int64 indices. For `index_select`, an index out of range is an
+  // error in the name of `op`, a string literal; a GPU reports it at the next read. `index_add` skips such an index.
   virtual void index_select(const Array& out, const Array& in, int64_t axis, const Array& indices, const char* op) = 0;
   virtual void index_add(const Array& out, const Array& in, int64_t axis, const Array& indices) = 0;
   // (B, M, K) times (B, K, N), with any strides, into a contiguous (B, M, N).
   virtual void matmul(const Array& out, const Array& a, const Array& b) = 0;
 
-  // An adjoint pair. Here and in `resample`, both arrays are dense in `layout`.
+  // Padding, and its backward pass: each input sums the padded places that it was copied to. Here and in `resample`,
+  // both arrays are dense in `layout`.
   virtual void pad(const Array& out, const Array& in, const Shape& layout, const PadMap& map) = 0;
   virtual void fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) = 0;
-  // The map or its adjoint along one axis.
+  // Average pooling or resizing along one axis, or with `adjoint` its backward pass.
   virtual void resample(const Array& out, const Array& in, const Shape& layout, int64_t axis, const Resampling& map,
                         bool adjoint) = 0;
 
-  // From here to `normalize_backward`, activations are dense and channels-last, and the rest is contiguous.
+  // From here to `normalize_backward`, activations and their gradients are dense in channels-last. Weights, biases and
+  // statistics are contiguous.
   virtual void convolve(const Array& out, const Array& in, const Array& weight, const Array& bias,
                         const Convolution& conv) = 0;
   virtual void convolve_input_grad(const Array& out, const Array& grad, const Array& weight,
@@ -105,23 +107,24 @@ class Backend {
   // The mean and the biased variance, both (instances, channels).
   virtual void channel_moments(const Array& mean, const Array& variance, const Array& in) = 0;
   virtual void normalize(const Array& out, const Array& in, const Normalization& norm) = 0;
-  // With g the gradient before the rectifier: the sums of g and of g * (x - mean), both (instances, channels).
+  // With g the gradient, set to 0 where the ReLU cut the output off: the sums of g and of g * (x - mean), both
+  // (instances, channels).
   virtual void normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
                                        const Normalization& norm) = 0;
   // out = g * scale + (x - mean) * slope + offset.
   virtual void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
                                   const Array& slope, const Array& offset) = 0;
 
-  // Each runs all of its tasks.
+  // The small steps between those passes. Each calls `work(task)` for all of its tasks.
   virtual void norm_coefficients(const NormCoefficients& work) = 0;
   virtual void norm_gradients(const NormGradients& work) = 0;
 
-  // A loss for each row of contiguous (N, C) logits. A label out of range is an error, deferred on a GPU.
+  // A loss for each row of contiguous (N, C) logits. A label out of range is an error, as in `index_select`.
   virtual void cross_entropy(const Array& losses, const Array& logits, const Array& labels, int64_t ignored) = 0;
   virtual void cross_entropy_backward(const Array& out, const Array& grad, const Array& logits, const Array& labels,
                                       int64_t ignored) = 0;
 
-  // The parameters have one dtype and share their rates.
+  // One optimizer step. The parameters have one dtype and share their rates.
   virtual void update(std::span<const ParameterUpdate> updates, const UpdateRule& rule) = 0;
 };
 
@@ -150,7 +153,7 @@ Array copy_of(const Array& array, const Shape& layout);
 // The array itself if it is dense in that layout, or undefined; else a copy.
 Array dense(const Array& array, const Shape& layout);
 Array contiguous(const Array& array);
-// The array itself, or a copy in its layout.
+// The array itself if it has that dtype or device; else a copy in the same layout.
 Array to_dtype(const Array& array, DType dtype);
 Array to_device(const Array& array, Device device);
 

@@ -31,6 +31,7 @@ class Printable {
 std::string join(std::initializer_list<Printable> parts);
 [[noreturn]] void raise(std::initializer_list<Printable> parts);
 
+// These three print their arguments one after another: to a string, into an Error, or into an Error unless `holds`.
 template <class... Parts>
 std::string text(const Parts&... parts) {
   return join({Printable(parts)...});
@@ -50,10 +51,10 @@ void require(bool holds, const Parts&... parts) {
 // Above any real size, and low enough that a sum of a few such numbers cannot overflow.
 inline constexpr int64_t max_extent = int64_t{1} << 59;
 
-// Turns a negative axis into its place from the front.
+// Checks an axis, and turns a negative one into its place from the front.
 int64_t checked_axis(std::string_view op, int64_t axis, int64_t rank);
 
-// A value for each of `count` places; refuses a list of another length.
+// Makes `count` values of an option such as `.stride = 2` or `.stride = {2, 1}`. Refuses a list of another length.
 template <class T>
 std::vector<T> expand_option(std::string_view op, std::string_view name, const OneOrList<T>& given, int64_t count) {
   if (!given.is_list()) return std::vector<T>(count, given.values().front());
@@ -62,7 +63,7 @@ std::vector<T> expand_option(std::string_view op, std::string_view name, const O
   return given.values();
 }
 
-// As `spread`, for sizes from `least` up.
+// The same for sizes, which must be at least `least`.
 Shape expand_sizes(std::string_view op, std::string_view name, const Ints& given, int64_t count, int64_t least);
 
 }  // namespace hem::detail

@@ -14,7 +14,7 @@ struct PadMap {
 
   Shape input_shape() const;
   Shape output_shape() const;
-  // The maps in memory order, with runs of unpadded axes merged into one. Never empty.
+  // The maps in memory order, with neighbouring unpadded axes joined into one axis. Never empty.
   std::vector<AxisMap> merged(const Shape& layout) const;
 
   std::vector<AxisMap> axes;

@@ -57,7 +57,7 @@ std::ostream& operator<<(std::ostream& stream, const Profiler& profiler) {
 ProfileScope::ProfileScope(std::string_view name, const Shape& shape, std::string_view suffix) : profiler_(active) {
   if (profiler_ == nullptr) return;
   row_ = &profiler_->rows_[detail::text(name, suffix, ' ', shape)];
-  booked_before_ = profiler_->booked_seconds_;
+  timed_before_ = profiler_->timed_seconds_;
   start_ = std::chrono::steady_clock::now();
 }
 
@@ -65,8 +65,8 @@ void ProfileScope::finish() noexcept {
   detail::backend(profiler_->device_).wait();
   const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
   ++row_->calls;
-  row_->seconds += seconds - (profiler_->booked_seconds_ - booked_before_);
-  profiler_->booked_seconds_ = booked_before_ + seconds;
+  row_->seconds += seconds - (profiler_->timed_seconds_ - timed_before_);
+  profiler_->timed_seconds_ = timed_before_ + seconds;
 }
 
 }  // namespace hem

@@ -15,20 +15,20 @@ struct FreeBlock {
   FreeBlock* next;
 };
 
-// It has no destructor, so a tensor that outlives the Emptier can still ask it.
+// It has no destructor, so that a tensor can still be freed after the cleanup below, as a static one is.
 struct FreeLists {
   FreeBlock* first[size_classes + 1];
-  std::size_t room;
-  bool has_emptier;
+  std::size_t spare_bytes;  // how much more the lists may hold
+  bool has_cleanup;
 };
 constinit thread_local FreeLists lists{};
 
-struct Emptier {
-  ~Emptier() {
+struct ThreadExitCleanup {
+  ~ThreadExitCleanup() {
     for (FreeBlock*& first : lists.first) {
       while (first != nullptr) ::operator delete(std::exchange(first, first->next));
     }
-    lists.room = 0;
+    lists.spare_bytes = 0;
   }
 };
 
@@ -38,21 +38,21 @@ void* take_recycled(std::size_t bytes) {
   const std::size_t size_class = (bytes + granule - 1) / granule;
   if (size_class > size_classes) return ::operator new(bytes);
   if (FreeBlock*& first = lists.first[size_class]; first != nullptr) {
-    lists.room += size_class * granule;
+    lists.spare_bytes += size_class * granule;
     return std::exchange(first, first->next);
   }
-  if (!std::exchange(lists.has_emptier, true)) {
-    static thread_local const Emptier emptier;
-    lists.room = most_bytes;
+  if (!std::exchange(lists.has_cleanup, true)) {
+    static thread_local const ThreadExitCleanup cleanup;
+    lists.spare_bytes = most_bytes;
   }
   return ::operator new(size_class * granule);
 }
 
 void recycle(void* block, std::size_t bytes) noexcept {
   const std::size_t size_class = (bytes + granule - 1) / granule;
-  if (size_class == 0 || size_class > size_classes || size_class * granule > lists.room)
+  if (size_class == 0 || size_class > size_classes || size_class * granule > lists.spare_bytes)
     return ::operator delete(block);
-  lists.room -= size_class * granule;
+  lists.spare_bytes -= size_class * granule;
   lists.first[size_class] = new (block) FreeBlock{lists.first[size_class]};
 }
 

@@ -5,11 +5,12 @@
 
 namespace hem::detail {
 
-// The small objects of each op come from free lists of the thread's own. A tape frees them by the hundred, which is
-// more than malloc's fast lists hold.
+// Every op makes a few small objects: a handle, a Storage and a tape node. They come from free lists that each thread
+// keeps, by size. malloc is slower here, because a tape frees them by the hundred, which is more than its caches hold.
 void* take_recycled(std::size_t bytes);
 void recycle(void* block, std::size_t bytes) noexcept;
 
+// The same as a standard allocator.
 template <class T>
 struct Recycler {
   using value_type = T;

@@ -5,10 +5,12 @@
 
 namespace hem::detail {
 
-// Any reduction, seen as reducing the middle axis of (outer, length, inner), as near to memory order as it can be.
+// Puts the axes of any reduction in an order that makes the input (outer, length, inner), reduced over the middle.
+// `length` joins all reduced axes. `inner` joins the kept axes that follow the last reduced one in memory, and `outer`
+// the other kept ones. Within each of the three, the axes stay in memory order.
 struct ReducePlan {
   ReducePlan(ReduceOp op, const Array& out, const Array& in) {
-    // An index is a position in logical order, so those axes cannot be reordered.
+    // argmax counts positions in row-major order, so its reduced axes must come in that order.
     const bool gives_index = op == ReduceOp::ArgMax || op == ReduceOp::ArgMin;
     const Shape layout = in.layout();
     const auto is_reduced = [&](int64_t axis) { return out.shape[axis] != in.shape[axis]; };

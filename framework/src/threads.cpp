@@ -18,7 +18,7 @@ namespace hem {
 namespace {
 
 std::atomic<int> chosen_threads = 0;
-thread_local bool stays_alone = false;
+thread_local bool is_serial_thread = false;
 
 }  // namespace
 
@@ -36,16 +36,17 @@ int get_num_threads() {
   return std::min(omp_get_max_threads(), quota);
 }
 
-void detail::stay_on_this_thread() { stays_alone = true; }
+void detail::stay_on_this_thread() { is_serial_thread = true; }
 
 void detail::parallel_for(int64_t tasks, int64_t cost, FunctionRef<int64_t, int64_t> body) {
   if (tasks <= 0) return;
-  // A share is worth a thread well before it is worth cutting up: its data is often in that thread's cache already.
+  // The tasks are cut into ranges, and each thread's share is a run of ranges. Little work is enough to give a thread a
+  // share, since the data is often in its cache already. It takes more to cut a share into several ranges.
   constexpr double least_share_cost = 1 << 12;
   constexpr double least_range_cost = 1 << 14;
   const double total = static_cast<double>(tasks) * static_cast<double>(cost);
   const int threads =
-      tasks < 2 || total < 2 * least_share_cost || stays_alone || omp_in_parallel() != 0 ? 1 : get_num_threads();
+      tasks < 2 || total < 2 * least_share_cost || is_serial_thread || omp_in_parallel() != 0 ? 1 : get_num_threads();
   if (threads == 1) return body(0, tasks);
 
   // Each thread starts on its own share of the ranges, which its cache may still hold from the op before, and then
@@ -54,6 +55,7 @@ void detail::parallel_for(int64_t tasks, int64_t cost, FunctionRef<int64_t, int6
   const double per_thread = std::clamp(std::floor(total / least_range_cost / threads), 1.0, most_ranges_per_thread);
   const int64_t ranges =
       std::min(tasks, static_cast<int64_t>(std::min(per_thread * threads, total / least_share_cost)));
+  // tasks * range / ranges, without the overflow.
   const auto boundary = [&](int64_t range) { return tasks / ranges * range + range * (tasks % ranges) / ranges; };
   struct alignas(64) Share {
     std::atomic<int64_t> taken = 0;

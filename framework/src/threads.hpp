@@ -24,7 +24,8 @@ class FunctionRef {
 // result must not depend on them. `cost` is roughly the elements that one task touches; little work stays serial.
 void parallel_for(std::int64_t tasks, std::int64_t cost, FunctionRef<std::int64_t, std::int64_t> body);
 
-// From now on the calling thread starts no others. For a worker that runs beside the training threads.
+// Makes every later `parallel_for` on the calling thread serial. It is for a loader's workers, which run beside the
+// training threads.
 void stay_on_this_thread();
 
 }  // namespace hem::detail

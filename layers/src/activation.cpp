@@ -11,6 +11,20 @@ namespace nn {
 
 using detail::text;
 
+namespace {
+
+const char* describe(GeluApproximation approximate) {
+  switch (approximate) {
+    case GeluApproximation::None:
+      return "approximate='none'";
+    case GeluApproximation::Tanh:
+      return "approximate='tanh'";
+  }
+  detail::unhandled("GeluApproximation", approximate);
+}
+
+}  // namespace
+
 ReLU::ReLU() : FunctionLayer(relu) {}
 ReLU6::ReLU6() : FunctionLayer(relu6) {}
 SiLU::SiLU() : FunctionLayer(silu) {}
@@ -25,8 +39,7 @@ LeakyReLU::LeakyReLU(double negative_slope)
 ELU::ELU(double alpha) : FunctionLayer([=](const Tensor& x) { return elu(x, alpha); }, text("alpha=", Scalar(alpha))) {}
 
 GELU::GELU(GeluApproximation approximate)
-    : FunctionLayer([=](const Tensor& x) { return gelu(x, approximate); },
-                    approximate == GeluApproximation::Tanh ? "approximate='tanh'" : "approximate='none'") {}
+    : FunctionLayer([=](const Tensor& x) { return gelu(x, approximate); }, describe(approximate)) {}
 
 Softmax::Softmax(int64_t dim) : FunctionLayer([=](const Tensor& x) { return softmax(x, dim); }, text("dim=", dim)) {}
 

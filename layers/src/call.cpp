@@ -14,7 +14,7 @@ namespace {
 
 using Row = std::array<std::string, 3>;
 
-std::string grouped(int64_t count) {
+std::string with_commas(int64_t count) {
   std::string digits = std::to_string(count);
   for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
   return digits;
@@ -28,17 +28,17 @@ int64_t count_parameters(const nn::Module& module, bool only_trainable = false) 
 }
 
 // Puts a model in eval mode and collects a row for each call, for as long as it lives.
-class Trace {
+class SummaryRows {
  public:
-  static inline thread_local Trace* active = nullptr;
+  static inline thread_local SummaryRows* active = nullptr;
 
-  explicit Trace(nn::Module& model) : outer_(std::exchange(active, this)) {
+  explicit SummaryRows(nn::Module& model) : outer_(std::exchange(active, this)) {
     for (const auto& [name, module] : model.named_modules()) modes_.emplace_back(module, module->is_training());
     model.eval();
   }
-  Trace(const Trace&) = delete;
-  Trace& operator=(const Trace&) = delete;
-  ~Trace() {
+  SummaryRows(const SummaryRows&) = delete;
+  SummaryRows& operator=(const SummaryRows&) = delete;
+  ~SummaryRows() {
     for (const auto& [module, training] : modes_) module->train(training);
     active = outer_;
   }
@@ -46,7 +46,7 @@ class Trace {
   Tensor call(nn::Layer& layer, const Tensor& x) {
     const std::size_t row = rows.size();
     rows.push_back({std::string(2 * depth_++, ' ') + layer.path() + (layer.path().empty() ? "" : " ") + layer.name(),
-                    "", grouped(count_parameters(layer))});
+                    "", with_commas(count_parameters(layer))});
     Tensor result = layer.forward(x);
     rows[row][1] = detail::text(result.shape());
     --depth_;
@@ -56,7 +56,7 @@ class Trace {
   std::vector<Row> rows{{"Layer", "Output shape", "Parameters"}};
 
  private:
-  Trace* outer_;
+  SummaryRows* outer_;
   std::vector<std::pair<nn::Module*, bool>> modes_;  // parents first
   std::size_t depth_ = 0;
 };
@@ -67,28 +67,29 @@ detail::LayerError::LayerError(const nn::Module& layer, const Error& cause)
     : Error(layer.path().empty() ? text(layer.name(), ": ", cause.what())
                                  : text("layer \"", layer.path(), "\" (", layer.name(), "): ", cause.what())) {}
 
-bool detail::is_tracing() { return Trace::active != nullptr; }
+bool detail::is_summarizing() { return SummaryRows::active != nullptr; }
 
 Tensor nn::Layer::operator()(const Tensor& x) {
-  return detail::as_layer(*this, [&] { return Trace::active ? Trace::active->call(*this, x) : forward(x); });
+  return detail::as_layer(*this,
+                          [&] { return SummaryRows::active ? SummaryRows::active->call(*this, x) : forward(x); });
 }
 
 std::string nn::summary(Layer& model, const Tensor& input) {
   const NoGrad no_grad;
-  Trace trace(model);
+  SummaryRows calls(model);
   model(input);
   std::array<std::size_t, 3> widths{};
-  for (const Row& row : trace.rows) {
+  for (const Row& row : calls.rows) {
     for (std::size_t column = 0; column < row.size(); ++column)
       widths[column] = std::max(widths[column], row[column].size() + 2);
   }
   std::string table;
-  for (const Row& row : trace.rows) {
+  for (const Row& row : calls.rows) {
     const auto gap = [&](std::size_t column) { return std::string(widths[column] - row[column].size(), ' '); };
     table += detail::text(row[0], gap(0), row[1], gap(1), gap(2), row[2], '\n');
   }
-  return detail::text(table, grouped(count_parameters(model)), " parameters, ", grouped(count_parameters(model, true)),
-                      " trainable\n");
+  return detail::text(table, with_commas(count_parameters(model)), " parameters, ",
+                      with_commas(count_parameters(model, true)), " trainable\n");
 }
 
 }  // namespace hem

@@ -24,6 +24,6 @@ auto as_layer(const nn::Module& layer, const Body& body) {
 }
 
 // Whether `summary` is watching this thread's calls, and so needs each layer's own output.
-bool is_tracing();
+bool is_summarizing();
 
 }  // namespace hem::detail

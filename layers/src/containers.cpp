@@ -13,8 +13,8 @@
 namespace hem {
 namespace detail {
 
-// The pairs of layers that run as one op. A rule gives an undefined tensor if it does not apply. The `forward` of
-// each of these layers is final, so no subclass can be waiting to see the value between them.
+// The rules by which Sequential runs two neighbouring layers together. A rule gives an undefined tensor if it does not
+// apply. Skipping these layers' `forward` is safe because it is final: no subclass can have put its own code there.
 struct Merges {
   static Tensor pad_into_convolution(nn::Layer& first, nn::Layer& second, const Tensor& x) {
     auto* pad = dynamic_cast<nn::Pad*>(&first);
@@ -27,10 +27,10 @@ struct Merges {
   static Tensor relu_into_norm(nn::Layer& first, nn::Layer& second, const Tensor& x) {
     auto* norm = dynamic_cast<nn::ChannelNorm*>(&first);
     if (norm == nullptr || dynamic_cast<nn::ReLU*>(&second) == nullptr) return {};
-    return as_layer(*norm, [&] { return norm->normalize(x, true); });
+    return as_layer(*norm, [&] { return norm->normalize(x, /*then_relu=*/true); });
   }
 
-  // The two commute, and there is less to rectify after pooling.
+  // ReLU and max pooling give the same result in either order, and pooling first leaves ReLU fewer elements.
   static Tensor pool_before_relu(nn::Layer& first, nn::Layer& second, const Tensor& x) {
     if (dynamic_cast<nn::ReLU*>(&first) == nullptr || dynamic_cast<nn::MaxPool*>(&second) == nullptr) return {};
     return first(second(x));
@@ -61,7 +61,7 @@ void set_layer_merging(bool enabled) { merging = enabled; }
 bool is_layer_merging_enabled() { return merging; }
 
 Tensor Sequential::forward(const Tensor& x) {
-  const bool merges = merging && !detail::is_tracing();
+  const bool merges = merging && !detail::is_summarizing();
   Tensor value = x;
   for (int64_t index = 0; index < size(); ++index) {
     const Tensor merged =

@@ -37,15 +37,16 @@ std::string describe(const std::string& name, int64_t dims, int64_t in_channels,
   const auto sizes = [&](const char* option, const Ints& values, int64_t least) {
     return detail::expand_sizes(name, option, values, dims, least);
   };
-  const auto unless_least = [&](const char* option, const Ints& values, int64_t least) {
+  // The default of each of these options is its least value.
+  const auto unless_default = [&](const char* option, const Ints& values, int64_t least) {
     const Shape given = sizes(option, values, least);
     return given == Shape::filled(dims, least) ? "" : text(", ", option, "=", given);
   };
   const std::string mode = mode_text(detail::expand_option(name, "padding_mode", options.padding_mode, dims));
   return text(in_channels, ", ", out_channels, ", kernel_size=", sizes("kernel_size", kernel_size, 1),
               ", stride=", sizes("stride", options.stride, 1),
-              options.padding.is_same() ? ", padding=same" : unless_least("padding", options.padding, 0),
-              unless_least("dilation", options.dilation, 1), unless_least("output_padding", output_padding, 0),
+              options.padding.is_same() ? ", padding=same" : unless_default("padding", options.padding, 0),
+              unless_default("dilation", options.dilation, 1), unless_default("output_padding", output_padding, 0),
               options.groups == 1 ? "" : text(", groups=", options.groups), options.bias ? "" : ", bias=False",
               mode == "zeros" ? "" : ", padding_mode=" + mode);
 }
@@ -57,7 +58,11 @@ Conv::Conv(int64_t dims, int64_t in_channels, int64_t out_channels, const Ints& 
           weight_shape(layer_name("Conv", dims), dims, out_channels, in_channels, kernel_size, options.groups),
           out_channels, options.bias),
       dims_(dims),
-      options_{options.stride, options.padding, options.dilation, options.groups, options.padding_mode},
+      options_{.stride = options.stride,
+               .padding = options.padding,
+               .dilation = options.dilation,
+               .groups = options.groups,
+               .padding_mode = options.padding_mode},
       description_(describe(layer_name("Conv", dims), dims, in_channels, out_channels, kernel_size, options, 0)) {}
 
 Tensor Conv::convolve(const Tensor& x, const detail::PadMap* before) {
@@ -70,12 +75,20 @@ ConvTranspose::ConvTranspose(int64_t dims, int64_t in_channels, int64_t out_chan
           weight_shape(layer_name("ConvTranspose", dims), dims, in_channels, out_channels, kernel_size, options.groups),
           out_channels, options.bias),
       dims_(dims),
-      options_{options.stride, options.padding,  options.output_padding,
-               options.groups, options.dilation, options.padding_mode},
-      description_(describe(
-          layer_name("ConvTranspose", dims), dims, in_channels, out_channels, kernel_size,
-          {options.stride, options.padding, options.dilation, options.groups, options.bias, options.padding_mode},
-          options.output_padding)) {}
+      options_{.stride = options.stride,
+               .padding = options.padding,
+               .output_padding = options.output_padding,
+               .groups = options.groups,
+               .dilation = options.dilation,
+               .padding_mode = options.padding_mode},
+      description_(describe(layer_name("ConvTranspose", dims), dims, in_channels, out_channels, kernel_size,
+                            {.stride = options.stride,
+                             .padding = options.padding,
+                             .dilation = options.dilation,
+                             .groups = options.groups,
+                             .bias = options.bias,
+                             .padding_mode = options.padding_mode},
+                            options.output_padding)) {}
 
 Tensor ConvTranspose::forward(const Tensor& x) {
   return detail::transposed_convolution(dims_, x, effective_weight(), bias(), options_);

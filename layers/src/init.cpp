@@ -16,8 +16,17 @@ constexpr TensorOptions precise{.dtype = DType::Float64};
 double fan(const Tensor& weight, FanMode mode) {
   detail::require(weight.dim() >= 2 && weight.numel() > 0, "init: needs a weight of (out, in, ...), got shape ",
                   weight.shape());
-  const int64_t count = weight.numel() / weight.size(mode == FanMode::FanIn ? 0 : 1);
-  return static_cast<double>(count);
+  const auto elements_per = [&](int64_t axis) {
+    const int64_t count = weight.numel() / weight.size(axis);
+    return static_cast<double>(count);
+  };
+  switch (mode) {
+    case FanMode::FanIn:
+      return elements_per(0);
+    case FanMode::FanOut:
+      return elements_per(1);
+  }
+  detail::unhandled("FanMode", mode);
 }
 
 double xavier_std(const Tensor& weight, double gain) {
@@ -32,7 +41,7 @@ Tensor uniform_with_std(const Tensor& tensor, double std) {
   return uniform_(tensor, -std::numbers::sqrt3 * std, std::numbers::sqrt3 * std);
 }
 
-// The standard normal's mass above z, which unlike the mass below keeps its digits far out.
+// The standard normal's mass above z. For a large z this stays accurate, where the mass below z would round to 1.
 double upper_tail(double z) { return std::erfc(z / std::numbers::sqrt2) / 2; }
 
 // The z in [low, high] with that much mass above it.
@@ -47,9 +56,18 @@ double invert_tail(double mass, double low, double high) {
 }  // namespace
 
 double calculate_gain(Nonlinearity nonlinearity, double negative_slope) {
-  if (nonlinearity == Nonlinearity::Tanh) return 5.0 / 3;
-  if (nonlinearity == Nonlinearity::ReLU) return std::numbers::sqrt2;
-  return nonlinearity == Nonlinearity::LeakyReLU ? std::sqrt(2 / (1 + negative_slope * negative_slope)) : 1;
+  switch (nonlinearity) {
+    case Nonlinearity::Linear:
+    case Nonlinearity::Sigmoid:
+      return 1;
+    case Nonlinearity::Tanh:
+      return 5.0 / 3;
+    case Nonlinearity::ReLU:
+      return std::numbers::sqrt2;
+    case Nonlinearity::LeakyReLU:
+      return std::sqrt(2 / (1 + negative_slope * negative_slope));
+  }
+  detail::unhandled("Nonlinearity", nonlinearity);
 }
 
 Tensor constant_(const Tensor& tensor, Scalar value) {
@@ -74,7 +92,8 @@ Tensor trunc_normal_(const Tensor& tensor, double mean, double std, double low, 
   detail::require(std > 0 && low < high, "trunc_normal_: needs std > 0 and low < high, got ", std, ", ", low, " and ",
                   high);
   const NoGrad no_grad;
-  // Mirrored, if need be, so that the interval lies mostly above the mean. Past 38 the tail underflows.
+  // Draws a tail mass uniformly and inverts it. `upper_tail` is accurate above the mean, so a negative `scale` mirrors
+  // an interval that lies mostly below. Past 38 standard deviations the mass underflows.
   constexpr double reach = 38;
   const double scale = low + high < 2 * mean ? -std : std;
   const double from = std::clamp(std::min((low - mean) / scale, (high - mean) / scale), -reach, reach);

@@ -11,6 +11,7 @@ using detail::require;
 
 namespace {
 
+// The Euclidean norm over `axes`. Over all axes it has rank 0, as PyTorch's `weight_g` has.
 Tensor lengths(const Tensor& direction, const std::vector<int64_t>& axes) {
   return sqrt(pow(direction, 2).sum(axes, std::ssize(axes) < direction.dim()));
 }

@@ -36,10 +36,10 @@ using detail::require;
 Module::Module() : mode_(std::make_shared<detail::TrainingMode>()) {}
 Module::~Module() = default;
 
-// The new module is a root, wherever the old one was.
+// The new module has an empty path, even if the old one was inside a tree.
 Module::Module(Module&& other) noexcept { *this = std::move(other); }
 
-// The target keeps its place in its tree.
+// The target keeps its own path, and its new children get theirs from it.
 Module& Module::operator=(Module&& other) noexcept {
   if (this == &other) return *this;
   mode_ = std::exchange(other.mode_, std::make_shared<detail::TrainingMode>(*other.mode_));
@@ -111,8 +111,8 @@ NamedTensors Module::distinct(bool parameters) const {
   return result;
 }
 
-NamedTensors Module::named_parameters() const { return distinct(true); }
-NamedTensors Module::named_buffers() const { return distinct(false); }
+NamedTensors Module::named_parameters() const { return distinct(/*parameters=*/true); }
+NamedTensors Module::named_buffers() const { return distinct(/*parameters=*/false); }
 
 std::vector<Tensor> Module::parameters() const {
   std::vector<Tensor> result;
@@ -184,13 +184,13 @@ std::ostream& operator<<(std::ostream& stream, const Module& module) {
     return stream << module.name() << '(' << inside << ')';
   // As in PyTorch, a list prints a run of equal modules once.
   const bool is_list = dynamic_cast<const ModuleList*>(&module) != nullptr;
-  const auto joins_runs = [&](std::size_t index) {
+  const auto is_numbered = [&](std::size_t index) {
     return is_list && index < module.children_.size() && module.children_[index].first == std::to_string(index);
   };
   for (std::size_t first = 0, end = 1; first < module.children_.size(); first = end++) {
     const auto& [name, child] = module.children_[first];
     const std::string form = detail::text(*child);
-    while (joins_runs(first) && joins_runs(end) && detail::text(*module.children_[end].second) == form) ++end;
+    while (is_numbered(first) && is_numbered(end) && detail::text(*module.children_[end].second) == form) ++end;
     inside += detail::text(inside.empty() ? "(" : "\n(", name,
                            end - first > 1 ? detail::text("-", end - 1, "): ", end - first, " x ") : "): ", form);
   }

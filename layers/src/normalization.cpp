@@ -30,9 +30,12 @@ ChannelNorm::ChannelNorm(int64_t dims, int64_t num_features, const BatchNormOpti
 }
 
 ChannelNorm::ChannelNorm(int64_t dims, int64_t num_features, const InstanceNormOptions& options)
-    : ChannelNorm(
-          dims, num_features,
-          BatchNormOptions{options.eps, options.momentum, options.affine, options.track_running_stats, options.bias}) {
+    : ChannelNorm(dims, num_features,
+                  BatchNormOptions{.eps = options.eps,
+                                   .momentum = options.momentum,
+                                   .affine = options.affine,
+                                   .track_running_stats = options.track_running_stats,
+                                   .bias = options.bias}) {
   per_instance_ = true;
 }
 
@@ -46,9 +49,16 @@ Tensor ChannelNorm::normalize(const Tensor& x, bool then_relu) {
           " has ", batch.size(1));
 
   const bool tracks = running_mean_->defined();
-  const Tensor result = detail::channel_norm(
-      per_instance_ ? detail::NormScope::Instance : detail::NormScope::Batch, batch,
-      {*running_mean_, *running_var_, weight(), bias(), is_training() || !tracks, momentum_, eps()}, then_relu);
+  const Tensor result =
+      detail::channel_norm(per_instance_ ? detail::NormScope::Instance : detail::NormScope::Batch, batch,
+                           {.running_mean = *running_mean_,
+                            .running_var = *running_var_,
+                            .weight = weight(),
+                            .bias = bias(),
+                            .training = is_training() || !tracks,
+                            .momentum = momentum_,
+                            .eps = eps()},
+                           then_relu);
   // PyTorch's InstanceNorm has the counter, but never advances it.
   if (is_training() && tracks && !per_instance_) num_batches_tracked_->add_(1);
   return unbatched ? result.squeeze(0) : result;

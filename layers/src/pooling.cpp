@@ -1,4 +1,3 @@
-#include <array>
 #include <hem/nn/pooling.hpp>
 
 #include "autograd/src/ops/fused.hpp"
@@ -23,24 +22,37 @@ std::string describe_window(const std::string& name, int64_t dims, const Ints& k
               checked("padding", padding, 0));
 }
 
+const char* name_of(InterpolateMode mode) {
+  switch (mode) {
+    case InterpolateMode::Nearest:
+      return "nearest";
+    case InterpolateMode::Linear:
+      return "linear";
+    case InterpolateMode::Bilinear:
+      return "bilinear";
+    case InterpolateMode::Trilinear:
+      return "trilinear";
+  }
+  detail::unhandled("InterpolateMode", mode);
+}
+
 std::string describe_resizing(const InterpolateOptions& options) {
-  constexpr std::array modes{"nearest", "linear", "bilinear", "trilinear"};
   const std::vector<double>& factors = options.scale_factor.values();
   detail::require(factors.empty() != options.size.values().empty(), "Upsample: needs either a size or a scale_factor");
   std::string listed;
   for (const double factor : factors) listed += text(listed.empty() ? "" : ", ", Scalar(factor));
   if (options.scale_factor.is_list()) listed = text("(", listed, factors.size() == 1 ? ",)" : ")");
   return text(factors.empty() ? "size=" + repr(options.size) : "scale_factor=" + listed, ", mode='",
-              modes.at(static_cast<std::size_t>(options.mode)), "'");
+              name_of(options.mode), "'");
 }
 
 }  // namespace
 
 MaxPool::MaxPool(int64_t dims, const Ints& kernel_size, const MaxPoolOptions& options)
-    : FunctionLayer(
-          [=](const Tensor& x) { return detail::max_pool(dims, x, kernel_size, options); },
-          text(describe_window(text("MaxPool", dims, "d"), dims, kernel_size, options.stride, options.padding, false),
-               ", dilation=", repr(options.dilation), ", ceil_mode=", Scalar(options.ceil_mode))) {
+    : FunctionLayer([=](const Tensor& x) { return detail::max_pool(dims, x, kernel_size, options); },
+                    text(describe_window(text("MaxPool", dims, "d"), dims, kernel_size, options.stride, options.padding,
+                                         /*as_tuples=*/false),
+                         ", dilation=", repr(options.dilation), ", ceil_mode=", Scalar(options.ceil_mode))) {
   detail::expand_sizes(text("MaxPool", dims, "d"), "dilation", options.dilation, dims, 1);
 }
 

@@ -4,6 +4,7 @@
 
 namespace hem::nn {
 
+// A registered parameter or buffer.
 struct Module::Slot {
   std::string name;
   Tensor tensor;

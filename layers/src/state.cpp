@@ -1,4 +1,4 @@
-// A module's state dict, out and in.
+// A module's `state_dict` and `load_state_dict`.
 
 #include <algorithm>
 #include <array>
@@ -16,7 +16,8 @@ bool ends_in(const std::string& key, std::string_view name) {
   return key == name || key.ends_with("." + std::string(name));
 }
 
-// DataParallel and torch.compile wrap a model, or a part of it, and their names get into its keys.
+// PyTorch's DataParallel and torch.compile wrap a model, or a part of it, and add their own names to its keys. This
+// takes those names out, unless the model really has them.
 std::string unwrapped(std::string key, const StateDict& own) {
   constexpr std::string_view compiled = "_orig_mod.";
   constexpr std::string_view parallel = "module.";

@@ -6,7 +6,7 @@ endif()
 set(framework ${PROJECT_SOURCE_DIR}/framework/src)
 set(instrumented -O1 -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
 
-# The parsers know Arrays only. The two files that are left out make Tensors of those.
+# The parsers know Arrays only. The two files that are left out need Tensors.
 file(GLOB io_parsers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/io/src/*.cpp)
 list(FILTER io_parsers EXCLUDE REGEX "/(state_dict|save_load)[.]cpp$")
 set(data_parsers images/exif.cpp sets/cifar_batch.cpp sets/csv.cpp sets/pixel_csv.cpp)

@@ -1,4 +1,4 @@
-// An optimizer's state dict, out and in.
+// An optimizer's `state_dict` and `load_state_dict`.
 
 #include <array>
 #include <cmath>
@@ -17,13 +17,25 @@ constexpr std::array<std::pair<const char*, Array ParameterState::*>, 3> state_a
      {"second_moment", &ParameterState::second_moment},
      {"steps", &ParameterState::steps}}};
 
+const char* name_of(UpdateRule::Kind kind) {
+  switch (kind) {
+    case UpdateRule::Kind::SGD:
+      return "SGD";
+    case UpdateRule::Kind::Adam:
+      return "Adam";
+    case UpdateRule::Kind::AdamW:
+      return "AdamW";
+    case UpdateRule::Kind::RMSprop:
+      return "RMSprop";
+  }
+  unhandled("UpdateRule::Kind", kind);
+}
+
 // Such as "AdamW of 12, AdamW of 2": each group's rule and number of parameters.
 std::string outline(const std::vector<std::unique_ptr<ParameterGroup>>& groups) {
-  constexpr std::array names{"SGD", "Adam", "AdamW", "RMSprop"};
   std::string result;
   for (const auto& group : groups)
-    result += text(result.empty() ? "" : ", ", names.at(static_cast<std::size_t>(group->rule.kind)), " of ",
-                   group->states.size());
+    result += text(result.empty() ? "" : ", ", name_of(group->rule.kind), " of ", group->states.size());
   return result;
 }
 

@@ -25,14 +25,15 @@ struct ParameterGroup {
             is_adam() ? "the first beta must be in [0, 1)" : "the momentum must be finite and not negative", ", got ",
             new_momentum);
     note_host_work("setting an optimizer's rates, as a schedule does,");
-    // Starting or ending the momentum changes the kernel's arguments. New rates tell a captured step so.
+    // Starting or ending the momentum changes the kernel's arguments, so a captured step must not be replayed. Dropping
+    // the arrays of rates, which that step reads, makes it refuse.
     if (!is_adam() && (momentum == 0) != (new_momentum == 0)) rates.clear();
     lr = new_lr;
     momentum = new_momentum;
     for (const Array& copy : rates) write_rates(copy);
   }
 
-  // The kernels read the rates from the device's memory, so that a recorded launch need not change with them.
+  // The kernels read the rates from the device's memory, so that a replayed step sees new ones.
   Array rates_on(Device device) {
     const auto found = std::ranges::find(rates, device, &Array::device);
     if (found != rates.end()) return *found;
@@ -62,12 +63,12 @@ struct ParameterGroup {
     state.steps = to_device(state.steps, parameter.device());
     if (has_momentum) follow(state.first_moment);
     if (rule.kind != UpdateRule::Kind::SGD) follow(state.second_moment);
-    ParameterUpdate update{dense(parameter, layout),
-                           dense(array_of(state.parameter.grad()), layout),
-                           has_momentum ? state.first_moment : Array{},
-                           state.second_moment,
-                           state.steps,
-                           rates_on(parameter.device())};
+    ParameterUpdate update{.parameter = dense(parameter, layout),
+                           .grad = dense(array_of(state.parameter.grad()), layout),
+                           .first_moment = has_momentum ? state.first_moment : Array{},
+                           .second_moment = state.second_moment,
+                           .steps = state.steps,
+                           .rates = rates_on(parameter.device())};
     if (StepObserver* observer = StepObserver::current()) {
       for (const Array& lasting : {update.first_moment, update.second_moment, update.steps, update.rates})
         observer->on_lasting_array(lasting);

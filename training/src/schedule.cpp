@@ -39,6 +39,26 @@ OneCycleOptions checked(const OneCycleOptions& options) {
   return options;
 }
 
+double worst_metric(PlateauMode mode) {
+  switch (mode) {
+    case PlateauMode::Min:
+      return std::numeric_limits<double>::infinity();
+    case PlateauMode::Max:
+      return -std::numeric_limits<double>::infinity();
+  }
+  detail::unhandled("PlateauMode", mode);
+}
+
+bool is_better(double metric, double best, const PlateauOptions& options) {
+  switch (options.mode) {
+    case PlateauMode::Min:
+      return metric < best * (1 - options.threshold);
+    case PlateauMode::Max:
+      return metric > best * (1 + options.threshold);
+  }
+  detail::unhandled("PlateauMode", options.mode);
+}
+
 }  // namespace
 
 Schedule::Schedule(Optimizer& optimizer, Curve curve) : optimizer_(&optimizer), curve_(std::move(curve)) { apply(0); }
@@ -120,9 +140,7 @@ Schedule::Curve SequentialLR::joined(const Optimizer& optimizer, const std::vect
 }
 
 ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions& options)
-    : optimizer_(&optimizer),
-      options_(options),
-      best_((options.mode == PlateauMode::Min ? 1 : -1) * std::numeric_limits<double>::infinity()) {
+    : optimizer_(&optimizer), options_(options), best_(worst_metric(options.mode)) {
   require(options.factor >= 0 && options.factor < 1, "ReduceLROnPlateau: the factor must be in [0, 1), got ",
           options.factor);
   require(options.patience >= 0 && options.cooldown >= 0,
@@ -145,8 +163,7 @@ void ReduceLROnPlateau::load_state_dict(const StateDict& state) {
 }
 
 void ReduceLROnPlateau::step(double metric) {
-  const bool better = options_.mode == PlateauMode::Min ? metric < best_ * (1 - options_.threshold)
-                                                        : metric > best_ * (1 + options_.threshold);
+  const bool better = is_better(metric, best_, options_);
   if (better) best_ = metric;
   bad_steps_ = better || cooldown_left_ > 0 ? 0 : bad_steps_ + 1;
   if (cooldown_left_ > 0) --cooldown_left_;

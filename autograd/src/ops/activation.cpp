@@ -9,33 +9,39 @@ using namespace detail;
 
 namespace {
 
-// A fused kernel each way, and the derivative in recorded ops for `create_graph`.
+// An activation has one kernel for each pass. Under `create_graph` the backward pass uses `slope` instead, which is the
+// derivative in recorded ops.
 struct Activation {
   const char* name;
   MapOp forward;
   MapOp backward;
-  bool reads_output;                                                 // instead of the input
-  Tensor (*slope)(const Tensor& value, double parameter) = nullptr;  // none for a function made of straight pieces
+  bool reads_output = false;  // the derivative is a function of the output, so the input need not be saved
+  bool takes_integers = false;
+  Tensor (*slope)(const Tensor& value, double parameter) = nullptr;  // none for a piecewise linear function
 };
 
+// `parameter` and `upper` are the kernel's second and third operands, such as a negative slope or the bounds of relu6.
 Tensor activate(const Activation& kind, const Tensor& x, double parameter = 0, double upper = 0) {
-  require(is_floating_point(x.dtype()) || kind.forward < MapOp::Divide, kind.name,
-          ": needs a floating-point tensor, got ", x.dtype(), "; convert it with to(DType::Float32)");
-  Tensor result = apply(kind.name, kind.forward, x.dtype(), {x, parameter, upper});
+  require(is_floating_point(x.dtype()) || kind.takes_integers, kind.name, ": needs a floating-point tensor, got ",
+          x.dtype(), "; convert it with to(DType::Float32)");
+  Tensor result = elementwise(kind.name, kind.forward, x.dtype(), {x, parameter, upper});
   if (!needs_record(x)) return result;
-  return record(kind.name, std::move(result), builtin({x}, {kind.reads_output ? Tensor() : x}, kind.reads_output),
-                [kind, parameter](const Tensor& grad, const Context& context) {
-                  const Tensor value = kind.reads_output ? context.output() : context.saved(0);
-                  const auto fused = [&](OperandRef upstream) {
-                    return apply(kind.name, kind.backward, value.dtype(), {upstream, value, parameter});
-                  };
-                  if (!is_grad_enabled()) return Gradients{fused(grad)};
-                  // The straight pieces have a second derivative of 0, which must still lead back to the input.
-                  const Tensor slope = kind.slope ? kind.slope(value, parameter)
-                                                  : record(kind.name, fused(1), builtin({value}),
-                                                           [](const Tensor&, const Context&) { return Gradients(1); });
-                  return Gradients{grad * slope};
-                });
+  return record_builtin(kind.name, std::move(result),
+                        {.inputs = {x}, .saved = {kind.reads_output ? Tensor() : x}, .keep_output = kind.reads_output},
+                        [kind, parameter](const Tensor& grad, const Context& context) {
+                          const Tensor value = kind.reads_output ? context.output() : context.saved(0);
+                          const auto fused = [&](OperandRef upstream) {
+                            return elementwise(kind.name, kind.backward, value.dtype(), {upstream, value, parameter});
+                          };
+                          if (!is_grad_enabled()) return Gradients{fused(grad)};
+                          // A piecewise linear function's slope has a derivative of 0. It is recorded all the same, so
+                          // that the result still depends on the input, and asking for that derivative is no error.
+                          const Tensor slope =
+                              kind.slope ? kind.slope(value, parameter)
+                                         : record_builtin(kind.name, fused(1), {.inputs = {value}},
+                                                          [](const Tensor&, const Context&) { return Gradients(1); });
+                          return Gradients{grad * slope};
+                        });
 }
 
 constexpr double inverse_root_two_pi = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
@@ -49,10 +55,10 @@ Tensor silu_slope(const Tensor& x, double /*parameter*/) {
   return gate * (1 + x * (1 - gate));
 }
 
-// Its maximum taken off, so that no exponential overflows.
-Tensor shifted(std::string_view op, const Tensor& x, int64_t axis) {
+// `x` minus its maximum along the axis, so that no exponential overflows.
+Tensor minus_max(std::string_view op, const Tensor& x, int64_t axis) {
   require(is_floating_point(x.dtype()), op, ": needs a floating-point tensor, got ", x.dtype());
-  axis_flags(op, axis, x.dim());
+  axis_flags(op, axis, x.dim());  // checks the axis in the name of `op`
   return x.numel() == 0 ? x : x - x.detach().max(axis, true);
 }
 
@@ -66,59 +72,91 @@ Tensor drop(std::string_view op, const Tensor& x, const Shape& mask_shape, doubl
 
 }  // namespace
 
-Tensor relu(const Tensor& x) { return activate({"relu", MapOp::Relu, MapOp::ReluBackward, true}, x); }
-Tensor relu6(const Tensor& x) { return activate({"relu6", MapOp::Clamp, MapOp::Relu6Backward, true}, x, 0, 6); }
+Tensor relu(const Tensor& x) {
+  return activate({.name = "relu",
+                   .forward = MapOp::Relu,
+                   .backward = MapOp::ReluBackward,
+                   .reads_output = true,
+                   .takes_integers = true},
+                  x);
+}
+Tensor relu6(const Tensor& x) {
+  return activate({.name = "relu6",
+                   .forward = MapOp::Clamp,
+                   .backward = MapOp::Relu6Backward,
+                   .reads_output = true,
+                   .takes_integers = true},
+                  x, 0, 6);
+}
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
-  return activate({"leaky_relu", MapOp::LeakyRelu, MapOp::LeakyReluBackward, false}, x, negative_slope);
+  return activate({.name = "leaky_relu", .forward = MapOp::LeakyRelu, .backward = MapOp::LeakyReluBackward}, x,
+                  negative_slope);
 }
 
 Tensor elu(const Tensor& x, double alpha) {
   const auto slope = [](const Tensor& input, double scale) {
     return where(input > 0, 1, scale * exp(clamp(input, std::nullopt, 0)));
   };
-  return activate({"elu", MapOp::Elu, MapOp::EluBackward, false, slope}, x, alpha);
+  return activate({.name = "elu", .forward = MapOp::Elu, .backward = MapOp::EluBackward, .slope = slope}, x, alpha);
 }
 
 Tensor gelu(const Tensor& x, GeluApproximation approximate) {
-  if (approximate == GeluApproximation::Tanh)
-    return 0.5 * x * (1 + tanh(2 * inverse_root_two_pi * (x + 0.044715 * pow(x, 3))));
-  return activate({"gelu", MapOp::Gelu, MapOp::GeluBackward, false, gelu_slope}, x);
+  switch (approximate) {
+    case GeluApproximation::None:
+      return activate({.name = "gelu", .forward = MapOp::Gelu, .backward = MapOp::GeluBackward, .slope = gelu_slope},
+                      x);
+    case GeluApproximation::Tanh:
+      return 0.5 * x * (1 + tanh(2 * inverse_root_two_pi * (x + 0.044715 * pow(x, 3))));
+  }
+  unhandled("GeluApproximation", approximate);
 }
 
-Tensor silu(const Tensor& x) { return activate({"silu", MapOp::Silu, MapOp::SiluBackward, false, silu_slope}, x); }
+Tensor silu(const Tensor& x) {
+  return activate({.name = "silu", .forward = MapOp::Silu, .backward = MapOp::SiluBackward, .slope = silu_slope}, x);
+}
 
 Tensor hardswish(const Tensor& x) {
   const auto slope = [](const Tensor& input, double) {
     return where(input <= -3, 0, where(input >= 3, 1, input / 3 + 0.5));
   };
-  return activate({"hardswish", MapOp::Hardswish, MapOp::HardswishBackward, false, slope}, x);
+  return activate(
+      {.name = "hardswish", .forward = MapOp::Hardswish, .backward = MapOp::HardswishBackward, .slope = slope}, x);
 }
 
 Tensor tanh(const Tensor& x) {
-  return activate({"tanh", MapOp::Tanh, MapOp::TanhBackward, true, [](const Tensor& y, double) { return 1 - y * y; }},
-                  x.to(floating(x.dtype())));
+  return activate({.name = "tanh",
+                   .forward = MapOp::Tanh,
+                   .backward = MapOp::TanhBackward,
+                   .reads_output = true,
+                   .slope = [](const Tensor& y, double) { return 1 - y * y; }},
+                  x.to(floating_type(x.dtype())));
 }
 
 Tensor sigmoid(const Tensor& x) {
-  return activate(
-      {"sigmoid", MapOp::Sigmoid, MapOp::SigmoidBackward, true, [](const Tensor& y, double) { return y * (1 - y); }},
-      x.to(floating(x.dtype())));
+  return activate({.name = "sigmoid",
+                   .forward = MapOp::Sigmoid,
+                   .backward = MapOp::SigmoidBackward,
+                   .reads_output = true,
+                   .slope = [](const Tensor& y, double) { return y * (1 - y); }},
+                  x.to(floating_type(x.dtype())));
 }
 
 Tensor logsigmoid(const Tensor& x) {
-  return activate({"logsigmoid", MapOp::LogSigmoid, MapOp::LogSigmoidBackward, false,
-                   [](const Tensor& input, double) { return sigmoid(-input); }},
+  return activate({.name = "logsigmoid",
+                   .forward = MapOp::LogSigmoid,
+                   .backward = MapOp::LogSigmoidBackward,
+                   .slope = [](const Tensor& input, double) { return sigmoid(-input); }},
                   x);
 }
 
 Tensor softmax(const Tensor& x, int64_t axis) {
-  const Tensor weights = exp(shifted("softmax", x, axis));
+  const Tensor weights = exp(minus_max("softmax", x, axis));
   return weights / weights.sum(axis, true);
 }
 
 Tensor log_softmax(const Tensor& x, int64_t axis) {
-  const Tensor scores = shifted("log_softmax", x, axis);
+  const Tensor scores = minus_max("log_softmax", x, axis);
   return scores - log(exp(scores).sum(axis, true));
 }
 

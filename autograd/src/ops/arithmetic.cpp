@@ -1,5 +1,6 @@
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "autograd/src/op.hpp"
 
@@ -16,8 +17,24 @@ TensorOrScalar cast(const TensorOrScalar& operand, DType dtype) {
 // The gradient of the left (0) or the right (1) operand, before broadcasting is undone.
 using SideRule = Tensor (*)(int side, const Tensor& grad, const TensorOrScalar& a, const TensorOrScalar& b);
 
-// Which operands a side's gradient reads, and so which must be saved.
+// Which operands the gradient of one side reads: none for a + b, the other one for a * b, and for a / b the right one
+// as well.
 enum class Reads : std::uint8_t { Nothing, Other, OtherAndRight, Both };
+
+// Whether to save the left operand, and the right one.
+std::pair<bool, bool> operands_to_save(Reads reads, const Tensor& left, const Tensor& right) {
+  switch (reads) {
+    case Reads::Nothing:
+      return {false, false};
+    case Reads::Other:
+      return {right.requires_grad(), left.requires_grad()};
+    case Reads::OtherAndRight:
+      return {right.requires_grad(), true};
+    case Reads::Both:
+      return {true, true};
+  }
+  unhandled("Reads", reads);
+}
 
 Tensor binary(std::string_view name, MapOp op, DType dtype, const TensorOrScalar& a, const TensorOrScalar& b,
               Reads reads, SideRule rule) {
@@ -26,33 +43,34 @@ Tensor binary(std::string_view name, MapOp op, DType dtype, const TensorOrScalar
   const Tensor& right = b.tensor();
   if (needs_cast(left) || needs_cast(right))
     return binary(name, op, dtype, cast(a, dtype), cast(b, dtype), reads, rule);
-  Tensor result = apply(name, op, dtype, {a, b});
+  Tensor result = elementwise(name, op, dtype, {a, b});
   if (!needs_record(left) && !needs_record(right)) return result;
 
-  const bool saves_left = reads == Reads::Both || (reads != Reads::Nothing && right.requires_grad());
-  const bool saves_right = reads == Reads::Other ? left.requires_grad() : reads != Reads::Nothing;
-  return record(name, std::move(result),
-                builtin({left, right}, {saves_left ? left : Tensor(), saves_right ? right : Tensor()}),
-                [rule, number = left.defined() ? b.scalar() : a.scalar()](const Tensor& grad, const Context& context) {
-                  const auto operand = [&](int side) {
-                    return context.saved(side).defined() ? TensorOrScalar(context.saved(side)) : number;
-                  };
-                  const std::array operands{operand(0), operand(1)};
-                  Gradients grads(2);
-                  for (int side = 0; side < 2; ++side) {
-                    if (context.needs_grad(side))
-                      grads[side] = sum_to(rule(side, grad, operands[0], operands[1]), context.input_shape(side));
-                  }
-                  return grads;
-                });
+  const auto [saves_left, saves_right] = operands_to_save(reads, left, right);
+  return record_builtin(
+      name, std::move(result),
+      {.inputs = {left, right}, .saved = {saves_left ? left : Tensor(), saves_right ? right : Tensor()}},
+      [rule, number = left.defined() ? b.scalar() : a.scalar()](const Tensor& grad, const Context& context) {
+        const auto operand = [&](int side) {
+          return context.saved(side).defined() ? TensorOrScalar(context.saved(side)) : number;
+        };
+        const std::array operands{operand(0), operand(1)};
+        Gradients grads(2);
+        for (int side = 0; side < 2; ++side) {
+          if (context.needs_grad(side))
+            grads[side] = sum_to(rule(side, grad, operands[0], operands[1]), context.input_shape(side));
+        }
+        return grads;
+      });
 }
 
 Tensor compare(std::string_view name, MapOp op, const TensorOrScalar& a, const TensorOrScalar& b) {
   const NoGrad no_grad;
   const DType dtype = result_type({a, b});
-  return apply(name, op, dtype, {cast(a, dtype), cast(b, dtype)}, DType::Bool);
+  return elementwise(name, op, dtype, {cast(a, dtype), cast(b, dtype)}, DType::Bool);
 }
 
+// For `maximum` and `minimum`: the operand that loses gets no gradient, and equal ones get half each.
 Tensor extreme_grad(const Tensor& grad, const Tensor& tied, const Tensor& loses) {
   return where(loses, 0, where(tied, grad / 2, grad));
 }
@@ -76,14 +94,15 @@ Tensor power(const TensorOrScalar& base, const TensorOrScalar& exponent) {
   return binary("pow", MapOp::Power, dtype, base, exponent, Reads::Both, power_grad);
 }
 
-// An op on reals whose rule reads the input, or else the output.
+// An op that converts integers to Float32 first. The rule's `value` is the output if `reads_output`, or else the input.
 Tensor unary(std::string_view name, MapOp op, const Tensor& input, bool reads_output,
              Tensor (*rule)(const Tensor& grad, const Tensor& value)) {
-  const Tensor x = input.to(floating(input.dtype()));
-  return record(name, apply(name, op, x.dtype(), {x}), builtin({x}, {reads_output ? Tensor() : x}, reads_output),
-                [=](const Tensor& grad, const Context& context) {
-                  return Gradients{rule(grad, reads_output ? context.output() : context.saved(0))};
-                });
+  const Tensor x = input.to(floating_type(input.dtype()));
+  return record_builtin(name, elementwise(name, op, x.dtype(), {x}),
+                        {.inputs = {x}, .saved = {reads_output ? Tensor() : x}, .keep_output = reads_output},
+                        [=](const Tensor& grad, const Context& context) {
+                          return Gradients{rule(grad, reads_output ? context.output() : context.saved(0))};
+                        });
 }
 
 }  // namespace
@@ -106,7 +125,7 @@ Tensor operator*(const TensorOrScalar& a, const TensorOrScalar& b) {
 }
 
 Tensor operator/(const TensorOrScalar& a, const TensorOrScalar& b) {
-  return binary("div", MapOp::Divide, floating(result_type({a, b})), a, b, Reads::OtherAndRight,
+  return binary("div", MapOp::Divide, floating_type(result_type({a, b})), a, b, Reads::OtherAndRight,
                 [](int side, const Tensor& grad, const auto& x, const auto& y) {
                   return side == 0 ? grad / y : -grad * (x / y / y);
                 });
@@ -114,8 +133,8 @@ Tensor operator/(const TensorOrScalar& a, const TensorOrScalar& b) {
 
 Tensor operator-(const Tensor& x) {
   require(x.dtype() != DType::Bool, "neg: bools cannot be negated; use x == false");
-  return record("neg", apply("neg", MapOp::Negate, x.dtype(), {x}), builtin({x}),
-                [](const Tensor& grad, const Context&) { return Gradients{-grad}; });
+  return record_builtin("neg", elementwise("neg", MapOp::Negate, x.dtype(), {x}), {.inputs = {x}},
+                        [](const Tensor& grad, const Context&) { return Gradients{-grad}; });
 }
 
 Tensor operator==(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("==", MapOp::Equal, a, b); }
@@ -133,13 +152,13 @@ Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrSca
           a.scalar().fits(dtype) ? b.scalar() : a.scalar(), " does not fit ", dtype);
   const TensorOrScalar x = cast(a, dtype);
   const TensorOrScalar y = cast(b, dtype);
-  return record("where", apply("where", MapOp::Where, dtype, {condition, x, y}),
-                builtin({x.tensor(), y.tensor()}, {condition}), [](const Tensor& grad, const Context& context) {
-                  const Tensor& mask = context.saved(0);
-                  return Gradients{
-                      context.needs_grad(0) ? sum_to(where(mask, grad, 0), context.input_shape(0)) : Tensor(),
-                      context.needs_grad(1) ? sum_to(where(mask, 0, grad), context.input_shape(1)) : Tensor()};
-                });
+  return record_builtin(
+      "where", elementwise("where", MapOp::Where, dtype, {condition, x, y}),
+      {.inputs = {x.tensor(), y.tensor()}, .saved = {condition}}, [](const Tensor& grad, const Context& context) {
+        const Tensor& mask = context.saved(0);
+        return Gradients{context.needs_grad(0) ? sum_to(where(mask, grad, 0), context.input_shape(0)) : Tensor(),
+                         context.needs_grad(1) ? sum_to(where(mask, 0, grad), context.input_shape(1)) : Tensor()};
+      });
 }
 
 Tensor maximum(const TensorOrScalar& a, const TensorOrScalar& b) {
@@ -165,17 +184,17 @@ Tensor clamp(const Tensor& input, std::optional<Scalar> min, std::optional<Scala
   require(
       real || ((low.to<int64_t>() <= 0 || low.fits(x.dtype())) && (high.to<int64_t>() >= 0 || high.fits(x.dtype()))),
       "clamp: no value of ", x.dtype(), " lies between ", low, " and ", high);
-  return record("clamp", apply("clamp", MapOp::Clamp, x.dtype(), {x, low, high}), builtin({x}, {x}),
-                [=](const Tensor& grad, const Context& context) {
-                  return Gradients{where((context.saved(0) >= low) * (context.saved(0) <= high), grad, 0)};
-                });
+  return record_builtin("clamp", elementwise("clamp", MapOp::Clamp, x.dtype(), {x, low, high}),
+                        {.inputs = {x}, .saved = {x}}, [=](const Tensor& grad, const Context& context) {
+                          return Gradients{where((context.saved(0) >= low) * (context.saved(0) <= high), grad, 0)};
+                        });
 }
 
 Tensor abs(const Tensor& x) {
-  return record("abs", apply("abs", MapOp::Abs, x.dtype(), {x}), builtin({x}, {x}),
-                [](const Tensor& grad, const Context& context) {
-                  return Gradients{where(context.saved(0) > 0, grad, where(context.saved(0) < 0, -grad, 0))};
-                });
+  return record_builtin("abs", elementwise("abs", MapOp::Abs, x.dtype(), {x}), {.inputs = {x}, .saved = {x}},
+                        [](const Tensor& grad, const Context& context) {
+                          return Gradients{where(context.saved(0) > 0, grad, where(context.saved(0) < 0, -grad, 0))};
+                        });
 }
 
 Tensor pow(const Tensor& base, const TensorOrScalar& exponent) {
@@ -189,19 +208,22 @@ Tensor pow(const Tensor& base, const TensorOrScalar& exponent) {
 Tensor pow(Scalar base, const Tensor& exponent) { return power(base, exponent); }
 
 Tensor sqrt(const Tensor& x) {
-  return unary("sqrt", MapOp::Sqrt, x, true, [](const Tensor& grad, const Tensor& root) { return grad / (2 * root); });
+  return unary("sqrt", MapOp::Sqrt, x, /*reads_output=*/true,
+               [](const Tensor& grad, const Tensor& root) { return grad / (2 * root); });
 }
 
 Tensor exp(const Tensor& x) {
-  return unary("exp", MapOp::Exp, x, true, [](const Tensor& grad, const Tensor& result) { return grad * result; });
+  return unary("exp", MapOp::Exp, x, /*reads_output=*/true,
+               [](const Tensor& grad, const Tensor& result) { return grad * result; });
 }
 
 Tensor log(const Tensor& x) {
-  return unary("log", MapOp::Log, x, false, [](const Tensor& grad, const Tensor& input) { return grad / input; });
+  return unary("log", MapOp::Log, x, /*reads_output=*/false,
+               [](const Tensor& grad, const Tensor& input) { return grad / input; });
 }
 
 Tensor erf(const Tensor& x) {
-  return unary("erf", MapOp::Erf, x, false, [](const Tensor& grad, const Tensor& input) {
+  return unary("erf", MapOp::Erf, x, /*reads_output=*/false, [](const Tensor& grad, const Tensor& input) {
     return grad * exp(-input * input) * (2 * std::numbers::inv_sqrtpi);
   });
 }

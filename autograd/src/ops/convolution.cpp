@@ -1,3 +1,9 @@
+// Convolution of (N, C, ...) with a weight of (out, C / groups, kernel...), in one to three spatial axes.
+//
+// There are three kernels: `forward`, `input_grad` and `weight_grad`. Each takes two of the input, the weight and the
+// output's gradient, and is linear in both. So the derivatives of each kernel are the other two, which gives
+// derivatives of any order. A transposed convolution is `input_grad`, used as a forward pass.
+
 #include <algorithm>
 #include <cmath>
 
@@ -10,69 +16,74 @@ using namespace detail;
 
 namespace {
 
-// A convolution and its two gradients are three views of one form that is linear in the input, the weight and the
-// upstream gradient. So the derivatives of each are the other two.
-struct Plan {
+// The checked geometry that all three kernels share.
+struct ConvProblem {
   std::string name;
-  Convolution conv;
-  Shape input;
+  Convolution conv = {};
+  Shape input = {};  // like `output`, with a batch axis
   Shape weight;
-  Shape output;
+  Shape output = {};
 
-  // A change of the input leaves the fill as it is.
-  Plan without_fill() const {
-    Plan plan = *this;
-    plan.conv.fill = 0;
-    return plan;
+  // The fill value is a constant, so it drops out of any derivative by the input.
+  ConvProblem without_fill() const {
+    ConvProblem problem = *this;
+    problem.conv.fill = 0;
+    return problem;
   }
 };
 
-Tensor forward(const Plan& plan, const Tensor& x, const Tensor& weight, const Tensor& bias);
-Tensor weight_grad(const Plan& plan, const Tensor& grad, const Tensor& x);
+Tensor forward(const ConvProblem& problem, const Tensor& x, const Tensor& weight, const Tensor& bias);
+Tensor weight_grad(const ConvProblem& problem, const Tensor& grad, const Tensor& x);
 
-Tensor input_grad(const Plan& plan, const Tensor& grad, const Tensor& weight) {
-  const ProfileScope scope(plan.name, plan.weight, " input gradient");
-  const Array result = new_channels_last(grad, plan.input);
+Tensor input_grad(const ConvProblem& problem, const Tensor& grad, const Tensor& weight) {
+  const ProfileScope scope(problem.name, problem.weight, " input gradient");
+  const Array result = new_channels_last(grad, problem.input);
   if (result.numel() > 0)
-    backend(result).convolve_input_grad(result, channels_last_array(grad), contiguous(array_of(weight)), plan.conv);
-  return record(plan.name, wrap(result), builtin({grad, weight}, {saved_for(weight, grad), saved_for(grad, weight)}),
-                [plan = plan.without_fill()](const Tensor& upstream, const Context& context) {
-                  return Gradients{context.needs_grad(0) ? forward(plan, upstream, context.saved(1), {}) : Tensor(),
-                                   context.needs_grad(1) ? weight_grad(plan, context.saved(0), upstream) : Tensor()};
-                });
+    backend(result).convolve_input_grad(result, channels_last_array(grad), contiguous(array_of(weight)), problem.conv);
+  return record_builtin(
+      problem.name, wrap(result),
+      {.inputs = {grad, weight}, .saved = {saved_if_needed_by(weight, grad), saved_if_needed_by(grad, weight)}},
+      [problem = problem.without_fill()](const Tensor& upstream, const Context& context) {
+        return Gradients{context.needs_grad(0) ? forward(problem, upstream, context.saved(1), {}) : Tensor(),
+                         context.needs_grad(1) ? weight_grad(problem, context.saved(0), upstream) : Tensor()};
+      });
 }
 
-Tensor weight_grad(const Plan& plan, const Tensor& grad, const Tensor& x) {
-  const ProfileScope scope(plan.name, plan.weight, " weight gradient");
-  const Array result = array_of(grad).empty_like(plan.weight);
+Tensor weight_grad(const ConvProblem& problem, const Tensor& grad, const Tensor& x) {
+  const ProfileScope scope(problem.name, problem.weight, " weight gradient");
+  const Array result = array_of(grad).empty_like(problem.weight);
   if (grad.numel() > 0) {
-    backend(result).convolve_weight_grad(result, channels_last_array(grad), channels_last_array(x), plan.conv);
+    backend(result).convolve_weight_grad(result, channels_last_array(grad), channels_last_array(x), problem.conv);
   } else {
     fill(result, 0);
   }
-  return record(plan.name, wrap(result), builtin({grad, x}, {saved_for(x, grad), saved_for(grad, x)}),
-                [plan](const Tensor& upstream, const Context& context) {
-                  return Gradients{context.needs_grad(0) ? forward(plan, context.saved(1), upstream, {}) : Tensor(),
-                                   context.needs_grad(1) ? input_grad(plan, context.saved(0), upstream) : Tensor()};
-                });
+  return record_builtin(problem.name, wrap(result),
+                        {.inputs = {grad, x}, .saved = {saved_if_needed_by(x, grad), saved_if_needed_by(grad, x)}},
+                        [problem](const Tensor& upstream, const Context& context) {
+                          return Gradients{
+                              context.needs_grad(0) ? forward(problem, context.saved(1), upstream, {}) : Tensor(),
+                              context.needs_grad(1) ? input_grad(problem, context.saved(0), upstream) : Tensor()};
+                        });
 }
 
-Tensor forward(const Plan& plan, const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  const ProfileScope scope(plan.name, plan.weight);
-  const Array result = new_channels_last(x, plan.output);
+Tensor forward(const ConvProblem& problem, const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const ProfileScope scope(problem.name, problem.weight);
+  const Array result = new_channels_last(x, problem.output);
   if (result.numel() > 0) {
     backend(result).convolve(result, channels_last_array(x), contiguous(array_of(weight)),
-                             contiguous(array_or_none(bias)), plan.conv);
+                             contiguous(array_or_none(bias)), problem.conv);
   }
-  return record(plan.name, wrap(result), builtin({x, weight, bias}, {saved_for(weight, x), saved_for(x, weight)}),
-                [plan](const Tensor& upstream, const Context& context) {
-                  const Tensor grad = is_grad_enabled() ? upstream : wrap(channels_last_array(upstream));
-                  std::vector<int64_t> all_but_channels{0};
-                  for (int64_t axis = 2; axis < grad.dim(); ++axis) all_but_channels.push_back(axis);
-                  return Gradients{context.needs_grad(0) ? input_grad(plan, grad, context.saved(1)) : Tensor(),
-                                   context.needs_grad(1) ? weight_grad(plan, grad, context.saved(0)) : Tensor(),
-                                   context.needs_grad(2) ? grad.sum(all_but_channels) : Tensor()};
-                });
+  return record_builtin(
+      problem.name, wrap(result),
+      {.inputs = {x, weight, bias}, .saved = {saved_if_needed_by(weight, x), saved_if_needed_by(x, weight)}},
+      [problem](const Tensor& upstream, const Context& context) {
+        const Tensor grad = is_grad_enabled() ? upstream : wrap(channels_last_array(upstream));
+        std::vector<int64_t> all_but_channels{0};
+        for (int64_t axis = 2; axis < grad.dim(); ++axis) all_but_channels.push_back(axis);
+        return Gradients{context.needs_grad(0) ? input_grad(problem, grad, context.saved(1)) : Tensor(),
+                         context.needs_grad(1) ? weight_grad(problem, grad, context.saved(0)) : Tensor(),
+                         context.needs_grad(2) ? grad.sum(all_but_channels) : Tensor()};
+      });
 }
 
 void require_parameters(std::string_view op, int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -94,20 +105,30 @@ void require_channels(std::string_view op, const Shape& weight, int64_t wanted, 
           " input channels, but the input of shape ", input, " has ", given);
 }
 
-Plan plan_convolution(int64_t dims, const Shape& given, const Shape& weight, const ConvOptions& options) {
-  Plan plan{op_name("conv", dims), {}, {}, weight, {}};
-  const std::string& op = plan.name;
-  plan.input = batched_shape(op, dims, given);
-  require_channels(op, weight, weight[1] * options.groups, given, plan.input[1]);
+// A stride has no effect on a single output, nor a dilation on a kernel of one tap. Setting them to 1 there lets the
+// back ends use their faster algorithms.
+WindowAxis simplified(WindowAxis axis) {
+  if (axis.out == 1) axis.stride = 1;
+  if (axis.kernel == 1) axis.dilation = 1;
+  return axis;
+}
+
+ConvProblem checked_problem(int64_t dims, const Shape& given, const Shape& weight, const ConvOptions& options) {
+  ConvProblem problem{.name = op_name("conv", dims), .weight = weight};
+  const std::string& op = problem.name;
+  problem.input = batched_shape(op, dims, given);
+  require_channels(op, weight, weight[1] * options.groups, given, problem.input[1]);
   const Shape strides = expand_sizes(op, "stride", options.stride, dims, 1);
   const Shape dilations = expand_sizes(op, "dilation", options.dilation, dims, 1);
   const Shape amounts = expand_sizes(op, "padding", options.padding, dims, 0);
   const std::vector<PadMode> modes = expand_option(op, "padding_mode", options.padding_mode, dims);
 
-  plan.conv = {{plan.input[0], plan.input[1], {}}, weight[0], options.groups};
-  plan.output = {plan.input[0], weight[0]};
+  problem.conv = Convolution{.window = Window{.batch = problem.input[0], .channels = problem.input[1]},
+                             .out_channels = weight[0],
+                             .groups = options.groups};
+  problem.output = {problem.input[0], weight[0]};
   for (int64_t axis = 0; axis < dims; ++axis) {
-    const int64_t size = plan.input[axis + 2];
+    const int64_t size = problem.input[axis + 2];
     const int64_t extent = kernel_extent(op, weight[axis + 2], dilations[axis]);
     const int64_t total = options.padding.is_same()
                               ? std::max<int64_t>((size - 1) / strides[axis] * strides[axis] + extent - size, 0)
@@ -116,22 +137,25 @@ Plan plan_convolution(int64_t dims, const Shape& given, const Shape& weight, con
     require(map.padded >= extent, op, ": the kernel of the weight ", weight, " covers ", extent, " on spatial axis ",
             axis, ", but the input of shape ", given, " has only ", map.padded, " there with its padding");
     const int64_t out = (map.padded - extent) / strides[axis] + 1;
-    window_axis(plan.conv.window, dims, axis) = {map, weight[axis + 2], out == 1 ? 1 : strides[axis],
-                                                 extent == 1 ? 1 : dilations[axis], out};
-    plan.output.push_back(out);
+    window_axis(problem.conv.window, dims, axis) = simplified(
+        {.map = map, .kernel = weight[axis + 2], .stride = strides[axis], .dilation = dilations[axis], .out = out});
+    problem.output.push_back(out);
   }
-  return plan;
+  return problem;
 }
 
+// Whether any padded position holds the fill value.
 bool adds_fill(const AxisMap& map) {
   return map.mode == PadMode::Constant && map.interior_end() - map.interior_begin() < map.padded;
 }
 
-// Makes the plan read through `before`, if one map for each axis and one fill value can express both paddings.
-bool absorb(Plan& plan, const PadMap& before, int64_t dims) {
+// Folds the padding of an earlier layer, `before`, into the convolution's own, so that no padded copy is needed. There
+// is one map for each axis and one fill value, so on each axis only one of the two may pad, unless both add zeros. Two
+// reflections, for one, are not a wider reflection. Gives false, and changes nothing, where they cannot be merged.
+bool merge_padding(ConvProblem& problem, const PadMap& before, int64_t dims) {
   const auto spatial = before.axes.end() - dims;
   if (!std::all_of(before.axes.begin(), spatial, std::mem_fn(&AxisMap::is_identity))) return false;
-  Plan merged = plan;
+  ConvProblem merged = problem;
   merged.conv.fill = std::any_of(spatial, before.axes.end(), adds_fill) ? before.fill.to<double>() : 0;
   for (int64_t axis = 0; axis < dims; ++axis) {
     AxisMap& own = window_axis(merged.conv.window, dims, axis).map;
@@ -148,7 +172,7 @@ bool absorb(Plan& plan, const PadMap& before, int64_t dims) {
     }
     merged.input[axis + 2] = first.size;
   }
-  plan = std::move(merged);
+  problem = std::move(merged);
   return true;
 }
 
@@ -156,42 +180,47 @@ bool absorb(Plan& plan, const PadMap& before, int64_t dims) {
 
 Tensor detail::convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
                            const ConvOptions& options, const PadMap* before) {
-  require_parameters(op_name("conv", dims), dims, x, weight, bias, options.groups, false);
-  Plan plan = plan_convolution(dims, before ? before->output_shape() : x.shape(), weight.shape(), options);
-  const Tensor input = before == nullptr || absorb(plan, *before, dims) ? x : pad(x, *before);
-  return with_batch(dims, input, [&](const Tensor& batch) { return forward(plan, batch, weight, bias); });
+  require_parameters(op_name("conv", dims), dims, x, weight, bias, options.groups, /*transposed=*/false);
+  ConvProblem problem = checked_problem(dims, before ? before->output_shape() : x.shape(), weight.shape(), options);
+  const Tensor input = before == nullptr || merge_padding(problem, *before, dims) ? x : pad(x, *before);
+  return with_batch(dims, input, [&](const Tensor& batch) { return forward(problem, batch, weight, bias); });
 }
 
 Tensor detail::transposed_convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
                                       const ConvTransposeOptions& options) {
   const std::string op = op_name("conv_transpose", dims);
-  require_parameters(op, dims, x, weight, bias, options.groups, true);
-  // The plan is that of the convolution whose adjoint this is, so its output is the input here.
-  Plan plan{op, {}, {}, weight.shape(), batched_shape(op, dims, x.shape())};
-  require_channels(op, plan.weight, plan.weight[0], x.shape(), plan.output[1]);
+  require_parameters(op, dims, x, weight, bias, options.groups, /*transposed=*/true);
+  // This describes the ordinary convolution whose input gradient is wanted, so `x` has the shape of its output.
+  ConvProblem problem{.name = op, .weight = weight.shape(), .output = batched_shape(op, dims, x.shape())};
+  require_channels(op, problem.weight, problem.weight[0], x.shape(), problem.output[1]);
   const Shape strides = expand_sizes(op, "stride", options.stride, dims, 1);
   const Shape dilations = expand_sizes(op, "dilation", options.dilation, dims, 1);
   const Shape amounts = expand_sizes(op, "padding", options.padding, dims, 0);
   const Shape extras = expand_sizes(op, "output_padding", options.output_padding, dims, 0);
   const std::vector<PadMode> modes = expand_option(op, "padding_mode", options.padding_mode, dims);
 
-  plan.input = {plan.output[0], plan.weight[1] * options.groups};
-  plan.conv = {{plan.input[0], plan.input[1], {}}, plan.weight[0], options.groups};
+  problem.input = {problem.output[0], problem.weight[1] * options.groups};
+  problem.conv = Convolution{.window = Window{.batch = problem.input[0], .channels = problem.input[1]},
+                             .out_channels = problem.weight[0],
+                             .groups = options.groups};
   for (int64_t axis = 0; axis < dims; ++axis) {
     require(extras[axis] < std::max(strides[axis], dilations[axis]), op, ": output_padding ", extras,
             " must be less than the stride ", strides, " or the dilation ", dilations);
-    const int64_t out = plan.output[axis + 2];
-    const int64_t extent = kernel_extent(op, plan.weight[axis + 2], dilations[axis]);
+    const int64_t out = problem.output[axis + 2];
+    const int64_t extent = kernel_extent(op, problem.weight[axis + 2], dilations[axis]);
     const int64_t size = kernel_extent(op, out, strides[axis]) - 1 + extent - 2 * amounts[axis] + extras[axis];
     require(size > 0, op, ": padding ", amounts, " leaves no output for an input of shape ", array_of(x).shape,
-            " and a weight of shape ", plan.weight);
-    window_axis(plan.conv.window, dims, axis) = {
-        map_axis(op, {axis + 2, amounts[axis], amounts[axis], modes[axis]}, size), plan.weight[axis + 2],
-        out == 1 ? 1 : strides[axis], extent == 1 ? 1 : dilations[axis], out};
-    plan.input.push_back(size);
+            " and a weight of shape ", problem.weight);
+    const AxisMap map = map_axis(op, {axis + 2, amounts[axis], amounts[axis], modes[axis]}, size);
+    window_axis(problem.conv.window, dims, axis) = simplified({.map = map,
+                                                               .kernel = problem.weight[axis + 2],
+                                                               .stride = strides[axis],
+                                                               .dilation = dilations[axis],
+                                                               .out = out});
+    problem.input.push_back(size);
   }
   return with_batch(dims, x, [&](const Tensor& batch) {
-    const Tensor result = input_grad(plan, batch, weight);
+    const Tensor result = input_grad(problem, batch, weight);
     return bias.defined() ? result + along_channels(bias, dims + 2) : result;
   });
 }

@@ -5,7 +5,7 @@
 namespace hem::detail {
 namespace {
 
-// The elements from the first to the last, gaps included.
+// The number of elements from the first to the last in memory, gaps included.
 int64_t span_of(const Array& array) {
   if (array.numel() == 0) return 0;
   int64_t span = 1;
@@ -18,7 +18,8 @@ int64_t span_of(const Array& array) {
   return span;
 }
 
-// Unless each axis steps over all that the finer ones cover, two elements may be one.
+// Whether two elements may have one address. They cannot if each stride is at least the span of the axes with smaller
+// strides.
 bool may_overlap(const Array& array) {
   Shape axes = row_major(array.rank());
   std::ranges::sort(axes, {}, [&](int64_t axis) { return array.strides[axis]; });
@@ -38,7 +39,7 @@ Tensor wrap_buffer(const void* data, bool is_const, std::optional<DType> pointed
   const DType dtype = options.dtype ? *options.dtype : pointed_to.value_or(DType::Float32);
   require(pointed_to.value_or(dtype) == dtype, "from_blob: the pointer is to ", pointed_to.value_or(dtype),
           ", but .dtype is ", dtype, "; cast it to void* if that is meant");
-  backend(options.device);
+  backend(options.device);  // throws if there is no such GPU
   Array array = Array::from_storage(nullptr, shape, dtype);
   if (options.strides) {
     require(

@@ -1,6 +1,7 @@
 #pragma once
 
-// The ops behind the layers, for any number of axes, and the forms in which neighbouring layers merge.
+// What layers/ calls instead of the public ops: these take the number of spatial axes as an argument, and some can do a
+// neighbouring layer's work too.
 
 #include <hem/ops/convolution.hpp>
 #include <hem/ops/normalization.hpp>
@@ -12,7 +13,8 @@ namespace hem::detail {
 
 Tensor pad(const Tensor& x, const PadMap& map);
 
-// With `before`, the convolution of the padded input. It makes a padded copy only where one map cannot do both.
+// With `before`, this is the convolution of `pad(x, *before)`. It makes that copy only if the padding cannot be merged
+// with the convolution's own.
 Tensor convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options,
                    const PadMap* before = nullptr);
 Tensor transposed_convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -22,6 +24,7 @@ Tensor max_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const Ma
 Tensor avg_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const AvgPoolOptions& options);
 Tensor adaptive_avg_pool(int64_t dims, const Tensor& x, const Ints& output_size);
 
+// `batch_norm` or `instance_norm`, and then `relu` in the same kernel if asked.
 enum class NormScope : std::uint8_t { Batch, Instance };
 Tensor channel_norm(NormScope scope, const Tensor& x, const NormOptions& options, bool then_relu);
 

@@ -32,7 +32,7 @@ Tensor update(std::string_view name, MapOp op, const Tensor& target, const Tenso
   require_writable(name, target);
   const Array& array = array_of(target);
   const DType promoted = result_type({target, other});
-  const DType dtype = op == MapOp::Divide ? floating(promoted) : promoted;
+  const DType dtype = op == MapOp::Divide ? floating_type(promoted) : promoted;
   require(is_floating_point(dtype) == is_floating_point(array.dtype) &&
               (dtype == DType::Bool) == (array.dtype == DType::Bool),
           name, ": the result is ", dtype, ", which a target of ", array.dtype, " cannot hold; write a = a + b");

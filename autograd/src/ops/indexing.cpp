@@ -8,18 +8,18 @@ using namespace detail;
 
 namespace {
 
-// The adjoint of index_select.
-Tensor add_at(const Tensor& x, int64_t axis, int64_t size, const Tensor& indices) {
+// The adjoint of index_select: adds each slice of `x` to the place that its index names, on an axis of `size`.
+Tensor index_select_backward(const Tensor& x, int64_t axis, int64_t size, const Tensor& indices) {
   Shape shape = x.shape();
   shape[axis] = size;
   const Array terms = contiguous(to_dtype(array_of(x), compute_type(x.dtype())));
   const Array sums = terms.empty_like(shape);
   fill(sums, 0);
   if (terms.numel() > 0 && size > 0) backend(sums).index_add(sums, terms, axis, index_array("index_select", indices));
-  return record("index_select_backward", wrap(to_dtype(sums, x.dtype())), builtin({x}, {indices}),
-                [axis](const Tensor& grad, const Context& context) {
-                  return Gradients{grad.index_select(axis, context.saved(0))};
-                });
+  return record_builtin("index_select_backward", wrap(to_dtype(sums, x.dtype())), {.inputs = {x}, .saved = {indices}},
+                        [axis](const Tensor& grad, const Context& context) {
+                          return Gradients{grad.index_select(axis, context.saved(0))};
+                        });
 }
 
 }  // namespace
@@ -36,9 +36,10 @@ Tensor detail::index_select(const char* op, const Tensor& x, int64_t axis, const
   const ProfileScope scope(op, shape);
   const Array result = array_of(x).empty_like(shape);
   if (result.numel() > 0) backend(result).index_select(result, contiguous(array_of(x)), axis, picks, op);
-  return record(op, wrap(result), builtin({x}, {indices}), [axis](const Tensor& grad, const Context& context) {
-    return Gradients{add_at(grad, axis, context.input_shape(0)[axis], context.saved(0))};
-  });
+  return record_builtin(
+      op, wrap(result), {.inputs = {x}, .saved = {indices}}, [axis](const Tensor& grad, const Context& context) {
+        return Gradients{index_select_backward(grad, axis, context.input_shape(0)[axis], context.saved(0))};
+      });
 }
 
 Tensor Tensor::index_select(int64_t axis, const Tensor& indices) const {
@@ -60,6 +61,7 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
           "one_hot: num_classes must be positive, or -1 with at least one label; got ", num_classes);
   if (num_classes == -1) num_classes = clamp(flat.max(), 0, max_extent).item<int64_t>() + 1;
   const Tensor classes = arange(num_classes, {.device = labels.device()});
+  // Looking each label up gives the label itself, and refuses one that is out of range, on any device.
   const Tensor checked = index_select("one_hot", classes, 0, flat).reshape(labels.shape());
   return (checked.unsqueeze(-1) == classes).to(DType::Int64);
 }
@@ -78,7 +80,7 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t axis) {
     if (others.rank() == shape.rank()) others[axis] = shape[axis];
     require(others == shape, "cat: shapes ", first.shape(), " and ", part.shape(), " may differ only on axis ", axis);
     shape[axis] += part.size(axis);
-    shape.numel();
+    shape.numel();  // throws before the sum can overflow
     dtype = promote_types(dtype, part.dtype());
     // Channels-last parts usually lie between convolutions, so their layout wins.
     if (!part.is_contiguous() && array_of(part).layout() == channels_last(first.dim()))
@@ -93,7 +95,7 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t axis) {
     assign(result.slice(axis, start, part.size(axis)), array_of(parts.back()));
     start += part.size(axis);
   }
-  return record("cat", wrap(result), Builtin{parts, {}, false},
+  return record("cat", wrap(result), {.inputs = parts, .differentiable = true, .keep_output = false},
                 [axis, count = parts.size()](const Tensor& grad, const Context& context) {
                   Gradients grads;
                   int64_t end = 0;

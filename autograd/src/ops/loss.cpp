@@ -10,7 +10,15 @@ using namespace detail;
 namespace {
 
 Tensor reduced(const Tensor& losses, Reduction reduction) {
-  return reduction == Reduction::None ? losses : reduction == Reduction::Sum ? losses.sum() : losses.mean();
+  switch (reduction) {
+    case Reduction::None:
+      return losses;
+    case Reduction::Mean:
+      return losses.mean();
+    case Reduction::Sum:
+      return losses.sum();
+  }
+  unhandled("Reduction", reduction);
 }
 
 void require_pair(std::string_view op, const Tensor& input, const Tensor& target) {
@@ -20,10 +28,10 @@ void require_pair(std::string_view op, const Tensor& input, const Tensor& target
           array_of(target).shape, "; reshape or expand one of them");
 }
 
-// A classification problem of any shape, as rows of class scores.
-class Rows {
+// The scores of (C), (N, C) or (N, C, ...) as a matrix of (rows, C), with one row for each label.
+class ClassRows {
  public:
-  Rows(const char* op, const Tensor& input, const Tensor& given, const NllOptions& options)
+  ClassRows(const char* op, const Tensor& input, const Tensor& given, const NllOptions& options)
       : op_(op), options_(options), shape_(given.shape()) {
     require_real(op, input, {options.weight});
     require_same_device(op, input, given);
@@ -51,7 +59,7 @@ class Rows {
     return where((look_up(classes).unsqueeze(1) == classes) * counted.unsqueeze(1), values, 0).sum(1);
   }
 
-  // An ignored row may hold anything, even nothing but -inf.
+  // An ignored row is set to 0 first. It may hold nothing but -inf, whose NaN would reach the gradient.
   Tensor log_probabilities(const Tensor& logits) const {
     return log_softmax(where(counted.unsqueeze(1), logits, 0), 1);
   }
@@ -67,7 +75,7 @@ class Rows {
 
   Tensor scores;
   Tensor labels;
-  Tensor counted;
+  Tensor counted;  // Bool: the rows whose label is not `ignore_index`
 
  private:
   const char* op_;
@@ -75,26 +83,28 @@ class Rows {
   Shape shape_;
 };
 
-Tensor softmax_losses(const Rows& rows, int64_t ignored) {
+// Each row's cross-entropy, from the fused kernel.
+Tensor softmax_losses(const ClassRows& rows, int64_t ignore_index) {
   const Array& logits = array_of(rows.scores);
   const ProfileScope scope("cross_entropy", logits.shape);
   const Array losses = logits.empty_like({logits.shape[0]});
-  if (losses.numel() > 0) backend(losses).cross_entropy(losses, logits, array_of(rows.labels), ignored);
-  return record("cross_entropy", wrap(losses), builtin({rows.scores}, {rows.scores, rows.labels}),
-                [ignored](const Tensor& grad, const Context& context) {
-                  if (is_grad_enabled()) {
-                    const Rows again("cross_entropy", context.saved(0), context.saved(1), {.ignore_index = ignored});
-                    return differentiate(
-                        [&](const std::vector<Tensor>& in) { return -again.pick(again.log_probabilities(in[0])); }, 1,
-                        grad, context);
-                  }
-                  const Array& scores = array_of(context.saved(0));
-                  const Array result = scores.empty_like(scores.shape);
-                  if (result.numel() > 0)
-                    backend(result).cross_entropy_backward(result, contiguous(array_of(grad)), scores,
-                                                           array_of(context.saved(1)), ignored);
-                  return Gradients{wrap(result)};
-                });
+  if (losses.numel() > 0) backend(losses).cross_entropy(losses, logits, array_of(rows.labels), ignore_index);
+  return record_builtin(
+      "cross_entropy", wrap(losses), {.inputs = {rows.scores}, .saved = {rows.scores, rows.labels}},
+      [ignore_index](const Tensor& grad, const Context& context) {
+        if (is_grad_enabled()) {
+          const ClassRows again("cross_entropy", context.saved(0), context.saved(1), {.ignore_index = ignore_index});
+          return differentiate_formula(
+              [&](const std::vector<Tensor>& in) { return -again.pick(again.log_probabilities(in[0])); }, 1, grad,
+              context);
+        }
+        const Array& scores = array_of(context.saved(0));
+        const Array result = scores.empty_like(scores.shape);
+        if (result.numel() > 0)
+          backend(result).cross_entropy_backward(result, contiguous(array_of(grad)), scores, array_of(context.saved(1)),
+                                                 ignore_index);
+        return Gradients{wrap(result)};
+      });
 }
 
 }  // namespace
@@ -136,16 +146,17 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options) {
   const double smoothing = options.label_smoothing;
   require(smoothing >= 0 && smoothing <= 1, "cross_entropy: label_smoothing must be from 0 to 1, got ", smoothing);
-  const Rows rows("cross_entropy", logits, labels, {options.weight, options.ignore_index, options.reduction});
+  const ClassRows rows("cross_entropy", logits, labels, {options.weight, options.ignore_index, options.reduction});
   const Tensor losses = rows.weighted(softmax_losses(rows, options.ignore_index));
   if (smoothing == 0) return rows.reduce(losses);
   const Tensor all = rows.log_probabilities(rows.scores);
-  const Tensor spread = where(rows.counted, (options.weight.defined() ? all * options.weight : all).mean(1), 0);
-  return rows.reduce((1 - smoothing) * losses - smoothing * spread);
+  const Tensor mean_over_classes =
+      where(rows.counted, (options.weight.defined() ? all * options.weight : all).mean(1), 0);
+  return rows.reduce((1 - smoothing) * losses - smoothing * mean_over_classes);
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& labels, const NllOptions& options) {
-  const Rows rows("nll_loss", log_probabilities, labels, options);
+  const ClassRows rows("nll_loss", log_probabilities, labels, options);
   return rows.reduce(rows.weighted(-rows.pick(rows.scores)));
 }
 

@@ -8,7 +8,8 @@ namespace {
 
 Tensor batched_product(const Tensor& a, const Tensor& b);
 
-// a times b, stored by columns if the operand that it is the gradient of was. A Linear's weight then needs no copy.
+// a times b, stored by columns if asked. A gradient is made in the layout of its operand: Linear multiplies by its
+// transposed weight, so the weight's gradient then comes out row-major and needs no copy.
 Tensor gradient_product(const Tensor& a, const Tensor& b, bool by_columns) {
   return by_columns ? batched_product(b.transpose(1, 2), a.transpose(1, 2)).transpose(1, 2) : batched_product(a, b);
 }
@@ -26,8 +27,8 @@ Tensor batched_product(const Tensor& a, const Tensor& b) {
   } else {
     fill(result, 0);
   }
-  return record(
-      "matmul", wrap(result), builtin({a, b}, {saved_for(b, a), saved_for(a, b)}),
+  return record_builtin(
+      "matmul", wrap(result), {.inputs = {a, b}, .saved = {saved_if_needed_by(b, a), saved_if_needed_by(a, b)}},
       [a_columns = is_stored_by_columns(a), b_columns = is_stored_by_columns(b)](const Tensor& grad,
                                                                                  const Context& context) {
         return Gradients{

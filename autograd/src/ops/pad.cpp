@@ -1,3 +1,6 @@
+// Padding and its backward pass, which is called folding. The two are adjoint linear maps, apart from the fill value,
+// so each is the other's derivative. Both follow the PadMap, and neither saves a tensor.
+
 #include <hem/ops/shaping.hpp>
 
 #include "autograd/src/op.hpp"
@@ -19,9 +22,9 @@ Tensor fold(const Tensor& padded, PadMap map) {
   } else {
     fill(sums, 0);
   }
-  map.fill = 0;
-  return record(
-      "pad_backward", wrap(to_dtype(sums, padded.dtype())), builtin({padded}),
+  map.fill = 0;  // a constant, which drops out of the derivative
+  return record_builtin(
+      "pad_backward", wrap(to_dtype(sums, padded.dtype())), {.inputs = {padded}},
       [map = std::move(map)](const Tensor& grad, const Context&) { return Gradients{detail::pad(grad, map)}; });
 }
 
@@ -37,8 +40,8 @@ Tensor detail::pad(const Tensor& x, const PadMap& map) {
   } else {
     fill(result, map.fill);
   }
-  return record("pad", wrap(result), builtin({x}),
-                [map](const Tensor& grad, const Context&) { return Gradients{fold(grad, map)}; });
+  return record_builtin("pad", wrap(result), {.inputs = {x}},
+                        [map](const Tensor& grad, const Context&) { return Gradients{fold(grad, map)}; });
 }
 
 Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, PadMode mode, Scalar value) {

@@ -27,7 +27,7 @@ struct Reduced {
 
   Shape kept;
   Shape dropped;
-  int64_t count = 1;  // of the elements behind each result
+  int64_t count = 1;  // of the elements that are reduced to each result
 };
 
 Tensor reduce(std::string_view name, ReduceOp op, const Tensor& x, const Reduced& reduced, bool keepdim, DType dtype) {
@@ -45,12 +45,14 @@ Tensor reduce(std::string_view name, ReduceOp op, const Tensor& x, const Reduced
 
 Tensor extreme(std::string_view name, ReduceOp op, const Tensor& x, const Ints& axes, bool keepdim) {
   const Reduced reduced(name, x, axes);
-  return record(name, reduce(name, op, x, reduced, keepdim, x.dtype()), builtin({x}, {x}, true),
-                [axes, kept = reduced.kept](const Tensor& grad, const Context& context) {
-                  const Tensor& input = context.saved(0);
-                  const Tensor winners = (input == context.output().reshape(kept)) + (input != input);
-                  return Gradients{where(winners, grad.reshape(kept) / winners.sum(axes, true), 0)};
-                });
+  return record_builtin(name, reduce(name, op, x, reduced, keepdim, x.dtype()),
+                        {.inputs = {x}, .saved = {x}, .keep_output = true},
+                        [axes, kept = reduced.kept](const Tensor& grad, const Context& context) {
+                          const Tensor& input = context.saved(0);
+                          // A NaN wins, but is not equal to itself.
+                          const Tensor winners = (input == context.output().reshape(kept)) + (input != input);
+                          return Gradients{where(winners, grad.reshape(kept) / winners.sum(axes, true), 0)};
+                        });
 }
 
 }  // namespace
@@ -67,9 +69,9 @@ Tensor detail::sum_to(Tensor x, const Shape& shape) {
 
 Tensor Tensor::sum(const Ints& axes, bool keepdim) const {
   const Reduced reduced("sum", *this, axes);
-  return record(
+  return record_builtin(
       "sum", reduce("sum", ReduceOp::Sum, *this, reduced, keepdim, is_floating_point(dtype()) ? dtype() : DType::Int64),
-      builtin({*this}), [kept = reduced.kept](const Tensor& grad, const Context& context) {
+      {.inputs = {*this}}, [kept = reduced.kept](const Tensor& grad, const Context& context) {
         return Gradients{grad.reshape(kept).expand(context.input_shape(0))};
       });
 }
@@ -78,8 +80,8 @@ Tensor Tensor::mean(const Ints& axes, bool keepdim) const {
   require(is_floating_point(dtype()), "mean: needs a floating-point tensor, got ", dtype(),
           "; convert it with to(DType::Float32)");
   const Reduced reduced("mean", *this, axes);
-  return record(
-      "mean", reduce("mean", ReduceOp::Mean, *this, reduced, keepdim, dtype()), builtin({*this}),
+  return record_builtin(
+      "mean", reduce("mean", ReduceOp::Mean, *this, reduced, keepdim, dtype()), {.inputs = {*this}},
       [reduced](const Tensor& grad, const Context& context) {
         return Gradients{
             (grad.reshape(reduced.kept) / std::max<int64_t>(reduced.count, 1)).expand(context.input_shape(0))};

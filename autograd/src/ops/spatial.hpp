@@ -6,11 +6,12 @@
 
 namespace hem::detail {
 
+// Such as "conv2d".
 inline std::string op_name(std::string_view stem, int64_t dims) {
   return std::string(stem) + static_cast<char>('0' + dims) + 'd';
 }
 
-// The shape with a batch axis, which alone may be empty.
+// Checks the shape, and adds a batch axis of 1 if there is none. Only that axis may be empty.
 inline Shape batched_shape(std::string_view op, int64_t dims, const Shape& shape) {
   require(shape.rank() == dims + 1 || shape.rank() == dims + 2, op, ": needs an input with ", dims + 2,
           " axes (N, C, ...), or ", dims + 1, " without the batch, got shape ", shape);
@@ -34,6 +35,7 @@ inline int64_t kernel_extent(std::string_view op, int64_t kernel, int64_t dilati
   return (kernel - 1) * dilation + 1;
 }
 
+// A Window always has three axes, and an op with fewer uses the last ones.
 inline WindowAxis& window_axis(Window& window, int64_t dims, int64_t axis) { return window.axes[3 - dims + axis]; }
 
 inline Array channels_last_array(const Tensor& x) { return dense(array_of(x), channels_last(x.dim())); }

@@ -11,7 +11,7 @@ namespace {
 
 Tensor record_view(std::string_view name, const Tensor& x, Array view, BackwardRule rule) {
   const bool shares = view.storage == array_of(x).storage;
-  Tensor result = record(name, wrap(std::move(view)), builtin({x}), std::move(rule));
+  Tensor result = record_builtin(name, wrap(std::move(view)), {.inputs = {x}}, std::move(rule));
   if (shares) {
     // A view of a view points to the first tensor, unless the one in between requires a gradient.
     const TensorHandle& parent = TensorAccess::handle(x);
@@ -21,16 +21,17 @@ Tensor record_view(std::string_view name, const Tensor& x, Array view, BackwardR
 }
 
 // The adjoint of slicing: `x` among zeros, at every `step`-th place from `start`.
-Tensor spread_out(const Tensor& x, int64_t axis, int64_t size, int64_t start, int64_t step) {
+Tensor slice_backward(const Tensor& x, int64_t axis, int64_t size, int64_t start, int64_t step) {
   const Array& part = array_of(x);
   Shape shape = part.shape;
   shape[axis] = size;
   const Array whole = part.empty_like(shape, part.layout());
   fill(whole, 0);
   assign(whole.slice(axis, start, part.shape[axis], step), part);
-  return record("slice_backward", wrap(whole), builtin({x}), [=](const Tensor& grad, const Context& context) {
-    return Gradients{grad.slice(axis, start, std::nullopt, step).slice(axis, 0, context.input_shape(0)[axis])};
-  });
+  return record_builtin(
+      "slice_backward", wrap(whole), {.inputs = {x}}, [=](const Tensor& grad, const Context& context) {
+        return Gradients{grad.slice(axis, start, std::nullopt, step).slice(axis, 0, context.input_shape(0)[axis])};
+      });
 }
 
 }  // namespace
@@ -38,13 +39,13 @@ Tensor spread_out(const Tensor& x, int64_t axis, int64_t size, int64_t start, in
 Tensor Tensor::reshape(const Shape& shape) const {
   const Array& array = array_of(*this);
   Shape sizes = shape;
-  int64_t* const open = std::ranges::find(sizes, -1);
-  if (open != sizes.end()) *open = 1;
+  int64_t* const inferred = std::ranges::find(sizes, -1);
+  if (inferred != sizes.end()) *inferred = 1;
   require(std::ranges::all_of(sizes, [](int64_t size) { return size >= 0; }), "reshape: shape ", shape,
           " may have one -1 and no other negative size");
-  if (open != sizes.end()) {
+  if (inferred != sizes.end()) {
     require(sizes.numel() > 0, "reshape: the -1 in ", shape, " could be any size, because another size is 0");
-    *open = array.numel() / sizes.numel();
+    *inferred = array.numel() / sizes.numel();
   }
   require(sizes.numel() == array.numel(), "reshape: shape ", shape, " cannot hold the ", array.numel(), " elements of ",
           array.shape);
@@ -137,7 +138,7 @@ Tensor Tensor::slice(int64_t axis, std::optional<int64_t> start, std::optional<i
   const int64_t count = last > first ? (last - first - 1) / step + 1 : 0;
   return record_view(
       "slice", *this, array_of(*this).slice(axis, first, count, step),
-      [=](const Tensor& grad, const Context&) { return Gradients{spread_out(grad, axis, length, first, step)}; });
+      [=](const Tensor& grad, const Context&) { return Gradients{slice_backward(grad, axis, length, first, step)}; });
 }
 
 Tensor Tensor::select(int64_t axis, int64_t index) const {
@@ -147,7 +148,7 @@ Tensor Tensor::select(int64_t axis, int64_t index) const {
           array_of(*this).shape);
   if (index < 0) index += length;
   return record_view("select", *this, array_of(*this).select(axis, index), [=](const Tensor& grad, const Context&) {
-    return Gradients{spread_out(grad.unsqueeze(axis), axis, length, index, 1)};
+    return Gradients{slice_backward(grad.unsqueeze(axis), axis, length, index, 1)};
   });
 }
 

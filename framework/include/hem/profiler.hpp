@@ -35,7 +35,7 @@ class Profiler {
   Device device_;
   Profiler* outer_;
   std::map<std::string, ProfileRow> rows_;
-  double booked_seconds_ = 0;
+  double timed_seconds_ = 0;  // in all rows so far; a scope takes off what was added while it lived
 };
 
 /// Prints the rows as a table, with the smallest ones added up.
@@ -58,7 +58,7 @@ class ProfileScope {
   Profiler* profiler_;
   ProfileRow* row_ = nullptr;
   std::chrono::steady_clock::time_point start_;
-  double booked_before_ = 0;
+  double timed_before_ = 0;
 };
 
 }  // namespace hem

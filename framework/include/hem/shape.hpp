@@ -54,7 +54,7 @@ class Shape {
  private:
   std::array<int64_t, 6> local_{};
   int64_t local_rank_ = 0;
-  std::vector<int64_t> spilled_;
+  std::vector<int64_t> spilled_;  // all values, once they outgrow `local_`
 };
 
 /// Prints as a Python tuple: `(2, 3)`, `(2,)` or `()`.

@@ -6,7 +6,8 @@
 
 namespace hem::detail {
 
-// The padded positions that read one input position: two arithmetic progressions with one step.
+// The padded positions that hold copies of one input element. They are two evenly spaced series with the same step: the
+// element's repeats, and for the mirroring modes those of its mirror image.
 struct Readers {
   int64_t first = 0;
   int64_t first_count = 0;
@@ -21,11 +22,15 @@ struct Readers {
 };
 
 // The index map of padding along one axis. Every kernel that pads, folds, convolves or pools goes through it.
+//
+// `source` leads from a padded position to the input position that it copies, and `readers` leads back. The input sits
+// at offset `before`, which is negative for a crop. Outside it, the mode continues a part of the input: all of it,
+// except that Circular wraps around only what a crop has left.
 struct AxisMap {
   int64_t size = 1;    // of the input
   int64_t padded = 1;  // of the output
   int64_t before = 0;
-  int64_t start = 0;  // the stretch of the input that the mode extends
+  int64_t start = 0;  // with `length`, the part of the input that the mode continues
   int64_t length = 1;
   PadMode mode = PadMode::Constant;
 
@@ -35,7 +40,7 @@ struct AxisMap {
   static AxisMap identity(int64_t size) { return constant(size, size, 0); }
   bool is_identity() const { return before == 0 && padded == size; }
 
-  // From here to there, a padded position reads `position - before`.
+  // The interior is the range of padded positions that are the input itself, and so read `position - before`.
   HEM_PORTABLE int64_t interior_begin() const { return lesser(greater<int64_t>(before + start, 0), padded); }
   HEM_PORTABLE int64_t interior_end() const {
     return greater(lesser(before + start + length, padded), interior_begin());
@@ -60,7 +65,7 @@ struct AxisMap {
     unhandled("PadMode", mode);
   }
 
-  // The inverse of `source`.
+  // The padded positions whose `source` is `input`.
   HEM_PORTABLE Readers readers(int64_t input) const {
     const int64_t place = input - start;
     if (place < 0 || place >= length) return {};
@@ -101,12 +106,13 @@ struct AxisMap {
   }
   HEM_PORTABLE int64_t mirrored(int64_t phase) const { return period() - phase - (mode == PadMode::Symmetric ? 1 : 0); }
 
-  // These two divide only for amounts wider than the input.
+  // `place` modulo the period. This and the next one avoid a division unless the padding is wider than the input.
   HEM_PORTABLE int64_t wrap(int64_t place) const {
     const int64_t turn = period();
     if (place < -turn || place >= 2 * turn) place %= turn;
     return place < 0 ? place + turn : place >= turn ? place - turn : place;
   }
+  // How many of position, position + period, ... lie inside the padded axis.
   HEM_PORTABLE int64_t repeats_from(int64_t position) const {
     if (position >= padded) return 0;
     return position + period() >= padded ? 1 : ceil_div(padded - position, period());

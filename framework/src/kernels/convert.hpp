@@ -15,6 +15,7 @@ HEM_PORTABLE To same_bits(From value) {
   return result;
 }
 
+// IEEE half precision: 5 bits of exponent and 10 of fraction. Both half types round to the nearest, and ties to even.
 struct Float16 {
   std::uint16_t bits;
 
@@ -41,6 +42,7 @@ struct Float16 {
   }
 };
 
+// The upper half of a float.
 struct BFloat16 {
   std::uint16_t bits;
 
@@ -95,7 +97,7 @@ HEM_PORTABLE auto with_stored_type(DType dtype, const Body& body) {
   unhandled("DType", dtype);
 }
 
-// Elements whose dtype is known only at run time.
+// A pointer to elements whose dtype is known only at run time. Loads and stores convert.
 struct Elements {
   void* data;
   DType dtype;

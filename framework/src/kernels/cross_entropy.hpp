@@ -30,7 +30,8 @@ class SoftmaxRow {
   double total_ = 0;
 };
 
-// Both passes over (rows, classes) logits. A row whose label is ignored or out of range gives zeros.
+// Cross-entropy of (rows, classes) logits, one row at a time. The loss is -log(softmax(row)[label]), and its gradient
+// is softmax(row) minus 1 at the label. A row whose label is ignored or out of range gives zeros.
 template <class T>
 struct CrossEntropy {
   const T* logits;

@@ -7,7 +7,8 @@
 
 namespace hem::detail {
 
-// A `Backward` op takes the upstream gradient, then what its comment names or else the forward op's operands.
+// The elementwise ops. A `Backward` op takes the upstream gradient first. Then come the forward op's operands, or its
+// output where that is noted.
 enum class MapOp : std::uint8_t {
   Identity,
   Add,
@@ -25,14 +26,14 @@ enum class MapOp : std::uint8_t {
   LessEqual,
   Where,
   Relu,
-  // For real types only:
+  // From here on, for floating-point types only.
   Divide,
   Sqrt,
   Exp,
   Log,
   Erf,
-  ReluBackward,  // the output
-  Relu6Backward,
+  ReluBackward,   // takes the output
+  Relu6Backward,  // takes the output
   LeakyRelu,
   LeakyReluBackward,
   Elu,
@@ -46,14 +47,15 @@ enum class MapOp : std::uint8_t {
   LogSigmoid,
   LogSigmoidBackward,
   Tanh,
-  TanhBackward,  // the output
+  TanhBackward,  // takes the output
   Sigmoid,
-  SigmoidBackward,  // the output
+  SigmoidBackward,  // takes the output
 };
 
 inline constexpr int max_operands = 3;
 
-// Each formula serves a number and an xsimd vector, whose functions are found by argument-dependent lookup.
+// Each formula is written once for a type V, which is a number on a GPU and an xsimd vector on the CPU. The vector
+// forms of `exp`, `select` and the rest are found by argument-dependent lookup.
 namespace formula {
 
 using std::abs, std::erf, std::exp, std::expm1, std::log, std::log1p, std::sqrt, std::tanh;
@@ -64,7 +66,7 @@ HEM_PORTABLE T select(bool condition, T if_true, T if_false) {
   return condition ? if_true : if_false;
 }
 
-// Integers wrap around on overflow, as in PyTorch.
+// Makes an integer unsigned, so that arithmetic on it wraps around on overflow, as in PyTorch.
 template <class V>
 HEM_PORTABLE auto wrapping(V value) {
   if constexpr (std::is_integral_v<V>) {
@@ -74,13 +76,13 @@ HEM_PORTABLE auto wrapping(V value) {
   }
 }
 
-// Written with `<=`, so that a NaN passes through.
+// `value` where `gate` is positive, and 0 elsewhere. It tests with `<=`, so that a NaN gate lets the value through.
 template <class V>
 HEM_PORTABLE V relu_gate(V gate, V value) {
   return select(gate <= V(0), V(0), value);
 }
 
-// xsimd's own max, min and some of its functions lose a NaN.
+// `result`, or NaN where `input` is NaN. xsimd's max, min and some of its functions would lose the NaN.
 template <class V>
 HEM_PORTABLE V keeping_nan(V input, V result) {
   return select(input == input, result, input);  // NOLINT(misc-redundant-expression)
@@ -140,7 +142,8 @@ HEM_PORTABLE V polynomial(V x, float constant, Higher... higher) {
   }
 }
 
-// For a whole n from -126 to 127, which the addition leaves in the lowest bits.
+// 2^n for a whole n from -126 to 127. Adding 1.5 * 2^23 + 127 leaves the biased exponent in the lowest bits of the
+// float, and the shift moves it into the exponent field.
 template <FloatVector V>
 V power_of_two(V n) {
   return __builtin_bit_cast(V, __builtin_bit_cast(decltype(to_int(n)), n + V(0x1.8p23F + 127)) << 23);
@@ -151,7 +154,8 @@ HEM_PORTABLE V exponential(V x) {
   if constexpr (std::is_arithmetic_v<V>) {
     return exp(x);
   } else if constexpr (FloatVector<V>) {
-    // x = n ln 2 + r. Adding 1.5 * 2^23 rounds to a whole number, and 2^n comes in two halves that cannot overflow.
+    // With x = n ln 2 + r, exp(x) is 2^n times a polynomial in the small r. Adding and subtracting 1.5 * 2^23 rounds to
+    // a whole number. 2^n is applied as two factors, since it could overflow or underflow where the result does not.
     const V bounded = select(x < V(-105), V(-105), select(x > V(89), V(89), x));
     const V rounder(0x1.8p23F);
     const V n = fma(bounded, V(1.44269504F), rounder) - rounder;
@@ -160,7 +164,7 @@ HEM_PORTABLE V exponential(V x) {
     return polynomial(r, 1, 1.0F, 0.499999934F, 0.166665205F, 0.0416683899F, 0.00836873837F, 0.001381457F) *
            power_of_two(half) * power_of_two(n - half);
   } else {
-    // xsimd overflows and underflows early, so the far ends are squares.
+    // xsimd's exp overflows and underflows too early, so for a large |x| this squares exp(x / 2).
     const auto far = abs(x) > V(700);
     const V root = exp(select(far, x * V(0.5), x));
     return keeping_nan(x, select(far, root * root, root));
@@ -178,11 +182,12 @@ HEM_PORTABLE V error_function(V x) {
   return erf(minimum(maximum(x, V(-6)), V(6)));
 }
 
-// `bell` is exp(-x * x / 2).
+// The standard normal distribution function. `bell` is exp(-x * x / 2), which GELU's derivative needs too.
 template <class V>
 HEM_PORTABLE V normal_cdf(V x, [[maybe_unused]] V bell) {
   if constexpr (FloatVector<V>) {
-    // A minimax fit of the tail over the bell, within 2e-7 of it, at a third of the cost of erf.
+    // The tail's mass divided by `bell` is fitted by a minimax polynomial in t, to within 2e-7. That takes a third of
+    // the time of erf.
     const V t = V(1) / fma(abs(x), V(0.3F), V(1));
     const V tail = bell * t *
                    polynomial(t, 0.119632011F, 0.120712079F, 0.100176307F, 0.127690572F, -0.0520317251F, 0.204554272F,

@@ -1,7 +1,8 @@
 #pragma once
 
-// The arithmetic between a norm's passes over its input, for all kinds of norm. Statistics are contiguous
-// (instances, channels). There is a task for each group of channels in each instance, and then one for each channel.
+// The small steps between a norm's passes over its input, for all kinds of norm. Statistics are contiguous
+// (instances, channels), where batch norm has one instance and the others have one for each sample. The work is split
+// into independent tasks: one for each group of channels in each instance, and then one for each channel.
 
 #include <cmath>
 
@@ -13,7 +14,7 @@ struct NormShape {
   int64_t instances;
   int64_t channels;
   int64_t group_size;  // the channels that share their statistics
-  int64_t count;       // the values behind each statistic
+  int64_t count;       // the values in one channel of one instance
 
   HEM_PORTABLE int64_t groups() const { return instances * channels / group_size; }
   HEM_PORTABLE int64_t tasks() const { return groups() + channels; }
@@ -33,7 +34,8 @@ struct NormShape {
   }
 };
 
-// From the moments to y = (x - mean) * scale + shift. What is absent has no data.
+// From each channel's mean and variance to the coefficients of y = (x - mean) * scale + shift. A group's task combines
+// its channels, and a channel's task updates its running statistics. A tensor that the norm lacks has a null pointer.
 struct NormCoefficients {
   NormShape shape;
   Elements mean, inverse_std, scale, shift;  // written
@@ -43,7 +45,7 @@ struct NormCoefficients {
   double momentum;
 
   HEM_PORTABLE void operator()(int64_t task) const {
-    if (task >= shape.groups()) return track(task - shape.groups());
+    if (task >= shape.groups()) return update_running_stats(task - shape.groups());
     const double centre = shape.group_mean(task, [&](int64_t at) { return channel_mean.load<double>(at); });
     const double variance = shape.group_mean(task, [&](int64_t at) {
       const double distance = shape.group_size > 1 ? channel_mean.load<double>(at) - centre : 0;
@@ -59,7 +61,7 @@ struct NormCoefficients {
     }
   }
 
-  HEM_PORTABLE void track(int64_t channel) const {
+  HEM_PORTABLE void update_running_stats(int64_t channel) const {
     if (running_mean.data == nullptr) return;
     const auto blend = [&](const Elements& running, const Elements& seen, double correction) {
       const double sum = shape.instance_sum(channel, [&](int64_t at) { return seen.load<double>(at); });
@@ -71,13 +73,14 @@ struct NormCoefficients {
   }
 };
 
-// From the sums of g and of g * (x - mean) to the parameters' gradients, and to the input's,
-// g * scale + (x - mean) * slope + offset.
+// From the sums of g and of g * (x - mean), where g is the upstream gradient. A channel's task gives the gradients of
+// the weight and the bias. A group's task gives `slope` and `offset` for the input's gradient, which is
+// g * scale + (x - mean) * slope + offset. Those two terms are what flows back through the mean and the variance.
 struct NormGradients {
   NormShape shape;
   Elements slope, offset, weight_grad, bias_grad;  // written
   Elements sum, centred_sum, inverse_std, scale;
-  bool own_moments;  // the moments are the input's, and move with it
+  bool uses_input_stats;  // running statistics do not depend on the input, so they give no slope or offset
 
   HEM_PORTABLE void operator()(int64_t task) const {
     if (task >= shape.groups()) return sum_channel(task - shape.groups());
@@ -87,8 +90,8 @@ struct NormGradients {
     };
     const int64_t first = task * shape.group_size;
     const auto inverse = inverse_std.load<double>(first);
-    const double group_slope = own_moments ? share(centred_sum) * inverse * inverse : 0;
-    const double group_offset = own_moments ? share(sum) : 0;
+    const double group_slope = uses_input_stats ? share(centred_sum) * inverse * inverse : 0;
+    const double group_offset = uses_input_stats ? share(sum) : 0;
     for (int64_t at = first; at < first + shape.group_size; ++at) {
       slope.store(at, group_slope);
       offset.store(at, group_offset);

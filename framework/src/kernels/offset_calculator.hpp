@@ -8,7 +8,7 @@ namespace hem::detail {
 
 struct Array;
 
-// Finds an array's n-th element when its axes are run through in a given order.
+// Turns a flat index into an array's offset in memory. The index counts through the axes in `order`, outermost first.
 struct OffsetCalculator {
   OffsetCalculator() = default;
   OffsetCalculator(const Array& array, const Shape& order);
@@ -21,7 +21,7 @@ struct OffsetCalculator {
 
   bool is_dense() const { return rank == 1 && strides[0] == 1; }
 
-  // Fastest axis first, with axes that step evenly merged. Entries from `rank` on are unset.
+  // Fastest axis first, and neighbours that one stride can describe are joined. Entries from `rank` on are unset.
   int rank = 0;
   int64_t sizes[max_rank];
   int64_t strides[max_rank];

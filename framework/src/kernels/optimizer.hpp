@@ -18,7 +18,12 @@ struct UpdateRule {
   double eps = 0;
 };
 
-// Every optimizer is one formula with different factors, which are worked out in double for each step.
+// SGD, Adam, AdamW and RMSprop are one formula with different factors, which are worked out in double for each step:
+//   g = grad + grad_decay * parameter
+//   second = square_decay * second + square_share * g^2,  root = sqrt(second) * root_correction + eps
+//   first = momentum * first + grad_share * g
+//   parameter = shrink * parameter - step_size * first / root
+// An optimizer without one of the two moments skips that line.
 template <class T>
 class UpdateFactors {
  public:
@@ -51,7 +56,7 @@ class UpdateFactors {
     unhandled("UpdateRule::Kind", rule.kind);
   }
 
-  // Steps the number or vector at `index`, which `access` loads and stores. Absent moments are nullptr.
+  // Updates the number or the vector at `index`, which `access` loads and stores. Absent moments are nullptr.
   template <class V, class Access>
   HEM_PORTABLE void apply(T* parameters, const T* grads, T* first, T* second, int64_t index, Access access) const {
     using std::sqrt;

@@ -10,7 +10,9 @@ namespace hem::detail {
 
 enum class ReduceOp : std::uint8_t { Sum, Mean, Max, Min, ArgMax, ArgMin };
 
-// Reducers work on double or int64, whatever the dtype, which keeps long sums accurate.
+// A reducer makes a State of each element with `single`, joins States with `merge`, and stores the last one with
+// `finish`. `start` is the State of no elements. Reducers work on double or int64, whatever the dtype, which keeps long
+// sums accurate.
 template <class T>
 struct SumReducer {
   using Value = T;

@@ -4,7 +4,7 @@
 
 namespace hem::detail {
 
-// The run of inputs that one output averages.
+// The run of inputs that one output is a weighted sum of. All but the first have the same weight.
 struct Band {
   int64_t first;
   int64_t count;
@@ -14,7 +14,9 @@ struct Band {
   HEM_PORTABLE double weight(int64_t input) const { return input == first ? first_weight : other_weight; }
 };
 
-// A linear map along one axis whose bands never move backwards. Average pooling and resizing are one for each axis.
+// Average pooling or resizing along one axis, as a banded matrix of (out, size): each output has a Band of inputs. A
+// later output's band never starts or ends earlier, so the backward pass can find the outputs of one input by
+// bisection.
 struct Resampling {
   enum class Kind : std::uint8_t { Average, Adaptive, Nearest, Linear };
 
@@ -44,7 +46,8 @@ struct Resampling {
     unhandled("Resampling::Kind", kind);
   }
 
-  // Calls `visit(source, weight)` for each term of one position of the map's result, or of its adjoint's.
+  // Calls `visit(input, weight)` for each input of the output at `position`. With `adjoint`, it calls
+  // `visit(output, weight)` for each output that reads the input at `position`.
   template <class Visit>
   HEM_PORTABLE void for_each_term(int64_t position, bool adjoint, const Visit& visit) const {
     if (!adjoint) {

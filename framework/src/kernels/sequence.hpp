@@ -27,7 +27,8 @@ HEM_PORTABLE inline RandomBits philox(std::uint64_t key, RandomBits counter) {
   return counter;
 }
 
-// Values that are a function of the element's index alone.
+// The values of a range or of a random draw. Each is a function of the element's index alone, so any thread can compute
+// any element.
 struct Sequence {
   enum class Kind : std::uint8_t { IntegerRange, RealRange, RandomInteger, Uniform, Normal };
 
@@ -80,11 +81,12 @@ struct Sequence {
 
   // Box and Muller's transform.
   HEM_PORTABLE static double normal(RandomBits bits) {
-    constexpr double turn = 6.283185307179586;
-    return std::sqrt(-2 * std::log(1 - fraction(bits.low, 53))) * std::cos(turn * fraction(bits.high, 53));
+    constexpr double two_pi = 6.283185307179586;
+    constexpr int digits = 53;
+    return std::sqrt(-2 * std::log(1 - fraction(bits.low, digits))) * std::cos(two_pi * fraction(bits.high, digits));
   }
 
-  // All 128 bits are used, so that even a range near 2^64 has no measurable bias.
+  // An integer below `integer_scale`. All 128 bits are used, so that even a range near 2^64 has no measurable bias.
   HEM_PORTABLE std::uint64_t scaled_down(RandomBits bits) const {
     const __uint128_t scale = integer_scale;
     return static_cast<std::uint64_t>((bits.high * scale + (bits.low * scale >> 64)) >> 64);

@@ -4,9 +4,10 @@
 
 namespace hem::detail {
 
-// A kernel that slides along one padded axis. Its positions are called taps.
+// A convolution's or a pooling's kernel, sliding along one padded axis. The positions within the kernel are called
+// taps.
 struct WindowAxis {
-  AxisMap map;
+  AxisMap map = {};
   int64_t kernel = 1;
   int64_t stride = 1;
   int64_t dilation = 1;
@@ -20,8 +21,9 @@ struct WindowAxis {
     return map.source(output * stride + tap * dilation);
   }
 
-  // Calls `visit(output, tap)` for all that read an input position under a range of taps, in a fixed order. Constant
-  // padding repeats no position, and knowing that saves a GPU many registers.
+  // The inverse of `source`: calls `visit(output, tap)`, in a fixed order, for each pair that reads `input` and has its
+  // tap in the range. MayRepeat may be false for Constant padding, which copies no input twice. That saves a GPU many
+  // registers.
   template <bool MayRepeat = true, class Visit>
   HEM_PORTABLE void for_each_reader(int64_t input, int64_t first_tap, int64_t end_tap, const Visit& visit) const {
     const Readers readers = MayRepeat ? map.readers(input) : Readers{input + map.before, 1};
@@ -39,15 +41,16 @@ struct WindowAxis {
 struct Window {
   int64_t batch = 0;
   int64_t channels = 0;
-  WindowAxis axes[3];
+  WindowAxis axes[3] = {};
 
   HEM_PORTABLE int64_t taps() const { return axes[0].kernel * axes[1].kernel * axes[2].kernel; }
   HEM_PORTABLE int64_t input_pixels() const { return axes[0].map.size * axes[1].map.size * axes[2].map.size; }
   HEM_PORTABLE int64_t output_pixels() const { return axes[0].out * axes[1].out * axes[2].out; }
 };
 
+// A Window with what convolution adds. The input has `window.channels` channels.
 struct Convolution {
-  Window window;
+  Window window = {};
   int64_t out_channels = 0;
   int64_t groups = 1;
   double fill = 0;

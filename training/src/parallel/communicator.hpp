@@ -13,13 +13,14 @@ namespace hem::detail {
 
 using Words = std::vector<std::uint64_t>;
 
-// All ranks make the same calls. A rank answers one last roll call as it leaves, and the others then throw instead
-// of waiting for it.
+// All ranks make the same calls. To notice when they do not, each exchange starts with a roll call, in which every rank
+// sends one number to all others. A rank answers one last roll call as it leaves, and the others then throw instead of
+// waiting for it.
 class Communicator {
  public:
   virtual ~Communicator() = default;
 
-  // Every rank's topic, which says what it has come for.
+  // Gives every rank's `topic`, which is a hash of the call that it is in.
   virtual std::vector<std::uint32_t> roll_call(std::uint32_t topic) = 0;
   // Every rank's words, which are equally many. It takes no roll call, so it must directly follow one.
   virtual std::vector<Words> gather(const Words& words) = 0;

@@ -9,6 +9,7 @@
 #include <hem/parallel.hpp>
 
 #include "framework/src/check.hpp"
+#include "framework/src/kernels/dtype_dispatch.hpp"
 #include "training/src/parallel/communicator.hpp"
 
 namespace hem::detail {
@@ -88,9 +89,11 @@ class Mpi final : public Communicator {
 
   void sum(const Array& values) override {
     roll_call(0);
-    in_pieces(values.numel(), [&](int64_t first, int count) {
-      MPI_Allreduce(MPI_IN_PLACE, values.data() + first * element_size(values.dtype), count,
-                    values.dtype == DType::Float64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, world_);
+    with_real_type(values.dtype, [&]<class T>(T) {
+      in_pieces(values.numel(), [&](int64_t first, int count) {
+        MPI_Allreduce(MPI_IN_PLACE, values.data<T>() + first, count, std::is_same_v<T, float> ? MPI_FLOAT : MPI_DOUBLE,
+                      MPI_SUM, world_);
+      });
     });
   }
 

@@ -59,7 +59,7 @@ class Norm : public Layer {
 /// The base of BatchNorm and InstanceNorm. The running statistics are undefined unless they are tracked.
 class ChannelNorm : public Norm {
  public:
-  Tensor forward(const Tensor& x) final { return normalize(x, false); }
+  Tensor forward(const Tensor& x) final { return normalize(x, /*then_relu=*/false); }
   std::string extra_repr() const override;
   /// One value for each channel, starting at 0 and at 1.
   Tensor& running_mean() const { return *running_mean_; }
