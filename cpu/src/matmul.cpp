@@ -14,11 +14,11 @@ constexpr int64_t block_depth = 256;
 
 // With a few rows or columns, and both operands dense along the sum, nothing is worth packing.
 template <class T>
-void multiply_narrow(const Array& out, const Array& many, const Array& few) {
+void narrow_matmul(const Array& out, const Array& many, const Array& few) {
   constexpr int64_t task_rows = 8;
   const int64_t rows = many.shape[1];
   const int64_t tasks = ceil_div(rows, task_rows);
-  const Tap all{0, 0};
+  const Tap only_tap{0, 0};
   parallel_for(out.shape[0] * tasks, task_rows * many.shape[2], [&](int64_t first, int64_t last) {
     int64_t sources[task_rows];
     int64_t targets[task_rows];
@@ -29,29 +29,29 @@ void multiply_narrow(const Array& out, const Array& many, const Array& few) {
         sources[i] = batch * many.strides[0] + (row + i) * many.strides[1];
         targets[i] = batch * out.strides[0] + (row + i) * out.strides[1];
       }
-      kernels<T>().dots({.rows = {sources, targets, std::min(task_rows, rows - row), &all, 1},
-                         .left = many.data<T>(),
-                         .run = many.shape[2],
-                         .step = 1,
-                         .right = few.data<T>() + batch * few.strides[0],
-                         .panel_size = few.strides[2],
-                         .columns = few.shape[2],
-                         .out = out.data<T>()},
-                        out.strides[2]);
+      kernels<T>().narrow_gemm({.rows = {sources, targets, std::min(task_rows, rows - row), &only_tap, 1},
+                                .a = many.data<T>(),
+                                .k_per_tap = many.shape[2],
+                                .a_step = 1,
+                                .b = few.data<T>() + batch * few.strides[0],
+                                .panel_size = few.strides[2],
+                                .n = few.shape[2],
+                                .c = out.data<T>()},
+                               out.strides[2]);
     }
   });
 }
 
 template <class T>
-void multiply(const Array& out, const Array& a, const Array& b) {
+void blocked_matmul(const Array& out, const Array& a, const Array& b) {
   const RealKernels<T>& simd = kernels<T>();
   const int64_t rows = a.shape[1];
   const int64_t depth = a.shape[2];
   const int64_t columns = b.shape[2];
   if (a.strides[2] == 1 && b.strides[1] == 1 && depth >= 2 * simd.lanes && std::min(rows, columns) < simd.lanes) {
-    const Shape turn{0, 2, 1};
-    return columns <= rows ? multiply_narrow<T>(out, a, b)
-                           : multiply_narrow<T>(out.permute(turn), b.permute(turn), a.permute(turn));
+    const Shape transposed{0, 2, 1};
+    return columns <= rows ? narrow_matmul<T>(out, a, b)
+                           : narrow_matmul<T>(out.permute(transposed), b.permute(transposed), a.permute(transposed));
   }
   const int64_t row_blocks = ceil_div(rows, block_rows);
   const int64_t column_blocks = ceil_div(columns, block_columns);
@@ -73,20 +73,20 @@ void multiply(const Array& out, const Array& a, const Array& b) {
         targets[i] = (batch * rows + row + i) * columns + column;
       }
       for (int64_t k = 0; k < depth; k += block_depth) {
-        const int64_t run = std::min(block_depth, depth - k);
+        const int64_t slab_depth = std::min(block_depth, depth - k);
         simd.pack(panels.data(), panel_size,
-                  b.data<T>() + batch * b.strides[0] + k * b.strides[1] + column * b.strides[2], run, b.strides[1],
-                  column_count, b.strides[2]);
+                  b.data<T>() + batch * b.strides[0] + k * b.strides[1] + column * b.strides[2], slab_depth,
+                  b.strides[1], column_count, b.strides[2]);
         const Tap slab{k * a.strides[2], 0};
-        simd.product({.rows = {sources, targets, row_count, &slab, 1},
-                      .left = a.data<T>(),
-                      .run = run,
-                      .step = a.strides[2],
-                      .right = panels.data(),
-                      .panel_size = panel_size,
-                      .columns = column_count,
-                      .out = out.data<T>(),
-                      .accumulate = k > 0});
+        simd.gemm({.rows = {sources, targets, row_count, &slab, 1},
+                   .a = a.data<T>(),
+                   .k_per_tap = slab_depth,
+                   .a_step = a.strides[2],
+                   .b = panels.data(),
+                   .panel_size = panel_size,
+                   .n = column_count,
+                   .c = out.data<T>(),
+                   .accumulate = k > 0});
       }
     }
   });
@@ -95,7 +95,7 @@ void multiply(const Array& out, const Array& a, const Array& b) {
 }  // namespace
 
 void CpuBackend::matmul(const Array& out, const Array& a, const Array& b) {
-  with_real_type(out.dtype, [&]<class T>(T) { multiply<T>(out, a, b); });
+  with_real_type(out.dtype, [&]<class T>(T) { blocked_matmul<T>(out, a, b); });
 }
 
 }  // namespace hem::detail::cpu

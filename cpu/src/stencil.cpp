@@ -70,7 +70,7 @@ Stencil::Stencil(const Window& window, Direction direction, int64_t source_pitch
 }
 
 void Stencil::run(const PixelClass& pixels, int64_t first_image, int64_t first_row, int64_t count,
-                  FunctionRef<const Rows&> kernel) const {
+                  FunctionRef<const IndirectRows&> kernel) const {
   const std::vector<Member>& depths = pixels.axes[0]->members;
   const std::vector<Member>& heights = pixels.axes[1]->members;
   const std::vector<Member>& widths = pixels.axes[2]->members;
@@ -97,7 +97,7 @@ void Stencil::run(const PixelClass& pixels, int64_t first_image, int64_t first_r
   kernel({sources, targets, count, pixels.taps.data(), std::ssize(pixels.taps)});
 }
 
-void Stencil::for_each(int64_t images, int64_t row_cost, FunctionRef<const Rows&> kernel) const {
+void Stencil::for_each(int64_t images, int64_t row_cost, FunctionRef<const IndirectRows&> kernel) const {
   struct Task {
     const PixelClass* pixels;
     int64_t first_row;

@@ -19,7 +19,7 @@ class Stencil {
   Stencil(const Window& window, Direction direction, int64_t source_pitch, int64_t target_pitch);
 
   // Runs over all targets in parallel. Rare classes fill their rows from up to `images` images at a time.
-  void for_each(int64_t images, int64_t row_cost, FunctionRef<const Rows&> kernel) const;
+  void for_each(int64_t images, int64_t row_cost, FunctionRef<const IndirectRows&> kernel) const;
 
  private:
   struct Member {
@@ -39,7 +39,7 @@ class Stencil {
   static std::vector<AxisClass> classify(const WindowAxis& axis, Direction direction, int64_t source_step,
                                          int64_t target_step);
   void run(const PixelClass& pixels, int64_t first_image, int64_t first_row, int64_t count,
-           FunctionRef<const Rows&> kernel) const;
+           FunctionRef<const IndirectRows&> kernel) const;
 
   int64_t batch_;
   int64_t source_image_;

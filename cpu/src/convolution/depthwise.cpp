@@ -31,7 +31,8 @@ class Boxes {
       const Staging::Box box = staging_.box(index);
       staging_.stage(buffer.data(), in, box, 0);
       staging_.list_pixels(box, sources, targets);
-      kernel(buffer.data(), Rows{sources.data(), targets.data(), box.pixels(), taps_.data(), std::ssize(taps_)});
+      kernel(buffer.data(),
+             IndirectRows{sources.data(), targets.data(), box.pixels(), taps_.data(), std::ssize(taps_)});
     }
   }
 
@@ -53,7 +54,7 @@ void depthwise_forward(const Array& out, const Array& in, const Array& weight, c
   const Boxes boxes(conv);
   with_real_type(out.dtype, [&]<class T>(T) {
     parallel_for(boxes.count(), boxes.cost(), [&](int64_t first, int64_t last) {
-      boxes.for_each(in.data<T>(), first, last, [&](const T* staged, const Rows& rows) {
+      boxes.for_each(in.data<T>(), first, last, [&](const T* staged, const IndirectRows& rows) {
         kernels<T>().depthwise(out.data<T>(), staged, weights.data<T>(), bias.data<T>(), rows, conv.out_channels);
       });
     });
@@ -65,9 +66,10 @@ void depthwise_input_grad(const Array& out, const Array& grad, const Array& weig
   const Array weights = taps_first(weight, conv);
   const Stencil stencil(conv.window, Stencil::Direction::Backward, conv.out_channels, conv.out_channels);
   with_real_type(out.dtype, [&]<class T>(T) {
-    stencil.for_each(ceil_div(wanted_pixels, conv.window.input_pixels()), conv.out_channels, [&](const Rows& rows) {
-      kernels<T>().depthwise(out.data<T>(), grad.data<T>(), weights.data<T>(), nullptr, rows, conv.out_channels);
-    });
+    stencil.for_each(
+        ceil_div(wanted_pixels, conv.window.input_pixels()), conv.out_channels, [&](const IndirectRows& rows) {
+          kernels<T>().depthwise(out.data<T>(), grad.data<T>(), weights.data<T>(), nullptr, rows, conv.out_channels);
+        });
   });
 }
 
@@ -81,7 +83,7 @@ void depthwise_weight_grad(const Array& out, const Array& grad, const Array& in,
     parallel_for(chunks, boxes.count() / chunks * boxes.cost(), [&](int64_t first, int64_t last) {
       for (int64_t chunk = first; chunk < last; ++chunk) {
         boxes.for_each(in.data<T>(), boxes.count() * chunk / chunks, boxes.count() * (chunk + 1) / chunks,
-                       [&](const T* staged, const Rows& rows) {
+                       [&](const T* staged, const IndirectRows& rows) {
                          kernels<T>().depthwise_weight_grad(sums.data<T>() + chunk * out.numel(), staged,
                                                             grad.data<T>(), rows, conv.out_channels);
                        });

@@ -47,7 +47,7 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
   if (boxes > threads) shared.emplace(weight, conv, false, narrow);
   const int64_t part_width = shared ? width : kernels<T>().panel_width;
 
-  const int64_t cost = staging.box_pixels() * (conv.fan_in() * width / products_per_cost + width);
+  const int64_t cost = staging.box_pixels() * (conv.fan_in() * width / multiply_adds_per_element + width);
   parallel_for(ceil_div(outputs, width) * boxes, cost, [&](int64_t first, int64_t last) {
     const Scratch<T> buffer(staging.buffer_size());
     std::vector<int64_t> sources;
@@ -63,13 +63,13 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
         const int64_t columns = std::min(part_width, end - column);
         const auto multiply = [&](const PackedWeights<T>& packed, int64_t packed_group) {
           packed.multiply({.rows = {sources.data(), targets.data(), box.pixels(), taps.data(), std::ssize(taps)},
-                           .left = buffer.data(),
-                           .run = joined * conv.group_inputs(),
-                           .step = 1,
-                           .right = packed.group(packed_group),
+                           .a = buffer.data(),
+                           .k_per_tap = joined * conv.group_inputs(),
+                           .a_step = 1,
+                           .b = packed.group(packed_group),
                            .panel_size = packed.panel_size(),
-                           .columns = columns,
-                           .out = out + group * outputs + column,
+                           .n = columns,
+                           .c = out + group * outputs + column,
                            .bias = bias ? bias + group * outputs + column : nullptr});
         };
         if (shared) {
@@ -92,25 +92,25 @@ void input_grad(T* out, const T* grad, const Array& weight, const Convolution& c
   const Stencil stencil(conv.window, Stencil::Direction::Backward, conv.out_channels, conv.window.channels);
   // A corner is a class with one pixel in each image, so small images go in numbers that fill every kind of tile.
   constexpr int64_t small_image = 256;
-  const int64_t images = conv.window.input_pixels() <= small_image ? 24 : kernels<T>().tile_rows;
-  stencil.for_each(images, conv.fan_in() * conv.out_channels / products_per_cost + conv.window.channels,
-                   [&](const Rows& rows) {
+  const int64_t images = conv.window.input_pixels() <= small_image ? 24 : kernels<T>().micro_tile_rows;
+  stencil.for_each(images, conv.fan_in() * conv.out_channels / multiply_adds_per_element + conv.window.channels,
+                   [&](const IndirectRows& rows) {
                      for (int64_t group = 0; group < conv.groups; ++group) {
                        packed.multiply({.rows = rows,
-                                        .left = grad + group * conv.group_outputs(),
-                                        .run = conv.group_outputs(),
-                                        .step = 1,
-                                        .right = packed.group(group),
+                                        .a = grad + group * conv.group_outputs(),
+                                        .k_per_tap = conv.group_outputs(),
+                                        .a_step = 1,
+                                        .b = packed.group(group),
                                         .panel_size = packed.panel_size(),
-                                        .columns = conv.group_inputs(),
-                                        .out = out + group * conv.group_inputs()});
+                                        .n = conv.group_inputs(),
+                                        .c = out + group * conv.group_inputs()});
                      }
                    });
 }
 
 // With few output channels, the vectors run along the windows. The sums are split into chunks by the shape alone.
 template <class T>
-void narrow_weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
+void few_outputs_weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
   constexpr int64_t box_pixels = 256;
   constexpr int64_t most_chunks = 32;
   const RealKernels<T>& simd = kernels<T>();
@@ -128,7 +128,7 @@ void narrow_weight_grad(T* out, const T* grad, const T* in, const Convolution& c
   const Scratch<T> sums(chunks * conv.fan_in() * conv.out_channels);
 
   const int64_t cost =
-      staging.box_count() / chunks * staging.box_pixels() * (conv.fan_in() * outputs / products_per_cost + 1);
+      staging.box_count() / chunks * staging.box_pixels() * (conv.fan_in() * outputs / multiply_adds_per_element + 1);
   parallel_for(chunks * conv.groups, cost, [&](int64_t first, int64_t last) {
     // The last vector of a run reads past it, into lanes that are dropped.
     std::vector<T> buffer(staging.buffer_size() + simd.lanes);
@@ -144,8 +144,9 @@ void narrow_weight_grad(T* out, const T* grad, const T* in, const Convolution& c
         const Staging::Box box = staging.box(index);
         staging.stage(buffer.data(), in, box, group);
         staging.list_pixels(box, sources, targets);
-        simd.weigh(totals.data(), buffer.data(), grad + group * outputs,
-                   {sources.data(), targets.data(), box.pixels(), vectors.data(), std::ssize(vectors)}, outputs);
+        simd.narrow_weight_grad(totals.data(), buffer.data(), grad + group * outputs,
+                                {sources.data(), targets.data(), box.pixels(), vectors.data(), std::ssize(vectors)},
+                                outputs);
       }
       for (int64_t part = 0; part < conv.fan_in() / run; ++part) {
         simd.transpose(sums.data() + (chunk * conv.fan_in() + part * run) * conv.out_channels + group * outputs,
@@ -153,7 +154,7 @@ void narrow_weight_grad(T* out, const T* grad, const T* in, const Convolution& c
       }
     }
   });
-  gather_chunks(out, sums.data(), chunks, conv);
+  reduce_partial_sums(out, sums.data(), chunks, conv);
 }
 
 // Rows are (tap, input channel), columns are output channels, and the sum runs over pixels. Its split into chunks
@@ -185,8 +186,8 @@ void weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
   }
 
   const int64_t panel_size = staging.box_pixels() * simd.panel_width;
-  const int64_t cost =
-      staging.box_count() / chunks * staging.box_pixels() * (conv.fan_in() * slice_size / products_per_cost + 1);
+  const int64_t cost = staging.box_count() / chunks * staging.box_pixels() *
+                       (conv.fan_in() * slice_size / multiply_adds_per_element + 1);
   parallel_for(chunks * conv.groups * slices, cost, [&](int64_t first, int64_t last) {
     const Scratch<T> buffer(staging.buffer_size());
     const Scratch<T> panels(staging.box_pixels() * slice_size);
@@ -207,19 +208,19 @@ void weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
                     grad + pixel * conv.out_channels + column, box.size[2], conv.out_channels, columns, 1);
           lines.push_back({offset, std::ssize(lines)});
         });
-        simd.product({.rows = {sources.data(), targets.data(), std::ssize(sources), lines.data(), std::ssize(lines)},
-                      .left = buffer.data(),
-                      .run = box.size[2],
-                      .step = staging.pixel_step(),
-                      .right = panels.data(),
-                      .panel_size = panel_size,
-                      .columns = columns,
-                      .out = sums.data() + chunk * chunk_size + column,
-                      .accumulate = index > first_box});
+        simd.gemm({.rows = {sources.data(), targets.data(), std::ssize(sources), lines.data(), std::ssize(lines)},
+                   .a = buffer.data(),
+                   .k_per_tap = box.size[2],
+                   .a_step = staging.pixel_step(),
+                   .b = panels.data(),
+                   .panel_size = panel_size,
+                   .n = columns,
+                   .c = sums.data() + chunk * chunk_size + column,
+                   .accumulate = index > first_box});
       }
     }
   });
-  gather_chunks(out, sums.data(), chunks, conv);
+  reduce_partial_sums(out, sums.data(), chunks, conv);
 }
 
 }  // namespace
@@ -242,8 +243,8 @@ void CpuBackend::convolve_weight_grad(const Array& out, const Array& grad, const
   if (conv.is_depthwise()) return depthwise_weight_grad(out, grad, in, conv);
   if (suits_winograd(conv, out.dtype)) return winograd_weight_grad(out, grad, in, conv);
   with_real_type(out.dtype, [&]<class T>(T) {
-    (has_few_outputs<T>(conv) ? narrow_weight_grad<T> : weight_grad<T>)(out.data<T>(), grad.data<T>(), in.data<T>(),
-                                                                        conv);
+    (has_few_outputs<T>(conv) ? few_outputs_weight_grad<T> : weight_grad<T>)(out.data<T>(), grad.data<T>(),
+                                                                             in.data<T>(), conv);
   });
 }
 

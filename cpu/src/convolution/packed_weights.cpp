@@ -15,7 +15,7 @@ PackedWeights<T>::PackedWeights(const Array& weight, const Convolution& conv, bo
   const int64_t rows = sums_outputs ? conv.group_outputs() : conv.group_inputs();
   const int64_t columns = sums_outputs ? conv.group_inputs() : conv.group_outputs();
   parallel_for(conv.groups * group_panels_, panel_size_, [&](int64_t first, int64_t last) {
-    const Scratch<T> turned(panel_size_);
+    const Scratch<T> transposed(panel_size_);
     for (int64_t panel = first; panel < last; ++panel) {
       const int64_t column = panel % group_panels_ * width_;
       const int64_t count = std::min(width_, columns - column);
@@ -28,9 +28,9 @@ PackedWeights<T>::PackedWeights(const Array& weight, const Convolution& conv, bo
       }
       // By way of (input, tap, output), so that both steps move whole vectors.
       const int64_t outputs = sums_outputs ? rows : count;
-      simd.transpose(turned.data(), outputs, from, conv.fan_in(), outputs, (sums_outputs ? count : rows) * taps);
+      simd.transpose(transposed.data(), outputs, from, conv.fan_in(), outputs, (sums_outputs ? count : rows) * taps);
       for (int64_t tap = 0; tap < taps; ++tap) {
-        simd.pack(to + tap * rows * width_, panel_size_, turned.data() + tap * outputs, rows,
+        simd.pack(to + tap * rows * width_, panel_size_, transposed.data() + tap * outputs, rows,
                   sums_outputs ? 1 : taps * outputs, count, sums_outputs ? taps * outputs : 1);
       }
     }
@@ -38,7 +38,7 @@ PackedWeights<T>::PackedWeights(const Array& weight, const Convolution& conv, bo
 }
 
 template <class T>
-void gather_chunks(T* out, T* sums, int64_t chunks, const Convolution& conv) {
+void reduce_partial_sums(T* out, T* sums, int64_t chunks, const Convolution& conv) {
   constexpr int64_t task_inputs = 8;
   const RealKernels<T>& simd = kernels<T>();
   const int64_t taps = conv.window.taps();
@@ -64,7 +64,7 @@ void gather_chunks(T* out, T* sums, int64_t chunks, const Convolution& conv) {
 
 template class PackedWeights<float>;
 template class PackedWeights<double>;
-template void gather_chunks(float*, float*, int64_t, const Convolution&);
-template void gather_chunks(double*, double*, int64_t, const Convolution&);
+template void reduce_partial_sums(float*, float*, int64_t, const Convolution&);
+template void reduce_partial_sums(double*, double*, int64_t, const Convolution&);
 
 }  // namespace hem::detail::cpu

@@ -11,7 +11,7 @@
 namespace hem::detail::cpu {
 
 // Multiply-adds that take about as long as touching one element.
-inline constexpr int64_t products_per_cost = 16;
+inline constexpr int64_t multiply_adds_per_element = 16;
 
 // Whether `dots` is faster than `product` for sums of `taps` runs.
 template <class T>
@@ -30,8 +30,8 @@ class PackedWeights {
   const T* group(int64_t index) const { return panels_.data() + index * group_panels_ * panel_size_; }
   int64_t panel_size() const { return panel_size_; }
   // Runs the product on the kernel that the weights were packed for.
-  void multiply(const Product<T>& product) const {
-    return width_ == 1 ? kernels<T>().dots(product, 1) : kernels<T>().product(product);
+  void multiply(const Gemm<T>& args) const {
+    return width_ == 1 ? kernels<T>().narrow_gemm(args, 1) : kernels<T>().gemm(args);
   }
 
  private:
@@ -60,6 +60,6 @@ int64_t slice_width(int64_t outputs, int64_t tasks) {
 
 // Adds up the chunks' (tap, input, output) sums, in order, into the weight's gradient.
 template <class T>
-void gather_chunks(T* out, T* sums, int64_t chunks, const Convolution& conv);
+void reduce_partial_sums(T* out, T* sums, int64_t chunks, const Convolution& conv);
 
 }  // namespace hem::detail::cpu

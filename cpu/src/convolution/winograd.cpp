@@ -82,7 +82,7 @@ struct Tiling {
     constexpr int64_t least = 24;
     return std::max<int64_t>(cached_values / (points * (depth.kernel * inputs + outputs)) / least, 1) * least;
   }
-  int64_t tile_cost() const { return points * depth.kernel * inputs * outputs / products_per_cost; }
+  int64_t tile_cost() const { return points * depth.kernel * inputs * outputs / multiply_adds_per_element; }
 
   WindowAxis depth;
   int64_t inputs;
@@ -269,15 +269,15 @@ void winograd_forward(const Array& out, const Array& in, const Array& weight, co
         for (int64_t tap = 0; tap < std::ssize(taps); ++tap) taps[tap] = {tap * block.tap_pitch, tap};
         const auto finish = [&](const TransformedWeights& weights, int64_t panel, int64_t column, int64_t columns) {
           for (int64_t point = 0; point < points; ++point) {
-            simd().product(
+            simd().gemm(
                 {.rows = {block.in_rows.data(), block.out_rows.data(), block.size(), taps.data(), std::ssize(taps)},
-                 .left = block.in[point],
-                 .run = tiling.inputs,
-                 .step = 1,
-                 .right = weights.planes[point] + panel * weights.panel_size,
+                 .a = block.in[point],
+                 .k_per_tap = tiling.inputs,
+                 .a_step = 1,
+                 .b = weights.planes[point] + panel * weights.panel_size,
                  .panel_size = weights.panel_size,
-                 .columns = round_up(columns, simd().lanes),
-                 .out = block.out[point]});
+                 .n = round_up(columns, simd().lanes),
+                 .c = block.out[point]});
           }
           block.gather_outputs(out.data<float>() + column, columns,
                                bias.defined() ? bias.data<float>() + column : nullptr);
@@ -323,14 +323,14 @@ void winograd_input_grad(const Array& out, const Array& grad, const Array& weigh
       block.spread_outputs(grad.data<float>(), tiling.outputs);
       for (int64_t point = 0; point < points; ++point) {
         for (Tap tap{0, 0}; tap.index < tiling.depth.kernel; ++tap.index) {
-          simd().product({.rows = {block.out_rows.data(), block.in_rows.data(), block.size(), &tap, 1},
-                          .left = block.out[point],
-                          .run = tiling.outputs,
-                          .step = 1,
-                          .right = weights.planes[point],
-                          .panel_size = weights.panel_size,
-                          .columns = block.tap_pitch,
-                          .out = block.in[point] + tap.index * block.tap_pitch});
+          simd().gemm({.rows = {block.out_rows.data(), block.in_rows.data(), block.size(), &tap, 1},
+                       .a = block.out[point],
+                       .k_per_tap = tiling.outputs,
+                       .a_step = 1,
+                       .b = weights.planes[point],
+                       .panel_size = weights.panel_size,
+                       .n = block.tap_pitch,
+                       .c = block.in[point] + tap.index * block.tap_pitch});
         }
       }
       block.gather_inputs(out.data<float>());
@@ -397,25 +397,25 @@ void winograd_weight_grad(const Array& out, const Array& grad, const Array& in, 
         block.take(index * capacity, std::min((index + 1) * capacity, tiling.count));
         block.spread_inputs(in.data<float>());
         block.spread_outputs(grad.data<float>() + column, columns);
-        const Tap all{0, 0};
+        const Tap only_tap{0, 0};
         for (int64_t point = 0; point < points; ++point) {
-          simd().product({.rows = {sources.data(), targets.data(), rows, &all, 1},
-                          .left = block.in[point],
-                          .run = block.size(),
-                          .step = block.in.pitch,
-                          .right = block.out[point],
-                          .right_step = block.out.pitch,
-                          .panel_size = simd().panel_width,
-                          .columns = round_up(columns, simd().lanes),
-                          .out = totals[point],
-                          .accumulate = index > first_block});
+          simd().gemm({.rows = {sources.data(), targets.data(), rows, &only_tap, 1},
+                       .a = block.in[point],
+                       .k_per_tap = block.size(),
+                       .a_step = block.in.pitch,
+                       .b = block.out[point],
+                       .b_step = block.out.pitch,
+                       .panel_size = simd().panel_width,
+                       .n = round_up(columns, simd().lanes),
+                       .c = totals[point],
+                       .accumulate = index > first_block});
         }
       }
       kernel_set().weight_tiles.gather(sums.data() + chunk * out.numel() + column, totals[0],
                                        {kernels.data(), rows, columns, totals.size, nullptr}, nullptr);
     }
   });
-  gather_chunks(out.data<float>(), sums.data(), chunks, conv);
+  reduce_partial_sums(out.data<float>(), sums.data(), chunks, conv);
 }
 
 }  // namespace hem::detail::cpu

@@ -8,8 +8,8 @@ namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 inline constexpr int depthwise_sums = 4;
 
 template <class T>
-void depthwise(T* out, const T* in, const T* weights, const T* bias, const Rows& given, int64_t channels) {
-  const Rows rows = given;
+void depthwise(T* out, const T* in, const T* weights, const T* bias, const IndirectRows& rows_ref, int64_t channels) {
+  const IndirectRows rows = rows_ref;
   for (int64_t row = 0; row < rows.count; row += depthwise_sums) {
     int64_t sources[depthwise_sums];
     int64_t targets[depthwise_sums];
@@ -32,8 +32,8 @@ void depthwise(T* out, const T* in, const T* weights, const T* bias, const Rows&
 }
 
 template <class T>
-void depthwise_weight_grad(T* sums, const T* in, const T* grad, const Rows& given, int64_t channels) {
-  const Rows rows = given;
+void depthwise_weight_grad(T* sums, const T* in, const T* grad, const IndirectRows& rows_ref, int64_t channels) {
+  const IndirectRows rows = rows_ref;
   for_each_vector<T>(channels, [&](int64_t channel, auto access) {
     for (int64_t tap = 0; tap < rows.tap_count; tap += depthwise_sums) {
       const T* shifted[depthwise_sums];

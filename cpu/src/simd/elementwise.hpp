@@ -5,8 +5,8 @@
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
 template <class T, class Formula>
-[[gnu::flatten, gnu::noinline]] void map_formula(Formula formula, T* out, const T* const* given, int64_t count) {
-  const T* const inputs[max_operands] = {given[0], given[1], given[2]};
+[[gnu::flatten, gnu::noinline]] void map_formula(Formula formula, T* out, const T* const* operands, int64_t count) {
+  const T* const inputs[max_operands] = {operands[0], operands[1], operands[2]};
   for_each_vector<T>(count, [&](int64_t index, auto access) {
     access.store(out + index,
                  evaluate<Vector<T>>(formula, [&](int operand) { return access.load(inputs[operand] + index); }));
@@ -19,8 +19,8 @@ void map(MapOp op, T* out, const T* const* inputs, int64_t count) {
 }
 
 template <class T>
-void update(T* parameter, const T* grad, T* first, T* second, int64_t count, const UpdateFactors<T>& given) {
-  const UpdateFactors<T> factors = given;
+void update(T* parameter, const T* grad, T* first, T* second, int64_t count, const UpdateFactors<T>& factors_ref) {
+  const UpdateFactors<T> factors = factors_ref;
   for_each_vector<T>(count, [&](int64_t index, auto access) {
     factors.template apply<Vector<T>>(parameter, grad, first, second, index, access);
   });

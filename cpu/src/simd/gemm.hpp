@@ -6,67 +6,66 @@
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
 // The register tile: this many rows by two vectors of columns.
-inline constexpr int tile_rows = vector_registers == 32 ? 8 : 6;
+inline constexpr int micro_tile_rows = vector_registers == 32 ? 8 : 6;
 // For the rows that are left over.
-inline constexpr int short_tile_rows = 4;
+inline constexpr int short_micro_tile_rows = 4;
 template <class T>
 inline constexpr int64_t panel_width = 2 * lanes<T>;
 
 // Rows `first` to `last` of one panel. `tail` reads and writes its last vector.
 template <class T, int Height, int Vectors, class Tail>
-[[gnu::noinline]] void multiply_rows(const Product<T>& given, int64_t first, int64_t last, int64_t column,
-                                     const T* panel, Tail tail) {
+[[gnu::noinline]] void micro_kernel(const Gemm<T>& args_ref, int64_t first, int64_t last, int64_t column,
+                                    const T* panel, Tail tail) {
   // A local copy tells the compiler that the stores cannot change these fields.
-  const Product<T> product = given;
-  const Rows& rows = product.rows;
-  const int64_t right_step = product.right_step != 0 ? product.right_step : panel_width<T>;
-  const int64_t run_size = product.run * right_step;
+  const Gemm<T> args = args_ref;
+  const IndirectRows& rows = args.rows;
+  const int64_t b_step = args.b_step != 0 ? args.b_step : panel_width<T>;
+  const int64_t b_tap_size = args.k_per_tap * b_step;
   for (; first < last; first += Height) {
-    const T* left[Height];
+    const T* a[Height];
     Vector<T> sums[Height][Vectors];
 #pragma GCC unroll 8
     for (int row = 0; row < Height; ++row) {
       // Past the end, the last row is repeated and then dropped.
-      left[row] = product.left + rows.sources[lesser(first + row, last - 1)];
+      a[row] = args.a + rows.sources[lesser(first + row, last - 1)];
 #pragma GCC unroll 2
       for (int v = 0; v < Vectors; ++v) sums[row][v] = Vector<T>(0);
     }
 
     for (const Tap* tap = rows.taps; tap != rows.taps + rows.tap_count; ++tap) {
       int64_t at = tap->offset;
-      const T* right = panel + tap->index * run_size;
-      const T* const end = right + run_size;
+      const T* b = panel + tap->index * b_tap_size;
+      const T* const end = b + b_tap_size;
       do {
-        Vector<T> factors[Vectors];
+        Vector<T> b_row[Vectors];
 #pragma GCC unroll 2
-        for (int v = 0; v < Vectors; ++v) factors[v] = Vector<T>::load_unaligned(right + v * lanes<T>);
+        for (int v = 0; v < Vectors; ++v) b_row[v] = Vector<T>::load_unaligned(b + v * lanes<T>);
 #pragma GCC unroll 8
         for (int row = 0; row < Height; ++row) {
-          const Vector<T> value(left[row][at]);
+          const Vector<T> value(a[row][at]);
 #pragma GCC unroll 2
-          for (int v = 0; v < Vectors; ++v) sums[row][v] = xsimd::fma(value, factors[v], sums[row][v]);
+          for (int v = 0; v < Vectors; ++v) sums[row][v] = xsimd::fma(value, b_row[v], sums[row][v]);
         }
-        at += product.step;
-        right += right_step;
-      } while (right != end);
+        at += args.a_step;
+        b += b_step;
+      } while (b != end);
     }
 
-    const auto finish = [&](const auto& term) __attribute__((always_inline)) {
+    const auto finish = [&](const auto& epilogue) __attribute__((always_inline)) {
 #pragma GCC unroll 8
       for (int row = 0; row < Height; ++row) {
         if (first + row >= last) break;
-        T* out = product.out + rows.targets[first + row] + column;
-        if constexpr (Vectors == 2) Whole<T>{}.store(out, term(sums[row][0], out, 0, Whole<T>{}));
+        T* c = args.c + rows.targets[first + row] + column;
+        if constexpr (Vectors == 2) Whole<T>{}.store(c, epilogue(sums[row][0], c, 0, Whole<T>{}));
         constexpr int64_t at = (Vectors - 1) * lanes<T>;
-        tail.store(out + at, term(sums[row][Vectors - 1], out, at, tail));
+        tail.store(c + at, epilogue(sums[row][Vectors - 1], c, at, tail));
       }
     };
-    if (product.accumulate) {
-      finish([](Vector<T> sum, const T* out, int64_t at, auto access) { return sum + access.load(out + at); });
-    } else if (product.bias != nullptr) {
-      finish([&](Vector<T> sum, const T*, int64_t at, auto access) {
-        return sum + access.load(product.bias + column + at);
-      });
+    if (args.accumulate) {
+      finish([](Vector<T> sum, const T* c, int64_t at, auto access) { return sum + access.load(c + at); });
+    } else if (args.bias != nullptr) {
+      finish(
+          [&](Vector<T> sum, const T*, int64_t at, auto access) { return sum + access.load(args.bias + column + at); });
     } else {
       finish([](Vector<T> sum, const T*, int64_t, auto) { return sum; });
     }
@@ -74,33 +73,33 @@ template <class T, int Height, int Vectors, class Tail>
 }
 
 template <class T, int Vectors, class Tail>
-void multiply_panel(const Product<T>& product, int64_t column, const T* panel, Tail tail) {
+void gemm_panel(const Gemm<T>& args, int64_t column, const T* panel, Tail tail) {
   // Eight sums in flight hide the latency of a multiply-add.
-  constexpr int height = Vectors == 1 ? 8 : tile_rows;
-  const int64_t count = product.rows.count;
-  int64_t spare = count % height;
-  if (spare > 0 && spare + height <= int64_t{2} * short_tile_rows && count > height) {
-    spare += height;
-  } else if (spare > short_tile_rows) {
-    spare = 0;
+  constexpr int height = Vectors == 1 ? 8 : micro_tile_rows;
+  const int64_t count = args.rows.count;
+  int64_t leftover = count % height;
+  if (leftover > 0 && leftover + height <= int64_t{2} * short_micro_tile_rows && count > height) {
+    leftover += height;
+  } else if (leftover > short_micro_tile_rows) {
+    leftover = 0;
   }
-  if (spare < count) multiply_rows<T, height, Vectors>(product, 0, count - spare, column, panel, tail);
-  if (spare > 0) multiply_rows<T, short_tile_rows, Vectors>(product, count - spare, count, column, panel, tail);
+  if (leftover < count) micro_kernel<T, height, Vectors>(args, 0, count - leftover, column, panel, tail);
+  if (leftover > 0) micro_kernel<T, short_micro_tile_rows, Vectors>(args, count - leftover, count, column, panel, tail);
 }
 
 template <class T>
-void multiply(const Product<T>& product) {
-  const T* panel = product.right;
-  for (int64_t column = 0; column < product.columns; column += panel_width<T>, panel += product.panel_size) {
-    const int64_t width = product.columns - column;
+void gemm(const Gemm<T>& args) {
+  const T* panel = args.b;
+  for (int64_t column = 0; column < args.n; column += panel_width<T>, panel += args.panel_size) {
+    const int64_t width = args.n - column;
     if (width >= panel_width<T>) {
-      multiply_panel<T, 2>(product, column, panel, Whole<T>{});
+      gemm_panel<T, 2>(args, column, panel, Whole<T>{});
     } else if (width > lanes<T>) {
-      multiply_panel<T, 2>(product, column, panel, Partial<T>{width - lanes<T>});
+      gemm_panel<T, 2>(args, column, panel, Partial<T>{width - lanes<T>});
     } else if (width == lanes<T>) {
-      multiply_panel<T, 1>(product, column, panel, Whole<T>{});
+      gemm_panel<T, 1>(args, column, panel, Whole<T>{});
     } else {
-      multiply_panel<T, 1>(product, column, panel, Partial<T>{width});
+      gemm_panel<T, 1>(args, column, panel, Partial<T>{width});
     }
   }
 }

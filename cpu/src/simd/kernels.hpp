@@ -17,7 +17,7 @@ struct Tap {
 };
 
 // Rows that all read through the same taps. Offsets count elements.
-struct Rows {
+struct IndirectRows {
   const int64_t* sources;
   const int64_t* targets;
   int64_t count;
@@ -28,16 +28,16 @@ struct Rows {
 // out[target + n] = bias[n] + sum over taps and i < run of left[source + tap.offset + i * step] * right(tap.index * run
 // + i, n). It serves matmul and all three passes of convolution.
 template <class T>
-struct Product {
-  Rows rows;
-  const T* left;
-  int64_t run;
-  int64_t step;
-  const T* right;          // in panels of `panel_width` columns, as `pack` lays them out
-  int64_t right_step = 0;  // from row to row, for an operand that is not packed; its rows hold whole vectors
+struct Gemm {
+  IndirectRows rows;
+  const T* a;
+  int64_t k_per_tap;
+  int64_t a_step;
+  const T* b;          // in panels of `panel_width` columns, as `pack` lays them out
+  int64_t b_step = 0;  // from row to row, for an operand that is not packed; its rows hold whole vectors
   int64_t panel_size;
-  int64_t columns;
-  T* out;
+  int64_t n;
+  T* c;
   const T* bias = nullptr;
   bool accumulate = false;  // adds to `out`, and ignores the bias
 };
@@ -122,28 +122,28 @@ template <class T>
 struct RealKernels {
   int64_t lanes;
   int64_t panel_width;
-  int64_t tile_rows;
+  int64_t micro_tile_rows;
   void (*map)(MapOp op, T* out, const T* const* inputs, int64_t count);
-  void (*product)(const Product<T>& product);
+  void (*gemm)(const Gemm<T>& args);
   // Lays out a (rows, columns) matrix for `product`, with zeros in the spare columns of the last panel.
   void (*pack)(T* panels, int64_t panel_size, const T* in, int64_t rows, int64_t row_stride, int64_t columns,
                int64_t column_stride);
   // A Product with a step of 1 and panels of one column each. Its results lie `column_step` apart.
-  void (*dots)(const Product<T>& product, int64_t column_step);
+  void (*narrow_gemm)(const Gemm<T>& args, int64_t column_step);
   // sums[column][tap] += the vector at in[source + tap.offset] times grad[target + column], over all rows.
-  void (*weigh)(T* sums, const T* in, const T* grad, const Rows& rows, int64_t columns);
+  void (*narrow_weight_grad)(T* sums, const T* in, const T* grad, const IndirectRows& rows, int64_t columns);
   // From (rows, columns) to (columns, rows), bit for bit.
   void (*transpose)(T* out, int64_t out_stride, const T* in, int64_t in_stride, int64_t rows, int64_t columns);
   // sums[i % period] += values[i].
   void (*accumulate)(double* sums, int64_t period, const T* values, int64_t count);
 
   void (*fold)(T* out, const T* in, const RowMoves& moves);
-  void (*max_pool)(T* out, T* choice, const T* in, const Rows& rows, int64_t channels);
-  void (*route)(T* out, const T* in, const T* choice, const Rows& rows, int64_t channels, bool adjoint);
+  void (*max_pool)(T* out, T* choice, const T* in, const IndirectRows& rows, int64_t channels);
+  void (*route)(T* out, const T* in, const T* choice, const IndirectRows& rows, int64_t channels, bool adjoint);
   // Each channel has its own weight for each tap, at `tap.index * channels + channel`.
-  void (*depthwise)(T* out, const T* in, const T* weights, const T* bias, const Rows& rows, int64_t channels);
+  void (*depthwise)(T* out, const T* in, const T* weights, const T* bias, const IndirectRows& rows, int64_t channels);
   // Adds to `sums`, which is laid out like those weights. The rows' targets are in `grad`.
-  void (*depthwise_weight_grad)(T* sums, const T* in, const T* grad, const Rows& rows, int64_t channels);
+  void (*depthwise_weight_grad)(T* sums, const T* in, const T* grad, const IndirectRows& rows, int64_t channels);
   // Both write `period` sums: of x - mean and its square, or of g and g * (x - mean).
   void (*moment_sums)(T* sum, T* square_sum, const ChannelSpan<T>& span);
   void (*gradient_sums)(T* sum, T* centred_sum, const ChannelSpan<T>& span);

@@ -34,8 +34,8 @@ template <class T, class Access>
 }
 
 template <class T, bool OfGradient>
-void channel_sums(T* sum, T* centred_sum, const ChannelSpan<T>& given) {
-  const ChannelSpan<T> span = given;
+void channel_sums(T* sum, T* centred_sum, const ChannelSpan<T>& span_ref) {
+  const ChannelSpan<T> span = span_ref;
   for (int64_t channel = 0; channel < span.period; ++channel) sum[channel] = centred_sum[channel] = 0;
   for_each_channel_vector(span, [&](int64_t index, int64_t channel, auto access) {
     const Vector<T> x = centred(span, index, channel, access);
@@ -46,8 +46,8 @@ void channel_sums(T* sum, T* centred_sum, const ChannelSpan<T>& given) {
 }
 
 template <class T>
-void normalize(T* out, const ChannelSpan<T>& given) {
-  const ChannelSpan<T> span = given;
+void normalize(T* out, const ChannelSpan<T>& span_ref) {
+  const ChannelSpan<T> span = span_ref;
   for_each_channel_vector(span, [&](int64_t index, int64_t channel, auto access) {
     const Vector<T> y = scaled(span, centred(span, index, channel, access), channel, access);
     access.store(out + index, span.relu ? relu_gate(y, y) : y);
@@ -55,8 +55,8 @@ void normalize(T* out, const ChannelSpan<T>& given) {
 }
 
 template <class T>
-void normalize_backward(T* out, const ChannelSpan<T>& given, const T* slope, const T* offset) {
-  const ChannelSpan<T> span = given;
+void normalize_backward(T* out, const ChannelSpan<T>& span_ref, const T* slope, const T* offset) {
+  const ChannelSpan<T> span = span_ref;
   for_each_channel_vector(span, [&](int64_t index, int64_t channel, auto access) {
     const Vector<T> x = centred(span, index, channel, access);
     const Vector<T> through_moments = xsimd::fma(x, access.load(slope + channel), access.load(offset + channel));

@@ -117,8 +117,8 @@ void move_any_rows(T* out, const T* in, const RowMoves& moves, const T* fill) {
 // The usual case: the edges are single floats, even in number, that all take one action. Each pass moves one from
 // either half, so that they add to different places. The first pass moves the run too.
 template <class T, int Size, Action EdgeAction, bool HasEdges>
-[[gnu::noinline]] void move_plain_rows(T* out, const T* in, const RowMoves& given, const T* fill) {
-  const RowMoves moves = given;
+[[gnu::noinline]] void move_plain_rows(T* out, const T* in, const RowMoves& moves_ref, const T* fill) {
+  const RowMoves moves = moves_ref;
   for_each_strip(
       out, in, moves, fill,
       [&](T* first_to, const T* first_from, const Strip& strip, bool adds) __attribute__((always_inline)) {

@@ -7,8 +7,8 @@
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
 template <class T>
-void max_pool(T* out, T* argmax, const T* in, const Rows& given, int64_t channels) {
-  const Rows rows = given;
+void max_pool(T* out, T* argmax, const T* in, const IndirectRows& rows_ref, int64_t channels) {
+  const IndirectRows rows = rows_ref;
   constexpr T lowest = -std::numeric_limits<T>::infinity();
   const auto first_tap = static_cast<T>(rows.tap_count > 0 ? rows.taps[0].index : -1);
   for (int64_t row = 0; row < rows.count; ++row) {
@@ -30,8 +30,8 @@ void max_pool(T* out, T* argmax, const T* in, const Rows& given, int64_t channel
 }
 
 template <class T>
-void route(T* out, const T* in, const T* argmax, const Rows& given, int64_t channels, bool adjoint) {
-  const Rows rows = given;
+void route(T* out, const T* in, const T* argmax, const IndirectRows& rows_ref, int64_t channels, bool adjoint) {
+  const IndirectRows rows = rows_ref;
   // Where windows do not overlap, each input has one reader.
   if (adjoint && rows.tap_count == 1) {
     const Vector<T> own(static_cast<T>(rows.taps[0].index));

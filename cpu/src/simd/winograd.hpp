@@ -133,8 +133,8 @@ template <class T, int Size, class Pixel, class Body>
 }
 
 template <class T, class Kind>
-[[gnu::flatten]] void spread_tiles(T* planes, const T* image, const Tiles<T>& given) {
-  const Tiles<T> tiles = given;
+[[gnu::flatten]] void spread_tiles(T* planes, const T* image, const Tiles<T>& tiles_ref) {
+  const Tiles<T> tiles = tiles_ref;
   for_each_tile_vector<T, Kind::size>(
       image, tiles, [&](int64_t slot, const T* const* pixels, int64_t channel, auto access) {
         T* to = planes + slot;
@@ -147,8 +147,8 @@ template <class T, class Kind>
 
 // Input tiles overlap, so they add to the image.
 template <class T, class Kind>
-[[gnu::flatten]] void gather_tiles(T* image, const T* planes, const Tiles<T>& given, const T* bias) {
-  const Tiles<T> tiles = given;
+[[gnu::flatten]] void gather_tiles(T* image, const T* planes, const Tiles<T>& tiles_ref, const T* bias) {
+  const Tiles<T> tiles = tiles_ref;
   for_each_tile_vector<T, Kind::size>(image, tiles, [&](int64_t slot, T* const* pixels, int64_t channel, auto access) {
     const Vector<T> shift = bias != nullptr ? access.load(bias + channel) : Vector<T>(0);
     transform_square<T, tile_points, Kind::size>(
