@@ -4,7 +4,7 @@
 namespace hem::detail::cpu {
 namespace {
 
-void for_each_rows(const Window& window, Stencil::Direction direction, FunctionRef<const IndirectRows&> kernel) {
+void for_each_region(const Window& window, Stencil::Direction direction, FunctionRef<const IndirectRows&> kernel) {
   constexpr int64_t wanted_pixels = 128;
   const Stencil stencil(window, direction, window.channels, window.channels);
   stencil.for_each(ceil_div(wanted_pixels, window.output_pixels()), window.channels * window.taps(), kernel);
@@ -14,7 +14,7 @@ void for_each_rows(const Window& window, Stencil::Direction direction, FunctionR
 
 void CpuBackend::max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) {
   with_real_type(out.dtype, [&]<class T>(T) {
-    for_each_rows(window, Stencil::Direction::Forward, [&](const IndirectRows& rows) {
+    for_each_region(window, Stencil::Direction::Forward, [&](const IndirectRows& rows) {
       kernels<T>().max_pool(out.data<T>(), argmax.data<T>(), in.data<T>(), rows, window.channels);
     });
   });
@@ -22,16 +22,16 @@ void CpuBackend::max_pool(const Array& out, const Array& argmax, const Array& in
 
 void CpuBackend::max_pool_backward(const Array& out, const Array& grad, const Array& argmax, const Window& window) {
   with_real_type(out.dtype, [&]<class T>(T) {
-    for_each_rows(window, Stencil::Direction::Backward, [&](const IndirectRows& rows) {
-      kernels<T>().route(out.data<T>(), grad.data<T>(), argmax.data<T>(), rows, window.channels, true);
+    for_each_region(window, Stencil::Direction::Backward, [&](const IndirectRows& rows) {
+      kernels<T>().max_pool_backward(out.data<T>(), grad.data<T>(), argmax.data<T>(), rows, window.channels);
     });
   });
 }
 
 void CpuBackend::max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) {
   with_real_type(out.dtype, [&]<class T>(T) {
-    for_each_rows(window, Stencil::Direction::Forward, [&](const IndirectRows& rows) {
-      kernels<T>().route(out.data<T>(), in.data<T>(), argmax.data<T>(), rows, window.channels, false);
+    for_each_region(window, Stencil::Direction::Forward, [&](const IndirectRows& rows) {
+      kernels<T>().max_pool_gather(out.data<T>(), in.data<T>(), argmax.data<T>(), rows, window.channels);
     });
   });
 }

@@ -138,8 +138,9 @@ struct RealKernels {
   void (*accumulate)(double* sums, int64_t period, const T* values, int64_t count);
 
   void (*fold)(T* out, const T* in, const RowMoves& moves);
-  void (*max_pool)(T* out, T* choice, const T* in, const IndirectRows& rows, int64_t channels);
-  void (*route)(T* out, const T* in, const T* choice, const IndirectRows& rows, int64_t channels, bool adjoint);
+  void (*max_pool)(T* out, T* argmax, const T* in, const IndirectRows& rows, int64_t channels);
+  void (*max_pool_backward)(T* out, const T* grad, const T* argmax, const IndirectRows& rows, int64_t channels);
+  void (*max_pool_gather)(T* out, const T* in, const T* argmax, const IndirectRows& rows, int64_t channels);
   // Each channel has its own weight for each tap, at `tap.index * channels + channel`.
   void (*depthwise)(T* out, const T* in, const T* weights, const T* bias, const IndirectRows& rows, int64_t channels);
   // Adds to `sums`, which is laid out like those weights. The rows' targets are in `grad`.

@@ -29,11 +29,11 @@ void max_pool(T* out, T* argmax, const T* in, const IndirectRows& rows_ref, int6
   }
 }
 
-template <class T>
-void route(T* out, const T* in, const T* argmax, const IndirectRows& rows_ref, int64_t channels, bool adjoint) {
+template <class T, bool Backward>
+void sum_at_argmax(T* out, const T* in, const T* argmax, const IndirectRows& rows_ref, int64_t channels) {
   const IndirectRows rows = rows_ref;
   // Where windows do not overlap, each input has one reader.
-  if (adjoint && rows.tap_count == 1) {
+  if (Backward && rows.tap_count == 1) {
     const Vector<T> own(static_cast<T>(rows.taps[0].index));
     const int64_t offset = rows.taps[0].offset;
     for (int64_t row = 0; row < rows.count; ++row) {
@@ -53,7 +53,7 @@ void route(T* out, const T* in, const T* argmax, const IndirectRows& rows_ref, i
       Vector<T> sum(0);
       for (const Tap* tap = rows.taps; tap != rows.taps + rows.tap_count; ++tap) {
         const int64_t at = source + tap->offset + channel;
-        const Vector<T> chosen = access.load(argmax + (adjoint ? at : target + channel));
+        const Vector<T> chosen = access.load(argmax + (Backward ? at : target + channel));
         sum += xsimd::select(chosen == Vector<T>(static_cast<T>(tap->index)), access.load(in + at), Vector<T>(0));
       }
       access.store(out + target + channel, sum);
