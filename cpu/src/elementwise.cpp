@@ -11,8 +11,10 @@ namespace {
 // Calls `body(begin, end)` on ranges of elements that start on a block's boundary.
 template <class Body>
 void parallel_for_elements(int64_t count, int64_t element_cost, const Body& body) {
-  parallel_for(ceil_div(count, Block::size), Block::size * element_cost,
-               [&](int64_t first, int64_t last) { body(first * Block::size, std::min(last * Block::size, count)); });
+  parallel_for(ceil_div(count, ElementBuffer::capacity), ElementBuffer::capacity * element_cost,
+               [&](int64_t first, int64_t last) {
+                 body(first * ElementBuffer::capacity, std::min(last * ElementBuffer::capacity, count));
+               });
 }
 
 template <class T>
@@ -31,8 +33,8 @@ void map_run(MapOp op, T* out, const T* const* inputs, int64_t count) {
 template <class T>
 bool map_small(MapOp op, const Array& out, std::initializer_list<Operand> operands) {
   const int64_t count = out.numel();
-  if (count > Block::size || out.dtype != dtype_of<T>() || !out.is_contiguous()) return false;
-  Block numbers[max_operands];
+  if (count > ElementBuffer::capacity || out.dtype != dtype_of<T>() || !out.is_contiguous()) return false;
+  ElementBuffer numbers[max_operands];
   const T* values[max_operands] = {};
   int next = 0;
   for (const auto& [array, number] : operands) {
@@ -52,26 +54,26 @@ template <class T>
 void map_typed(MapOp op, const Array& out, std::initializer_list<Operand> operands) {
   constexpr DType compute = dtype_of<T>();
   const Shape order = out.layout();
-  const Cursor target(out, order);
+  const FlatView target(out, order);
   const Operand* const inputs = operands.begin();
   const int64_t input_count = std::ssize(operands);
-  Cursor sources[max_operands];
+  FlatView sources[max_operands];
   for (int i = 0; i < input_count; ++i) {
     const Array* array = inputs[i].array;
     if (array != nullptr)
-      sources[i] = array->shape == out.shape ? Cursor(*array, order) : Cursor(array->expand(out.shape), order);
+      sources[i] = array->shape == out.shape ? FlatView(*array, order) : FlatView(array->expand(out.shape), order);
   }
   parallel_for_elements(out.numel(), 1, [&](int64_t first, int64_t last) {
-    Block buffers[max_operands];
-    Block results;
+    ElementBuffer buffers[max_operands];
+    ElementBuffer results;
     const T* values[max_operands] = {};
     for (int i = 0; i < input_count; ++i) {
       if (inputs[i].array != nullptr) continue;
-      std::fill_n(buffers[i].as<T>(), std::min(last - first, Block::size), inputs[i].number.to<T>());
+      std::fill_n(buffers[i].as<T>(), std::min(last - first, ElementBuffer::capacity), inputs[i].number.to<T>());
       values[i] = buffers[i].as<T>();
     }
-    for (int64_t begin = first; begin < last; begin += Block::size) {
-      const int64_t count = std::min(last - begin, Block::size);
+    for (int64_t begin = first; begin < last; begin += ElementBuffer::capacity) {
+      const int64_t count = std::min(last - begin, ElementBuffer::capacity);
       for (int i = 0; i < input_count; ++i) {
         if (inputs[i].array != nullptr)
           values[i] = reinterpret_cast<const T*>(sources[i].read(begin, count, compute, buffers[i]));
@@ -118,13 +120,13 @@ void CpuBackend::copy(const Array& out, const Array& in) {
   const Shape order = out.layout();
   if (out.dtype == DType::Float32 && copy_transposed<float>(out, in, order)) return;
   if (out.dtype == DType::Float64 && copy_transposed<double>(out, in, order)) return;
-  const Cursor target(out, order);
-  const Cursor source(in, order);
+  const FlatView target(out, order);
+  const FlatView source(in, order);
   parallel_for_elements(out.numel(), 1, [&](int64_t first, int64_t last) {
     if (std::byte* in_place = target.direct(first, out.dtype)) return source.gather(first, last - first, in_place);
-    Block buffer;
-    for (int64_t begin = first; begin < last; begin += Block::size) {
-      const int64_t count = std::min(last - begin, Block::size);
+    ElementBuffer buffer;
+    for (int64_t begin = first; begin < last; begin += ElementBuffer::capacity) {
+      const int64_t count = std::min(last - begin, ElementBuffer::capacity);
       target.scatter(begin, count, source.read(begin, count, in.dtype, buffer));
     }
   });

@@ -52,7 +52,7 @@ void convert_run(std::byte* to, const std::byte* from, int64_t count) {
 
 }  // namespace
 
-void Cursor::gather(int64_t begin, int64_t count, std::byte* values) const {
+void FlatView::gather(int64_t begin, int64_t count, std::byte* values) const {
   with_bits_type(dtype_, [&]<class Bits>(Bits) {
     for_each_run(walk_, begin, count, [&](int64_t done, int64_t offset, int64_t length) {
       copy_strided<Bits>(values + done * sizeof(Bits), 1, data_ + offset * sizeof(Bits), walk_.strides[0], length);
@@ -60,7 +60,7 @@ void Cursor::gather(int64_t begin, int64_t count, std::byte* values) const {
   });
 }
 
-void Cursor::scatter(int64_t begin, int64_t count, const std::byte* values) const {
+void FlatView::scatter(int64_t begin, int64_t count, const std::byte* values) const {
   with_bits_type(dtype_, [&]<class Bits>(Bits) {
     for_each_run(walk_, begin, count, [&](int64_t done, int64_t offset, int64_t length) {
       copy_strided<Bits>(data_ + offset * sizeof(Bits), walk_.strides[0], values + done * sizeof(Bits), 1, length);
@@ -68,13 +68,13 @@ void Cursor::scatter(int64_t begin, int64_t count, const std::byte* values) cons
   });
 }
 
-const std::byte* Cursor::read(int64_t begin, int64_t count, DType as, Block& buffer) const {
+const std::byte* FlatView::read(int64_t begin, int64_t count, DType as, ElementBuffer& buffer) const {
   const std::byte* stored = direct(begin, dtype_);
   if (as == dtype_) {
     if (stored == nullptr) gather(begin, count, buffer.bytes);
     return stored != nullptr ? stored : buffer.bytes;
   }
-  Block gathered;
+  ElementBuffer gathered;
   if (stored == nullptr) {
     gather(begin, count, gathered.bytes);
     stored = gathered.bytes;
@@ -85,9 +85,9 @@ const std::byte* Cursor::read(int64_t begin, int64_t count, DType as, Block& buf
   return buffer.bytes;
 }
 
-void Cursor::write(int64_t begin, int64_t count, DType from, const std::byte* values) const {
+void FlatView::write(int64_t begin, int64_t count, DType from, const std::byte* values) const {
   if (from == dtype_) return scatter(begin, count, values);
-  Block converted;
+  ElementBuffer converted;
   std::byte* in_place = direct(begin, dtype_);
   with_compute_type(from, [&]<class From>(From) {
     with_stored_type(

@@ -6,9 +6,9 @@
 namespace hem::detail::cpu {
 
 // Room for a few elements of any dtype, small enough for several to stay in the first-level cache.
-struct Block {
-  static constexpr int64_t size = 512;
-  alignas(64) std::byte bytes[size * 8];
+struct ElementBuffer {
+  static constexpr int64_t capacity = 512;
+  alignas(64) std::byte bytes[capacity * 8];
 
   template <class T>
   T* as() {
@@ -17,10 +17,10 @@ struct Block {
 };
 
 // Shows an array of any strides and dtype as a plain sequence, so that kernels need only handle dense runs.
-class Cursor {
+class FlatView {
  public:
-  Cursor() = default;
-  Cursor(const Array& array, const Shape& order) : walk_(array, order), data_(array.data()), dtype_(array.dtype) {}
+  FlatView() = default;
+  FlatView(const Array& array, const Shape& order) : walk_(array, order), data_(array.data()), dtype_(array.dtype) {}
 
   // The elements themselves from `begin` on, if they are dense and of that dtype; otherwise nullptr.
   std::byte* direct(int64_t begin, DType as) const {
@@ -28,7 +28,7 @@ class Cursor {
   }
 
   // These two take at most a block of elements, in one of the compute types.
-  const std::byte* read(int64_t begin, int64_t count, DType as, Block& buffer) const;
+  const std::byte* read(int64_t begin, int64_t count, DType as, ElementBuffer& buffer) const;
   void write(int64_t begin, int64_t count, DType from, const std::byte* values) const;
 
   // These two take any number of elements, in the array's own dtype.

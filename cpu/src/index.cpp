@@ -28,13 +28,13 @@ void CpuBackend::index_add(const Array& out, const Array& in, int64_t axis, cons
   constexpr int64_t most_columns = 1024;
   const AxisSplit to = out.split(axis, row_major(out.rank()));
   const std::span<const int64_t> picks(indices.data<int64_t>(), indices.numel());
-  const int64_t tiles = ceil_div(to.inner, most_columns);
+  const int64_t column_blocks = ceil_div(to.inner, most_columns);
   with_real_type(out.dtype, [&]<class T>(T) {
-    parallel_for(to.outer * tiles, std::ssize(picks) * std::min(to.inner, most_columns),
+    parallel_for(to.outer * column_blocks, std::ssize(picks) * std::min(to.inner, most_columns),
                  [&](int64_t first, int64_t last) {
                    for (int64_t task = first; task < last; ++task) {
                      int64_t outer = task;
-                     const int64_t column = unravel(outer, tiles) * most_columns;
+                     const int64_t column = unravel(outer, column_blocks) * most_columns;
                      const int64_t columns = std::min(most_columns, to.inner - column);
                      for (int64_t row = 0; row < std::ssize(picks); ++row) {
                        if (picks[row] < 0 || picks[row] >= to.length) continue;

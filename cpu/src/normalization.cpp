@@ -40,9 +40,9 @@ struct Spans {
 
 // Per-channel values, repeated to fill a period.
 template <class T>
-class Repeated {
+class RepeatedChannels {
  public:
-  explicit Repeated(const Spans& spans) : channels_(spans.channels), values_(spans.period) {}
+  explicit RepeatedChannels(const Spans& spans) : channels_(spans.channels), values_(spans.period) {}
 
   const T* of(const T* row) {
     for (auto at = values_.begin(); row != row_ && at != values_.end(); at += channels_)
@@ -83,24 +83,24 @@ class SpanReader {
   const T* in_;
   const T* grad_;
   const Normalization& norm_;
-  Repeated<T> mean_;
-  Repeated<T> scale_;
-  Repeated<T> shift_;
+  RepeatedChannels<T> mean_;
+  RepeatedChannels<T> scale_;
+  RepeatedChannels<T> shift_;
 };
 
 struct SumPair {
-  double plain = 0;
-  double centred = 0;
+  double sum = 0;
+  double centred_sum = 0;
 };
 
 // From a period's two rows of sums to one pair for each channel.
 template <class T>
-void collapse(SumPair* pairs, const std::vector<T>& sums, const Spans& spans) {
+void sum_per_channel(SumPair* pairs, const std::vector<T>& sums, const Spans& spans) {
   std::fill_n(pairs, spans.channels, SumPair{});
   for (int64_t at = 0; at < spans.period; at += spans.channels) {
     for (int64_t channel = 0; channel < spans.channels; ++channel) {
-      pairs[channel].plain += sums[at + channel];
-      pairs[channel].centred += sums[spans.period + at + channel];
+      pairs[channel].sum += sums[at + channel];
+      pairs[channel].centred_sum += sums[spans.period + at + channel];
     }
   }
 }
@@ -113,13 +113,13 @@ void moments(const Array& mean, const Array& variance, const Array& in) {
   // Each span measures from its own first row, so that a large mean does not swamp a small variance.
   const auto pivot = [&](int64_t span) { return in.data<T>() + spans.start(span); };
   parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
-    Repeated<T> pivots(spans);
+    RepeatedChannels<T> pivots(spans);
     std::vector<T> sums(2 * spans.period);
     for (int64_t span = first; span < last; ++span) {
       kernels<T>().moment_sums(
           sums.data(), sums.data() + spans.period,
           {pivot(span), nullptr, spans.length(span), spans.period, pivots.of(pivot(span)), nullptr, nullptr, false});
-      collapse(partial.data() + span * channels, sums, spans);
+      sum_per_channel(partial.data() + span * channels, sums, spans);
     }
   });
 
@@ -135,16 +135,16 @@ void moments(const Array& mean, const Array& variance, const Array& in) {
       for (int64_t channel = 0; channel < channels; ++channel) {
         const SumPair& part = partial.data()[span * channels + channel];
         const double shift = double{own[channel]} - origin[channel];
-        const double moved = part.plain + static_cast<double>(span_rows) * shift;
-        totals[channel].plain += moved;
-        totals[channel].centred += part.centred + shift * (part.plain + moved);
+        const double moved = part.sum + static_cast<double>(span_rows) * shift;
+        totals[channel].sum += moved;
+        totals[channel].centred_sum += part.centred_sum + shift * (part.sum + moved);
       }
     }
     for (int64_t channel = 0; channel < channels; ++channel) {
-      const double distance = totals[channel].plain / rows;
+      const double distance = totals[channel].sum / rows;
       mean.data<T>()[instance * channels + channel] = T(origin[channel] + distance);
       variance.data<T>()[instance * channels + channel] =
-          T(std::max(totals[channel].centred / rows - distance * distance, 0.0));
+          T(std::max(totals[channel].centred_sum / rows - distance * distance, 0.0));
     }
   }
 }
@@ -160,20 +160,20 @@ void gradient_sums(const Array& sum, const Array& centred_sum, const Array& grad
     std::vector<T> sums(2 * spans.period);
     for (int64_t span = first; span < last; ++span) {
       kernels<T>().gradient_sums(sums.data(), sums.data() + spans.period, read(span));
-      collapse(partial.data() + span * channels, sums, spans);
+      sum_per_channel(partial.data() + span * channels, sums, spans);
     }
   });
   for (int64_t instance = 0; instance < spans.instances; ++instance) {
     SumPair* totals = partial.data() + instance * spans.per_instance * channels;
     for (int64_t span = 1; span < spans.per_instance; ++span) {
       for (int64_t channel = 0; channel < channels; ++channel) {
-        totals[channel].plain += totals[span * channels + channel].plain;
-        totals[channel].centred += totals[span * channels + channel].centred;
+        totals[channel].sum += totals[span * channels + channel].sum;
+        totals[channel].centred_sum += totals[span * channels + channel].centred_sum;
       }
     }
     for (int64_t channel = 0; channel < channels; ++channel) {
-      sum.data<T>()[instance * channels + channel] = T(totals[channel].plain);
-      centred_sum.data<T>()[instance * channels + channel] = T(totals[channel].centred);
+      sum.data<T>()[instance * channels + channel] = T(totals[channel].sum);
+      centred_sum.data<T>()[instance * channels + channel] = T(totals[channel].centred_sum);
     }
   }
 }
@@ -214,8 +214,8 @@ void CpuBackend::normalize_backward(const Array& out, const Array& grad, const A
   with_real_type(in.dtype, [&]<class T>(T) {
     parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
       SpanReader<T> read(spans, in, grad.data<T>(), norm);
-      Repeated<T> slopes(spans);
-      Repeated<T> offsets(spans);
+      RepeatedChannels<T> slopes(spans);
+      RepeatedChannels<T> offsets(spans);
       for (int64_t span = first; span < last; ++span) {
         const int64_t instance = spans.instance(span);
         kernels<T>().normalize_backward(out.data<T>() + spans.start(span), read(span), slopes.of(slope, instance),

@@ -13,9 +13,9 @@ namespace {
 
 // Padding and folding are both lists of moves along each axis. Folding assigns each target once and then adds its
 // other sources in a fixed order.
-class Mover {
+class MovePlanner {
  public:
-  explicit Mover(bool folds) : folds_(folds) {}
+  explicit MovePlanner(bool folds) : folds_(folds) {}
 
   int64_t source_size(const AxisMap& axis) const { return folds_ ? axis.padded : axis.size; }
   int64_t target_size(const AxisMap& axis) const { return folds_ ? axis.size : axis.padded; }
@@ -85,7 +85,7 @@ class Mover {
 };
 
 // From positions to offsets.
-Moves scaled(std::vector<Move>& moves, int64_t source_step, int64_t target_step) {
+Moves to_offsets(std::vector<Move>& moves, int64_t source_step, int64_t target_step) {
   for (Move& move : moves) move = {move.from < 0 ? -1 : move.from * source_step, move.to * target_step, move.add};
   return {moves.data(), std::ssize(moves)};
 }
@@ -112,7 +112,7 @@ std::vector<Strip> strips_of(Moves rows, int64_t most_rows) {
 
 // Sees the array as planes of rows of columns, where the columns are the innermost padded axis. The kernel
 // counts in units, of which an element has `units`.
-void for_each_task(std::vector<AxisMap> axes, Mover mover, int64_t units, FunctionRef<const RowMoves&> kernel) {
+void for_each_task(std::vector<AxisMap> axes, MovePlanner planner, int64_t units, FunctionRef<const RowMoves&> kernel) {
   int64_t width = units;
   if (axes.size() > 1 && axes.back().is_identity()) {
     width *= axes.back().size;
@@ -122,11 +122,11 @@ void for_each_task(std::vector<AxisMap> axes, Mover mover, int64_t units, Functi
   const AxisMap& column_axis = axes.back();
   const std::span<const AxisMap> row_axis(&axes[axes.size() - 2], 1);
   const std::span<const AxisMap> plane_axes(axes.data(), axes.size() - 2);
-  const int64_t columns = mover.target_size(column_axis);
-  const int64_t rows = mover.target_size(row_axis[0]);
+  const int64_t columns = planner.target_size(column_axis);
+  const int64_t rows = planner.target_size(row_axis[0]);
   int64_t planes = 1;
-  for (const AxisMap& axis : plane_axes) planes *= mover.target_size(axis);
-  const int64_t source_row = mover.source_size(column_axis) * width;
+  for (const AxisMap& axis : plane_axes) planes *= planner.target_size(axis);
+  const int64_t source_row = planner.source_size(column_axis) * width;
   const int64_t target_row = columns * width;
 
   const int64_t task_size = units << 16;
@@ -140,10 +140,10 @@ void for_each_task(std::vector<AxisMap> axes, Mover mover, int64_t units, Functi
   const int64_t row_tasks = ceil_div(rows, task_rows);
   for (int64_t column = 0; column < columns; column += most_columns) {
     const int64_t column_end = std::min(column + most_columns, columns);
-    const Mover::Run run = mover.run(column_axis, column, column_end);
+    const MovePlanner::Run run = planner.run(column_axis, column, column_end);
     std::vector<Move> edge_list;
-    mover.append_edges(column_axis, column, column_end, edge_list);
-    scaled(edge_list, width, width);
+    planner.append_edges(column_axis, column, column_end, edge_list);
+    to_offsets(edge_list, width, width);
     // A pixel of a few channels moves faster as single elements.
     constexpr int64_t few_channels = 3;
     const int64_t edge_width = width <= few_channels * units ? units : width;
@@ -159,11 +159,11 @@ void for_each_task(std::vector<AxisMap> axes, Mover mover, int64_t units, Functi
           for (int64_t task = first; task < last; ++task) {
             const int64_t plane = task / row_tasks * task_planes;
             const int64_t row = task % row_tasks * task_rows;
-            std::vector<Move> plane_list = mover.moves(plane_axes, plane, std::min(plane + task_planes, planes));
-            std::vector<Move> row_list = mover.moves(row_axis, row, std::min(row + task_rows, rows));
+            std::vector<Move> plane_list = planner.moves(plane_axes, plane, std::min(plane + task_planes, planes));
+            std::vector<Move> row_list = planner.moves(row_axis, row, std::min(row + task_rows, rows));
             const std::vector<Strip> strips =
-                strips_of(scaled(row_list, source_row, target_row), strip_size / column_count);
-            kernel({.planes = scaled(plane_list, mover.source_size(row_axis[0]) * source_row, rows * target_row),
+                strips_of(to_offsets(row_list, source_row, target_row), strip_size / column_count);
+            kernel({.planes = to_offsets(plane_list, planner.source_size(row_axis[0]) * source_row, rows * target_row),
                     .strips = strips.data(),
                     .strip_count = std::ssize(strips),
                     .edges = {edges.data(), std::ssize(edges)},
@@ -185,7 +185,7 @@ void CpuBackend::pad(const Array& out, const Array& in, const Shape& layout, con
   with_bits_type(out.dtype, [&]<class Bits>(Bits) {
     std::array<Bits, max_lanes * sizeof(float) / sizeof(Bits)> fill{};
     fill.fill(bits_of<Bits>(map.fill, out.dtype));
-    for_each_task(map.merged(layout), Mover(false), sizeof(Bits), [&](const RowMoves& moves) {
+    for_each_task(map.merged(layout), MovePlanner(false), sizeof(Bits), [&](const RowMoves& moves) {
       kernel_set().pad(out.data<std::uint8_t>(), in.data<std::uint8_t>(), moves,
                        reinterpret_cast<const std::uint8_t*>(fill.data()));
     });
@@ -194,7 +194,7 @@ void CpuBackend::pad(const Array& out, const Array& in, const Shape& layout, con
 
 void CpuBackend::fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) {
   with_real_type(out.dtype, [&]<class T>(T) {
-    for_each_task(map.merged(layout), Mover(true), 1,
+    for_each_task(map.merged(layout), MovePlanner(true), 1,
                   [&](const RowMoves& moves) { kernels<T>().fold(out.data<T>(), padded.data<T>(), moves); });
   });
 }

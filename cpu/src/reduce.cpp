@@ -11,17 +11,17 @@ namespace {
 
 // The states of `width` neighbouring outputs over some of the reduced rows.
 template <class Reducer>
-void reduce_part(const Reducer& reducer, const Cursor& source, typename Reducer::State* results, int64_t start,
+void reduce_part(const Reducer& reducer, const FlatView& source, typename Reducer::State* results, int64_t start,
                  int64_t first_row, int64_t last_row, int64_t inner, int64_t width) {
   using Value = typename Reducer::Value;
   // Short rows are read many at a time, and spread over enough states to keep the adders busy.
   constexpr int64_t least_states = 16;
-  const int64_t rows_per_read = width == inner ? Block::size / inner : 1;
+  const int64_t rows_per_read = width == inner ? ElementBuffer::capacity / inner : 1;
   const int64_t copies = std::min({rows_per_read, ceil_div(least_states, width), last_row - first_row});
   const int64_t period = copies * width;
-  typename Reducer::State states[Block::size];
+  typename Reducer::State states[ElementBuffer::capacity];
   std::fill_n(states, period, reducer.start());
-  Block buffer;
+  ElementBuffer buffer;
   if constexpr (std::is_same_v<Reducer, SumReducer<double>>) {
     // Dense floats need no converted copy.
     const std::byte* floats = width == inner ? source.direct(start + first_row * inner, DType::Float32) : nullptr;
@@ -50,31 +50,31 @@ template <class Reducer>
 void reduce_with(const Reducer& reducer, const Array& out, const Array& in) {
   using State = typename Reducer::State;
   const ReducePlan plan(reducer.op, out, in);
-  const Cursor source(in, plan.order);
+  const FlatView source(in, plan.order);
   const OffsetCalculator target(out, plan.order);
   const Elements results{out.data(), out.dtype};
 
   // The split depends on the shape alone, so the sums do not depend on the threads.
   constexpr int64_t wanted_tasks = 64;
   constexpr int64_t least_task_size = 1 << 14;
-  const int64_t tiles = ceil_div(plan.inner, Block::size);
-  const int64_t tile_width = std::min(plan.inner, Block::size);
-  const int64_t chunk_rows =
-      std::max(ceil_div(plan.length, ceil_div(wanted_tasks, plan.outer * tiles)), least_task_size / tile_width);
+  const int64_t column_blocks = ceil_div(plan.inner, ElementBuffer::capacity);
+  const int64_t block_width = std::min(plan.inner, ElementBuffer::capacity);
+  const int64_t chunk_rows = std::max(ceil_div(plan.length, ceil_div(wanted_tasks, plan.outer * column_blocks)),
+                                      least_task_size / block_width);
   const int64_t chunks = ceil_div(plan.length, chunk_rows);
   const int64_t outputs = plan.outer * plan.inner;
   const Scratch<State> partial(chunks * outputs);
 
-  parallel_for(plan.outer * chunks * tiles, std::min(chunk_rows, plan.length) * tile_width,
+  parallel_for(plan.outer * chunks * column_blocks, std::min(chunk_rows, plan.length) * block_width,
                [&](int64_t first, int64_t last) {
                  for (int64_t task = first; task < last; ++task) {
                    int64_t outer = task;
-                   const int64_t column = unravel(outer, tiles) * Block::size;
+                   const int64_t column = unravel(outer, column_blocks) * ElementBuffer::capacity;
                    const int64_t chunk = unravel(outer, chunks);
                    reduce_part(reducer, source, partial.data() + chunk * outputs + outer * plan.inner + column,
                                outer * plan.length * plan.inner + column, chunk * chunk_rows,
                                std::min(plan.length, (chunk + 1) * chunk_rows), plan.inner,
-                               std::min(Block::size, plan.inner - column));
+                               std::min(ElementBuffer::capacity, plan.inner - column));
                  }
                });
   parallel_for(outputs, chunks, [&](int64_t first, int64_t last) {

@@ -16,16 +16,16 @@ struct Term {
 // Long bands, as in global pooling, are summed in double.
 template <class Sum, class T>
 void weighted_sum(T* __restrict out, const T* __restrict in, const Term<T>* first, const Term<T>* last, int64_t inner) {
-  constexpr int64_t tile = 16;
+  constexpr int64_t block_width = 16;
   const auto run = [&](int64_t column, int64_t count) {
-    Sum sums[tile] = {};
+    Sum sums[block_width] = {};
     for (const Term<T>* term = first; term != last; ++term) {
       for (int64_t i = 0; i < count; ++i) sums[i] += Sum{term->weight} * in[term->offset + column + i];
     }
     for (int64_t i = 0; i < count; ++i) out[column + i] = T(sums[i]);
   };
   int64_t column = 0;
-  for (; column + tile <= inner; column += tile) run(column, tile);
+  for (; column + block_width <= inner; column += block_width) run(column, block_width);
   for (; column + 4 <= inner; column += 4) run(column, 4);
   for (; column < inner; ++column) run(column, 1);
 }

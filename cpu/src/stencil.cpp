@@ -14,11 +14,11 @@ bool same_taps(const std::vector<Tap>& a, const std::vector<Tap>& b) {
 
 }  // namespace
 
-std::vector<Stencil::AxisClass> Stencil::classify(const WindowAxis& axis, Direction direction, int64_t source_step,
-                                                  int64_t target_step) {
+std::vector<Stencil::AxisRegion> Stencil::split_axis(const WindowAxis& axis, Direction direction, int64_t source_step,
+                                                     int64_t target_step) {
   const bool forward = direction == Direction::Forward;
   const int64_t targets = forward ? axis.out : axis.map.size;
-  std::vector<AxisClass> classes;
+  std::vector<AxisRegion> regions;
   std::vector<Tap> taps;
   for (int64_t target = 0; target < targets; ++target) {
     taps.clear();
@@ -34,12 +34,12 @@ std::vector<Stencil::AxisClass> Stencil::classify(const WindowAxis& axis, Direct
     for (Tap& tap : taps) tap.offset -= source;
 
     // Neighbours are the likeliest to be alike, so the newest classes are tried first.
-    auto found =
-        std::find_if(classes.rbegin(), classes.rend(), [&](const AxisClass& c) { return same_taps(c.taps, taps); });
-    AxisClass& match = found != classes.rend() ? *found : classes.emplace_back(AxisClass{taps, {}});
-    match.members.push_back({source, target * target_step});
+    auto found = std::find_if(regions.rbegin(), regions.rend(),
+                              [&](const AxisRegion& region) { return same_taps(region.taps, taps); });
+    AxisRegion& match = found != regions.rend() ? *found : regions.emplace_back(AxisRegion{taps, {}});
+    match.positions.push_back({source, target * target_step});
   }
-  return classes;
+  return regions;
 }
 
 Stencil::Stencil(const Window& window, Direction direction, int64_t source_pitch, int64_t target_pitch)
@@ -47,33 +47,33 @@ Stencil::Stencil(const Window& window, Direction direction, int64_t source_pitch
   const bool forward = direction == Direction::Forward;
   for (int a = 2; a >= 0; --a) {
     const WindowAxis& axis = window.axes[a];
-    axes_[a] = classify(axis, direction, source_image_, target_image_);
+    axes_[a] = split_axis(axis, direction, source_image_, target_image_);
     source_image_ *= forward ? axis.map.size : axis.out;
     target_image_ *= forward ? axis.out : axis.map.size;
   }
-  for (const AxisClass& depth : axes_[0]) {
-    for (const AxisClass& height : axes_[1]) {
-      for (const AxisClass& width : axes_[2]) {
-        PixelClass pixels{{&depth, &height, &width},
-                          {},
-                          std::ssize(depth.members) * std::ssize(height.members) * std::ssize(width.members)};
+  for (const AxisRegion& depth : axes_[0]) {
+    for (const AxisRegion& height : axes_[1]) {
+      for (const AxisRegion& width : axes_[2]) {
+        Region region{{&depth, &height, &width},
+                      {},
+                      std::ssize(depth.positions) * std::ssize(height.positions) * std::ssize(width.positions)};
         for (const Tap& d : depth.taps) {
           for (const Tap& h : height.taps) {
             const int64_t row = (d.index * window.axes[1].kernel + h.index) * window.axes[2].kernel;
-            for (const Tap& w : width.taps) pixels.taps.push_back({d.offset + h.offset + w.offset, row + w.index});
+            for (const Tap& w : width.taps) region.taps.push_back({d.offset + h.offset + w.offset, row + w.index});
           }
         }
-        classes_.push_back(std::move(pixels));
+        regions_.push_back(std::move(region));
       }
     }
   }
 }
 
-void Stencil::run(const PixelClass& pixels, int64_t first_image, int64_t first_row, int64_t count,
+void Stencil::run(const Region& region, int64_t first_image, int64_t first_row, int64_t count,
                   FunctionRef<const IndirectRows&> kernel) const {
-  const std::vector<Member>& depths = pixels.axes[0]->members;
-  const std::vector<Member>& heights = pixels.axes[1]->members;
-  const std::vector<Member>& widths = pixels.axes[2]->members;
+  const std::vector<Position>& depths = region.axes[0]->positions;
+  const std::vector<Position>& heights = region.axes[1]->positions;
+  const std::vector<Position>& widths = region.axes[2]->positions;
   int64_t sources[task_rows];
   int64_t targets[task_rows];
   int64_t w = unravel(first_row, std::ssize(widths));
@@ -94,28 +94,28 @@ void Stencil::run(const PixelClass& pixels, int64_t first_image, int64_t first_r
     d = 0;
     ++image;
   }
-  kernel({sources, targets, count, pixels.taps.data(), std::ssize(pixels.taps)});
+  kernel({sources, targets, count, region.taps.data(), std::ssize(region.taps)});
 }
 
 void Stencil::for_each(int64_t images, int64_t row_cost, FunctionRef<const IndirectRows&> kernel) const {
   struct Task {
-    const PixelClass* pixels;
+    const Region* region;
     int64_t first_row;
   };
   images = std::min(images, batch_);
   std::vector<Task> tasks;
   int64_t rows = 0;
-  for (const PixelClass& pixels : classes_) {
-    for (int64_t row = 0; row < images * pixels.pixels; row += task_rows) tasks.push_back({&pixels, row});
-    rows += images * pixels.pixels;
+  for (const Region& region : regions_) {
+    for (int64_t row = 0; row < images * region.pixels; row += task_rows) tasks.push_back({&region, row});
+    rows += images * region.pixels;
   }
   const int64_t per_block = std::ssize(tasks);
   parallel_for(ceil_div(batch_, images) * per_block, rows / per_block * row_cost, [&](int64_t first, int64_t last) {
     for (int64_t index = first; index < last; ++index) {
       int64_t block = index;
       const Task& task = tasks[unravel(block, per_block)];
-      const int64_t left = std::min(images, batch_ - block * images) * task.pixels->pixels - task.first_row;
-      if (left > 0) run(*task.pixels, block * images, task.first_row, std::min(left, task_rows), kernel);
+      const int64_t left = std::min(images, batch_ - block * images) * task.region->pixels - task.first_row;
+      if (left > 0) run(*task.region, block * images, task.first_row, std::min(left, task_rows), kernel);
     }
   });
 }

@@ -22,30 +22,30 @@ class Stencil {
   void for_each(int64_t images, int64_t row_cost, FunctionRef<const IndirectRows&> kernel) const;
 
  private:
-  struct Member {
+  struct Position {
     int64_t source;
     int64_t target;
   };
-  struct AxisClass {
+  struct AxisRegion {
     std::vector<Tap> taps;
-    std::vector<Member> members;
+    std::vector<Position> positions;
   };
-  struct PixelClass {
-    const AxisClass* axes[3];
+  struct Region {
+    const AxisRegion* axes[3];
     std::vector<Tap> taps;
     int64_t pixels;
   };
 
-  static std::vector<AxisClass> classify(const WindowAxis& axis, Direction direction, int64_t source_step,
-                                         int64_t target_step);
-  void run(const PixelClass& pixels, int64_t first_image, int64_t first_row, int64_t count,
+  static std::vector<AxisRegion> split_axis(const WindowAxis& axis, Direction direction, int64_t source_step,
+                                            int64_t target_step);
+  void run(const Region& region, int64_t first_image, int64_t first_row, int64_t count,
            FunctionRef<const IndirectRows&> kernel) const;
 
   int64_t batch_;
   int64_t source_image_;
   int64_t target_image_;
-  std::vector<AxisClass> axes_[3];
-  std::vector<PixelClass> classes_;
+  std::vector<AxisRegion> axes_[3];
+  std::vector<Region> regions_;
 };
 
 }  // namespace hem::detail::cpu

@@ -10,9 +10,9 @@ namespace hem::detail::cpu {
 namespace {
 
 // Stages all channels at once, and lists each box's rows.
-class Boxes {
+class StagedBoxes {
  public:
-  explicit Boxes(const Convolution& conv)
+  explicit StagedBoxes(const Convolution& conv)
       : staging_({conv.window, conv.out_channels, 1, conv.fill},
                  std::clamp<int64_t>((1 << 15) / conv.out_channels, 64, 512)),
         channels_(conv.out_channels) {
@@ -51,7 +51,7 @@ Array taps_first(const Array& weight, const Convolution& conv) {
 void depthwise_forward(const Array& out, const Array& in, const Array& weight, const Array& bias,
                        const Convolution& conv) {
   const Array weights = taps_first(weight, conv);
-  const Boxes boxes(conv);
+  const StagedBoxes boxes(conv);
   with_real_type(out.dtype, [&]<class T>(T) {
     parallel_for(boxes.count(), boxes.cost(), [&](int64_t first, int64_t last) {
       boxes.for_each(in.data<T>(), first, last, [&](const T* staged, const IndirectRows& rows) {
@@ -75,7 +75,7 @@ void depthwise_input_grad(const Array& out, const Array& grad, const Array& weig
 
 void depthwise_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) {
   constexpr int64_t most_chunks = 32;
-  const Boxes boxes(conv);
+  const StagedBoxes boxes(conv);
   const int64_t chunks = std::min(most_chunks, boxes.count());
   const Array sums = out.empty_like({chunks, conv.window.taps(), conv.out_channels});
   fill(sums, 0);

@@ -13,9 +13,9 @@ namespace hem::detail::cpu {
 namespace {
 
 constexpr int64_t tile_outputs = 4;
-constexpr int64_t points = int64_t{tile_points} * tile_points;
+constexpr int64_t points = int64_t{winograd_tile_size} * winograd_tile_size;
 // Stays negative when an offset is added to it.
-constexpr int64_t nowhere = -(int64_t{1} << 61);
+constexpr int64_t outside_image = -(int64_t{1} << 61);
 
 const RealKernels<float>& simd() { return kernels<float>(); }
 
@@ -27,16 +27,16 @@ int64_t tiles_along(const WindowAxis& axis) {
 
 // The offsets of each tile's inputs and outputs along one axis.
 struct AxisTiles {
-  using Offsets = std::array<int64_t, tile_points>;
+  using Offsets = std::array<int64_t, winograd_tile_size>;
 
   AxisTiles(const WindowAxis& axis, int64_t input_step, int64_t output_step)
       : inputs(tiles_along(axis)), outputs(inputs.size()) {
     for (int64_t tile = 0; tile < count(); ++tile) {
-      for (int64_t i = 0; i < tile_points; ++i) {
+      for (int64_t i = 0; i < winograd_tile_size; ++i) {
         const int64_t position = (tile / axis.dilation * tile_outputs + i) * axis.dilation + tile % axis.dilation;
         const int64_t source = position < axis.map.padded ? axis.map.source(position) : -1;
-        inputs[tile][i] = source < 0 ? nowhere : source * input_step;
-        outputs[tile][i] = position < axis.out ? position * output_step : nowhere;
+        inputs[tile][i] = source < 0 ? outside_image : source * input_step;
+        outputs[tile][i] = position < axis.out ? position * output_step : outside_image;
       }
     }
   }
@@ -53,26 +53,26 @@ struct Tiling {
         inputs(conv.window.channels),
         outputs(conv.out_channels),
         input_line(conv.window.axes[2].map.size * inputs),
-        input_slice(conv.window.axes[1].map.size * input_line),
-        output_slice(conv.window.axes[1].out * conv.window.axes[2].out * outputs),
+        input_depth_step(conv.window.axes[1].map.size * input_line),
+        output_depth_step(conv.window.axes[1].out * conv.window.axes[2].out * outputs),
         heights(conv.window.axes[1], input_line, conv.window.axes[2].out * outputs),
         widths(conv.window.axes[2], inputs, outputs),
         count(conv.window.batch * depth.out * heights.count() * widths.count()) {}
 
   // The rows of a strip's inputs under one tap of the depth.
-  Tile input_rows(int64_t strip, int64_t tap) const {
-    const AxisTiles::Offsets& rows = heights.inputs[unravel(strip, heights.count())];
-    const int64_t slice = depth.source(unravel(strip, depth.out), tap);
-    Tile tile{};
-    for (int i = 0; i < tile_points; ++i)
-      tile.rows[i] = slice < 0 ? nowhere : (strip * depth.map.size + slice) * input_slice + rows[i];
+  WinogradTile input_rows(int64_t tile_row, int64_t tap) const {
+    const AxisTiles::Offsets& rows = heights.inputs[unravel(tile_row, heights.count())];
+    const int64_t slice = depth.source(unravel(tile_row, depth.out), tap);
+    WinogradTile tile{};
+    for (int i = 0; i < winograd_tile_size; ++i)
+      tile.rows[i] = slice < 0 ? outside_image : (tile_row * depth.map.size + slice) * input_depth_step + rows[i];
     return tile;
   }
 
-  Tile output_rows(int64_t strip) const {
-    const AxisTiles::Offsets& rows = heights.outputs[unravel(strip, heights.count())];
-    Tile tile{};
-    for (int i = 0; i < tile_points; ++i) tile.rows[i] = strip * output_slice + rows[i];
+  WinogradTile output_rows(int64_t tile_row) const {
+    const AxisTiles::Offsets& rows = heights.outputs[unravel(tile_row, heights.count())];
+    WinogradTile tile{};
+    for (int i = 0; i < winograd_tile_size; ++i) tile.rows[i] = tile_row * output_depth_step + rows[i];
     return tile;
   }
 
@@ -88,8 +88,8 @@ struct Tiling {
   int64_t inputs;
   int64_t outputs;
   int64_t input_line;
-  int64_t input_slice;
-  int64_t output_slice;
+  int64_t input_depth_step;
+  int64_t output_depth_step;
   AxisTiles heights;
   AxisTiles widths;
   int64_t count;
@@ -117,16 +117,16 @@ std::vector<int64_t> multiples(int64_t count, int64_t step) {
 }
 
 // The tiles that one thread has in hand. A tile is a row of the planes; the taps of the depth lie side by side in it.
-class Block {
+class TileBlock {
  public:
-  Block(const Tiling& tiling, int64_t capacity, int64_t columns)
+  TileBlock(const Tiling& tiling, int64_t capacity, int64_t columns)
       : tap_pitch(round_up(tiling.inputs, simd().lanes)),
         in(capacity, tiling.depth.kernel * tap_pitch),
         out(capacity, round_up(columns, simd().lanes)),
         in_rows(multiples(capacity, in.pitch)),
         out_rows(multiples(capacity, out.pitch)),
         tiling_(tiling),
-        strip_inputs_(tiling.depth.kernel),
+        row_inputs_(tiling.depth.kernel),
         zeros_(std::max(tiling.inputs, columns)),
         sink_(zeros_.size()) {}
 
@@ -137,38 +137,40 @@ class Block {
   }
 
   // Makes a strip the one that `add` takes tiles from, and gives its inputs' rows for each tap.
-  std::span<Tile> open(int64_t strip) {
-    for (int64_t tap = 0; tap < tiling_.depth.kernel; ++tap) strip_inputs_[tap] = tiling_.input_rows(strip, tap);
-    strip_outputs_ = tiling_.output_rows(strip);
-    return strip_inputs_;
+  std::span<WinogradTile> open_tile_row(int64_t tile_row) {
+    for (int64_t tap = 0; tap < tiling_.depth.kernel; ++tap) row_inputs_[tap] = tiling_.input_rows(tile_row, tap);
+    row_outputs_ = tiling_.output_rows(tile_row);
+    return row_inputs_;
   }
-  void add(int64_t width) {
+  void add_tile(int64_t width) {
     for (int64_t tap = 0; tap < tiling_.depth.kernel; ++tap) {
-      Tile& tile = inputs_.emplace_back(strip_inputs_[tap]);
+      WinogradTile& tile = inputs_.emplace_back(row_inputs_[tap]);
       tile.columns = tiling_.widths.inputs[width].data();
       tile.slot = size() * in.pitch + tap * tap_pitch;
     }
-    strip_outputs_.columns = tiling_.widths.outputs[width].data();
-    strip_outputs_.slot = size() * out.pitch;
-    outputs_.push_back(strip_outputs_);
+    row_outputs_.columns = tiling_.widths.outputs[width].data();
+    row_outputs_.slot = size() * out.pitch;
+    outputs_.push_back(row_outputs_);
   }
-  void take(int64_t first, int64_t last) {
+  void assign_tiles(int64_t first, int64_t last) {
     clear();
     for (int64_t tile = first; tile < last; ++tile) {
-      int64_t strip = tile;
-      const int64_t width = unravel(strip, tiling_.widths.count());
-      if (width == 0 || tile == first) open(strip);
-      add(width);
+      int64_t tile_row = tile;
+      const int64_t width = unravel(tile_row, tiling_.widths.count());
+      if (width == 0 || tile == first) open_tile_row(tile_row);
+      add_tile(width);
     }
   }
 
-  void spread_inputs(const float* image) { kernel_set().input_tiles.spread(in[0], image, inputs(zeros_)); }
-  void gather_inputs(float* image) { kernel_set().input_tiles.gather(image, in[0], inputs(sink_), nullptr); }
-  void spread_outputs(const float* image, int64_t columns) {
-    kernel_set().output_tiles.spread(out[0], image, outputs(zeros_, columns));
+  void inputs_to_winograd(const float* image) { kernel_set().winograd_input.to_winograd(in[0], image, inputs(zeros_)); }
+  void inputs_from_winograd(float* image) {
+    kernel_set().winograd_input.from_winograd(image, in[0], inputs(sink_), nullptr);
   }
-  void gather_outputs(float* image, int64_t columns, const float* bias) {
-    kernel_set().output_tiles.gather(image, out[0], outputs(sink_, columns), bias);
+  void outputs_to_winograd(const float* image, int64_t columns) {
+    kernel_set().winograd_output.to_winograd(out[0], image, outputs(zeros_, columns));
+  }
+  void outputs_from_winograd(float* image, int64_t columns, const float* bias) {
+    kernel_set().winograd_output.from_winograd(image, out[0], outputs(sink_, columns), bias);
   }
 
   const int64_t tap_pitch;
@@ -178,26 +180,26 @@ class Block {
   const std::vector<int64_t> out_rows;
 
  private:
-  Tiles<float> inputs(std::vector<float>& outside) const {
+  WinogradTiles<float> inputs(std::vector<float>& outside) const {
     return {inputs_.data(), std::ssize(inputs_), tiling_.inputs, in.size, outside.data()};
   }
-  Tiles<float> outputs(std::vector<float>& outside, int64_t columns) const {
+  WinogradTiles<float> outputs(std::vector<float>& outside, int64_t columns) const {
     return {outputs_.data(), size(), columns, out.size, outside.data()};
   }
 
   const Tiling& tiling_;
-  std::vector<Tile> strip_inputs_;
-  Tile strip_outputs_{};
-  std::vector<Tile> inputs_;
-  std::vector<Tile> outputs_;
+  std::vector<WinogradTile> row_inputs_;
+  WinogradTile row_outputs_{};
+  std::vector<WinogradTile> inputs_;
+  std::vector<WinogradTile> outputs_;
   std::vector<float> zeros_;
   std::vector<float> sink_;
 };
 
 // The 3x3 taps of weights that lie `step` apart.
-struct KernelTile {
-  explicit KernelTile(int64_t step) : columns{0, step, 2 * step} {}
-  Tile at(int64_t offset, int64_t slot) const {
+struct FilterTile {
+  explicit FilterTile(int64_t step) : columns{0, step, 2 * step} {}
+  WinogradTile at(int64_t offset, int64_t slot) const {
     return {{offset, offset + 3 * columns[1], offset + 6 * columns[1]}, columns, slot};
   }
 
@@ -213,11 +215,12 @@ struct TransformedWeights {
         planes(1, panels * panel_size) {
     const PackedWeights<float> packed(weight, conv, sums_outputs);
     const int64_t tap_size = panel_size / conv.window.axes[0].kernel;
-    const KernelTile kernel(tap_size);
+    const FilterTile filter(tap_size);
     parallel_for(panels * conv.window.axes[0].kernel, points * tap_size, [&](int64_t first, int64_t last) {
       for (int64_t part = first; part < last; ++part) {
-        const Tile tile = kernel.at(part * 9 * tap_size, part * tap_size);
-        kernel_set().weight_tiles.spread(planes[0], packed.group(0), {&tile, 1, tap_size, planes.size, nullptr});
+        const WinogradTile tile = filter.at(part * 9 * tap_size, part * tap_size);
+        kernel_set().winograd_weight.to_winograd(planes[0], packed.group(0),
+                                                 {&tile, 1, tap_size, planes.size, nullptr});
       }
     });
   }
@@ -264,10 +267,11 @@ void winograd_forward(const Array& out, const Array& in, const Array& weight, co
 
   parallel_for(
       ceil_div(tiling.outputs, width) * blocks, capacity * tiling.tile_cost(), [&](int64_t first, int64_t last) {
-        Block block(tiling, capacity, part_width);
+        TileBlock block(tiling, capacity, part_width);
         std::vector<Tap> taps(tiling.depth.kernel);
         for (int64_t tap = 0; tap < std::ssize(taps); ++tap) taps[tap] = {tap * block.tap_pitch, tap};
-        const auto finish = [&](const TransformedWeights& weights, int64_t panel, int64_t column, int64_t columns) {
+        const auto multiply_and_store = [&](const TransformedWeights& weights, int64_t panel, int64_t column,
+                                            int64_t columns) {
           for (int64_t point = 0; point < points; ++point) {
             simd().gemm(
                 {.rows = {block.in_rows.data(), block.out_rows.data(), block.size(), taps.data(), std::ssize(taps)},
@@ -279,20 +283,20 @@ void winograd_forward(const Array& out, const Array& in, const Array& weight, co
                  .n = round_up(columns, simd().lanes),
                  .c = block.out[point]});
           }
-          block.gather_outputs(out.data<float>() + column, columns,
-                               bias.defined() ? bias.data<float>() + column : nullptr);
+          block.outputs_from_winograd(out.data<float>() + column, columns,
+                                      bias.defined() ? bias.data<float>() + column : nullptr);
         };
         for (int64_t task = first; task < last; ++task) {
-          block.take(task % blocks * capacity, std::min((task % blocks + 1) * capacity, tiling.count));
-          block.spread_inputs(in.data<float>());
+          block.assign_tiles(task % blocks * capacity, std::min((task % blocks + 1) * capacity, tiling.count));
+          block.inputs_to_winograd(in.data<float>());
           const int64_t end = std::min((task / blocks + 1) * width, tiling.outputs);
           for (int64_t column = task / blocks * width; column < end; column += part_width) {
             const int64_t columns = std::min(part_width, end - column);
             if (shared) {
-              finish(*shared, column / simd().panel_width, column, columns);
+              multiply_and_store(*shared, column / simd().panel_width, column, columns);
             } else {
               const WeightSlice own(weight, conv, 0, column, columns);
-              finish(TransformedWeights(own.weight, own.conv, false), 0, column, columns);
+              multiply_and_store(TransformedWeights(own.weight, own.conv, false), 0, column, columns);
             }
           }
         }
@@ -306,7 +310,7 @@ void winograd_input_grad(const Array& out, const Array& grad, const Array& weigh
   const TransformedWeights weights(weight, conv, true);
   const int64_t batch = conv.window.batch;
   const int64_t image_size = out.numel() / batch;
-  const int64_t image_strips = tiling.depth.out * tiling.heights.count();
+  const int64_t image_tile_rows = tiling.depth.out * tiling.heights.count();
   const int64_t threads = get_num_threads();
   const bool whole_images = batch >= 4 * threads;
   const int64_t unit = whole_images ? image_size : tiling.input_line;
@@ -318,9 +322,9 @@ void winograd_input_grad(const Array& out, const Array& grad, const Array& weigh
   parallel_for(parts, tiling.count / parts * tiling.tile_cost(), [&](int64_t first, int64_t last) {
     const int64_t begin = units * first / parts * unit;
     const int64_t end = units * last / parts * unit;
-    Block block(tiling, tiling.block_size(), tiling.outputs);
+    TileBlock block(tiling, tiling.block_size(), tiling.outputs);
     const auto flush = [&] {
-      block.spread_outputs(grad.data<float>(), tiling.outputs);
+      block.outputs_to_winograd(grad.data<float>(), tiling.outputs);
       for (int64_t point = 0; point < points; ++point) {
         for (Tap tap{0, 0}; tap.index < tiling.depth.kernel; ++tap.index) {
           simd().gemm({.rows = {block.out_rows.data(), block.in_rows.data(), block.size(), &tap, 1},
@@ -333,23 +337,23 @@ void winograd_input_grad(const Array& out, const Array& grad, const Array& weigh
                        .c = block.in[point] + tap.index * block.tap_pitch});
         }
       }
-      block.gather_inputs(out.data<float>());
+      block.inputs_from_winograd(out.data<float>());
       block.clear();
     };
 
     for (int64_t image = begin / image_size; image * image_size < end; ++image) {
       std::fill(out.data<float>() + std::max(begin, image * image_size),
                 out.data<float>() + std::min(end, (image + 1) * image_size), 0.0F);
-      for (int64_t strip = image * image_strips; strip < (image + 1) * image_strips; ++strip) {
+      for (int64_t tile_row = image * image_tile_rows; tile_row < (image + 1) * image_tile_rows; ++tile_row) {
         bool owned = false;
-        for (Tile& tile : block.open(strip)) {
+        for (WinogradTile& tile : block.open_tile_row(tile_row)) {
           for (int64_t& row : tile.rows) {
-            if (row < begin || row >= end) row = nowhere;
-            owned |= row != nowhere;
+            if (row < begin || row >= end) row = outside_image;
+            owned |= row != outside_image;
           }
         }
         for (int64_t width = 0; owned && width < tiling.widths.count(); ++width) {
-          block.add(width);
+          block.add_tile(width);
           if (block.size() == tiling.block_size()) flush();
         }
       }
@@ -375,17 +379,17 @@ void winograd_weight_grad(const Array& out, const Array& grad, const Array& in, 
   const Scratch<float> sums(chunks * out.numel());
 
   parallel_for(chunks * slices, tiling.count / chunks * tiling.tile_cost() / slices, [&](int64_t first, int64_t last) {
-    Block block(tiling, capacity, width);
+    TileBlock block(tiling, capacity, width);
     const Planes totals(rows, width);
-    const KernelTile kernel(tiling.inputs * tiling.outputs);
+    const FilterTile filter(tiling.inputs * tiling.outputs);
     const std::vector<int64_t> targets = multiples(rows, totals.pitch);
     std::vector<int64_t> sources(rows);
-    std::vector<Tile> kernels(rows);
+    std::vector<WinogradTile> filters(rows);
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t tap = row / tiling.inputs;
       const int64_t input = row % tiling.inputs;
       sources[row] = tap * block.tap_pitch + input;
-      kernels[row] = kernel.at((tap * 9 * tiling.inputs + input) * tiling.outputs, targets[row]);
+      filters[row] = filter.at((tap * 9 * tiling.inputs + input) * tiling.outputs, targets[row]);
     }
 
     for (int64_t task = first; task < last; ++task) {
@@ -394,9 +398,9 @@ void winograd_weight_grad(const Array& out, const Array& grad, const Array& in, 
       const int64_t columns = std::min(width, tiling.outputs - column);
       const int64_t first_block = blocks * chunk / chunks;
       for (int64_t index = first_block; index < blocks * (chunk + 1) / chunks; ++index) {
-        block.take(index * capacity, std::min((index + 1) * capacity, tiling.count));
-        block.spread_inputs(in.data<float>());
-        block.spread_outputs(grad.data<float>() + column, columns);
+        block.assign_tiles(index * capacity, std::min((index + 1) * capacity, tiling.count));
+        block.inputs_to_winograd(in.data<float>());
+        block.outputs_to_winograd(grad.data<float>() + column, columns);
         const Tap only_tap{0, 0};
         for (int64_t point = 0; point < points; ++point) {
           simd().gemm({.rows = {sources.data(), targets.data(), rows, &only_tap, 1},
@@ -411,8 +415,8 @@ void winograd_weight_grad(const Array& out, const Array& grad, const Array& in, 
                        .accumulate = index > first_block});
         }
       }
-      kernel_set().weight_tiles.gather(sums.data() + chunk * out.numel() + column, totals[0],
-                                       {kernels.data(), rows, columns, totals.size, nullptr}, nullptr);
+      kernel_set().winograd_weight.from_winograd(sums.data() + chunk * out.numel() + column, totals[0],
+                                                 {filters.data(), rows, columns, totals.size, nullptr}, nullptr);
     }
   });
   reduce_partial_sums(out.data<float>(), sums.data(), chunks, conv);

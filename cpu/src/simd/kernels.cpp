@@ -41,9 +41,9 @@ constexpr RealKernels<T> real_kernels{
 
 constexpr KernelSet all_kernels{real_kernels<float>,
                                 real_kernels<double>,
-                                simd::tile_transform<float, simd::Lines<float>::Input>,
-                                simd::tile_transform<float, simd::Lines<float>::Output>,
-                                simd::tile_transform<float, simd::Lines<float>::Weight>,
+                                simd::winograd_transform<float, simd::Transforms1d<float>::Input>,
+                                simd::winograd_transform<float, simd::Transforms1d<float>::Output>,
+                                simd::winograd_transform<float, simd::Transforms1d<float>::Weight>,
                                 simd::move_rows<std::uint8_t>};
 
 }  // namespace

@@ -43,19 +43,19 @@ struct Gemm {
 };
 
 // Winograd's tiles have this many points along each axis.
-inline constexpr int tile_points = 6;
+inline constexpr int winograd_tile_size = 6;
 
 // A square of pixels at the offsets `rows[i] + columns[j]`, and the place of its channels in each plane.
-struct Tile {
-  int64_t rows[tile_points];
+struct WinogradTile {
+  int64_t rows[winograd_tile_size];
   const int64_t* columns;
   int64_t slot;
 };
 
 // The planes have room for whole vectors.
 template <class T>
-struct Tiles {
-  const Tile* first;
+struct WinogradTiles {
+  const WinogradTile* first;
   int64_t count;
   int64_t channels;
   int64_t plane_size;
@@ -64,9 +64,9 @@ struct Tiles {
 
 // An adjoint pair, between tiles of an image and one plane for each point.
 template <class T>
-struct TileTransform {
-  void (*spread)(T* planes, const T* image, const Tiles<T>& tiles);
-  void (*gather)(T* image, const T* planes, const Tiles<T>& tiles, const T* bias);
+struct WinogradTransform {
+  void (*to_winograd)(T* planes, const T* image, const WinogradTiles<T>& tiles);
+  void (*from_winograd)(T* image, const T* planes, const WinogradTiles<T>& tiles, const T* bias);
 };
 
 // Copies or adds a plane, a row or a column. A negative `from` stands for the fill value.
@@ -156,9 +156,9 @@ struct RealKernels {
 struct KernelSet {
   RealKernels<float> float32;
   RealKernels<double> float64;
-  TileTransform<float> input_tiles;
-  TileTransform<float> output_tiles;
-  TileTransform<float> weight_tiles;
+  WinogradTransform<float> winograd_input;
+  WinogradTransform<float> winograd_output;
+  WinogradTransform<float> winograd_weight;
   // In bytes. `fill` repeats the fill value for the width of any vector.
   void (*pad)(std::uint8_t* out, const std::uint8_t* in, const RowMoves& moves, const std::uint8_t* fill);
 };

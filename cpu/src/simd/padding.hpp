@@ -36,14 +36,14 @@ template <Action What, int Size, class T>
 }
 
 template <Action What, class T, int Size = lanes<T>>
-[[gnu::always_inline]] inline void move_any(T* to, const T* from, int64_t length) {
+[[gnu::always_inline]] inline void move_elements(T* to, const T* from, int64_t length) {
   if (length >= Size) return move_pieces<What, Size>(to, from, length);
-  if constexpr (Size > 1) move_any<What, T, Size / 2>(to, from, length);
+  if constexpr (Size > 1) move_elements<What, T, Size / 2>(to, from, length);
 }
 
 // Padding moves every dtype as bytes, and only real types add.
 template <class T>
-inline constexpr Action adding = std::is_floating_point_v<T> ? Action::Add : Action::Copy;
+inline constexpr Action add_if_real = std::is_floating_point_v<T> ? Action::Add : Action::Copy;
 
 // Calls `move(to, from)` for each row. The addresses stay in registers: taking them from a table measures far slower.
 template <class T, class MoveRow>
@@ -63,12 +63,12 @@ template <class T, class MoveStrip>
     for (int64_t s = 0; s < moves.strip_count; ++s) {
       const Strip strip = moves.strips[s];
       T* to = out + plane.to + strip.first.to;
-      const bool adds = adding<T> == Action::Add && (plane.add || strip.first.add);
+      const bool adds = add_if_real<T> == Action::Add && (plane.add || strip.first.add);
       if ((plane.from | strip.first.from) >= 0) [[likely]] {
         move(to, in + plane.from + strip.first.from, strip, adds);
       } else if (!adds) {
         for (int64_t row = 0; row < strip.count; ++row)
-          move_any<Action::Fill>(to + row * strip.to_step + moves.first_column, fill, moves.column_count);
+          move_elements<Action::Fill>(to + row * strip.to_step + moves.first_column, fill, moves.column_count);
       }
     }
   }
@@ -78,7 +78,7 @@ template <Action What, class T>
 [[gnu::noinline]] void move_column(T* to, const T* from, Strip strip, int64_t length) {
   if (What == Action::Fill) strip.from_step = 0;
   for_each_row(to, from, strip, [&](T* target, const T* source) __attribute__((always_inline)) {
-    move_any<What>(target, source, length);
+    move_elements<What>(target, source, length);
   });
 }
 
@@ -87,18 +87,18 @@ template <class T>
 void stream_run(T* to, const T* from, int64_t length) {
   constexpr int64_t line = cache_line / sizeof(T);
   int64_t at = line - static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(to) % cache_line / sizeof(T));
-  move_any<Action::Copy>(to, from, at);
+  move_elements<Action::Copy>(to, from, at);
   for (; at + line < length; at += line) stream_line(to + at, from + at);
-  move_any<Action::Copy>(to + at, from + at, length - at);
+  move_elements<Action::Copy>(to + at, from + at, length - at);
 }
 
 template <class T>
-void move_any_rows(T* out, const T* in, const RowMoves& moves, const T* fill) {
+void move_rows_general(T* out, const T* in, const RowMoves& moves, const T* fill) {
   for_each_strip(out, in, moves, fill, [&](T* to, const T* from, const Strip& strip, bool adds) {
     const auto move = [&](const Move& part, int64_t length) {
       if (part.from >= 0) {
-        (adds || part.add ? move_column<adding<T>, T> : move_column<Action::Copy, T>)(to + part.to, from + part.from,
-                                                                                      strip, length);
+        (adds || part.add ? move_column<add_if_real<T>, T>
+                          : move_column<Action::Copy, T>)(to + part.to, from + part.from, strip, length);
       } else if (!adds) {
         move_column<Action::Fill>(to + part.to, fill, strip, length);
       }
@@ -117,7 +117,7 @@ void move_any_rows(T* out, const T* in, const RowMoves& moves, const T* fill) {
 // The usual case: the edges are single floats, even in number, that all take one action. Each pass moves one from
 // either half, so that they add to different places. The first pass moves the run too.
 template <class T, int Size, Action EdgeAction, bool HasEdges>
-[[gnu::noinline]] void move_plain_rows(T* out, const T* in, const RowMoves& moves_ref, const T* fill) {
+[[gnu::noinline]] void move_rows_paired_edges(T* out, const T* in, const RowMoves& moves_ref, const T* fill) {
   const RowMoves moves = moves_ref;
   for_each_strip(
       out, in, moves, fill,
@@ -156,7 +156,7 @@ template <class T, int Size, Action EdgeAction, bool HasEdges>
                        });
         };
         if (adds) {
-          pass(0, [&](T* to, const T* from) { move_pieces<adding<T>, Size>(to, from, moves.run_length); });
+          pass(0, [&](T* to, const T* from) { move_pieces<add_if_real<T>, Size>(to, from, moves.run_length); });
         } else {
           pass(0, [&](T* to, const T* from) { move_pieces<Action::Copy, Size>(to, from, moves.run_length); });
         }
@@ -165,15 +165,15 @@ template <class T, int Size, Action EdgeAction, bool HasEdges>
 }
 
 template <class T, Action EdgeAction, int Size = lanes<T>>
-void move_plain(T* out, const T* in, const RowMoves& moves, const T* fill) {
+void choose_piece_size(T* out, const T* in, const RowMoves& moves, const T* fill) {
   if (moves.run_length >= Size) {
-    if (moves.edges.count == 0) return move_plain_rows<T, Size, adding<T>, false>(out, in, moves, fill);
-    return move_plain_rows<T, Size, EdgeAction, true>(out, in, moves, fill);
+    if (moves.edges.count == 0) return move_rows_paired_edges<T, Size, add_if_real<T>, false>(out, in, moves, fill);
+    return move_rows_paired_edges<T, Size, EdgeAction, true>(out, in, moves, fill);
   }
   if constexpr (Size * sizeof(T) > 16) {
-    move_plain<T, EdgeAction, Size / 2>(out, in, moves, fill);
+    choose_piece_size<T, EdgeAction, Size / 2>(out, in, moves, fill);
   } else {
-    move_any_rows(out, in, moves, fill);
+    move_rows_general(out, in, moves, fill);
   }
 }
 
@@ -184,13 +184,13 @@ void move_rows(T* out, const T* in, const RowMoves& moves, const T* fill) {
     int64_t fills = 0;
     for (int64_t edge = 0; edge < moves.edges.count; ++edge) fills += moves.edges.first[edge].from < 0 ? 1 : 0;
     if (!moves.streams && moves.width * sizeof(T) == sizeof(float) && moves.edges.count % 2 == 0) {
-      if (fills == 0) return move_plain<T, adding<T>>(out, in, moves, fill);
-      if constexpr (adding<T> == Action::Copy) {
-        if (fills == moves.edges.count) return move_plain<T, Action::Fill>(out, in, moves, fill);
+      if (fills == 0) return choose_piece_size<T, add_if_real<T>>(out, in, moves, fill);
+      if constexpr (add_if_real<T> == Action::Copy) {
+        if (fills == moves.edges.count) return choose_piece_size<T, Action::Fill>(out, in, moves, fill);
       }
     }
   }
-  move_any_rows(out, in, moves, fill);
+  move_rows_general(out, in, moves, fill);
 }
 
 template <class T>

@@ -9,33 +9,34 @@ namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
 // The compiler's own vector, whose shuffles work for every width. xsimd 8.1 has no transpose.
 template <class T>
-struct Shuffled {
+struct CompilerVector {
   using Type [[gnu::vector_size(sizeof(Vector<T>))]] = T;
   Type lanes;
 };
 
 // Swaps the off-diagonal blocks of every size from `Block` down.
-template <int Block, class T, int... Lane>
-[[gnu::always_inline]] inline void swap_blocks(Shuffled<T>* rows, std::integer_sequence<int, Lane...> all_lanes) {
+template <int BlockSize, class T, int... Lane>
+[[gnu::always_inline]] inline void swap_blocks(CompilerVector<T>* rows, std::integer_sequence<int, Lane...> all_lanes) {
   constexpr int size = sizeof...(Lane);
 #pragma GCC unroll 16
   for (int row = 0; row < size; ++row) {
-    if ((row & Block) != 0) continue;
+    if ((row & BlockSize) != 0) continue;
     const auto upper = rows[row].lanes;
-    const auto lower = rows[row + Block].lanes;
-    rows[row].lanes = __builtin_shufflevector(upper, lower, ((Lane & Block) != 0 ? size + Lane - Block : Lane)...);
-    rows[row + Block].lanes =
-        __builtin_shufflevector(upper, lower, ((Lane & Block) != 0 ? size + Lane : Lane + Block)...);
+    const auto lower = rows[row + BlockSize].lanes;
+    rows[row].lanes =
+        __builtin_shufflevector(upper, lower, ((Lane & BlockSize) != 0 ? size + Lane - BlockSize : Lane)...);
+    rows[row + BlockSize].lanes =
+        __builtin_shufflevector(upper, lower, ((Lane & BlockSize) != 0 ? size + Lane : Lane + BlockSize)...);
   }
-  if constexpr (Block > 1) swap_blocks<Block / 2>(rows, all_lanes);
+  if constexpr (BlockSize > 1) swap_blocks<BlockSize / 2>(rows, all_lanes);
 }
 
 template <class T, class Load, class Store>
 [[gnu::always_inline]] inline void transpose_square(const Load& load, const Store& store) {
   constexpr int size = lanes<T>;
-  Shuffled<T> rows[size];
+  CompilerVector<T> rows[size];
 #pragma GCC unroll 16
-  for (int row = 0; row < size; ++row) rows[row] = __builtin_bit_cast(Shuffled<T>, load(row));
+  for (int row = 0; row < size; ++row) rows[row] = __builtin_bit_cast(CompilerVector<T>, load(row));
   swap_blocks<size / 2>(rows, std::make_integer_sequence<int, size>());
 #pragma GCC unroll 16
   for (int row = 0; row < size; ++row) store(row, __builtin_bit_cast(Vector<T>, rows[row]));

@@ -9,7 +9,7 @@ namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
 // Each transform of one line, toward the six products (`spread`) and back (`gather`).
 template <class T>
-struct Lines {
+struct Transforms1d {
   using V = Vector<T>;
   // These points round several times less than the usual 1 and 2.
   static constexpr T a = 0.625;
@@ -23,7 +23,7 @@ struct Lines {
   struct Input {
     static constexpr int size = 6;
 
-    [[gnu::always_inline]] static void spread(V* m, const V* x) {
+    [[gnu::always_inline]] static void to_winograd(V* m, const V* x) {
       const V even_a = minus(x[4], bb, x[2]), odd_a = minus(x[3], bb, x[1]);
       const V even_b = minus(x[4], aa, x[2]), odd_b = minus(x[3], aa, x[1]);
       m[0] = plus(minus(x[4], aa + bb, x[2]), aa * bb, x[0]);
@@ -33,7 +33,7 @@ struct Lines {
       m[4] = minus(even_b, b, odd_b);
       m[5] = plus(minus(x[5], aa + bb, x[3]), aa * bb, x[1]);
     }
-    [[gnu::always_inline]] static void gather(V* x, const V* m) {
+    [[gnu::always_inline]] static void from_winograd(V* x, const V* m) {
       const V even_a = m[1] + m[2], odd_a = (m[1] - m[2]) * a;
       const V even_b = m[3] + m[4], odd_b = (m[3] - m[4]) * b;
       x[0] = m[0] * (aa * bb);
@@ -48,7 +48,7 @@ struct Lines {
   struct Output {
     static constexpr int size = 4;
 
-    [[gnu::always_inline]] static void spread(V* m, const V* y) {
+    [[gnu::always_inline]] static void to_winograd(V* m, const V* y) {
       const V even_a = plus(y[0], aa, y[2]), odd_a = plus(y[1], aa, y[3]);
       const V even_b = plus(y[0], bb, y[2]), odd_b = plus(y[1], bb, y[3]);
       m[0] = y[0];
@@ -58,7 +58,7 @@ struct Lines {
       m[4] = minus(even_b, b, odd_b);
       m[5] = y[3];
     }
-    [[gnu::always_inline]] static void gather(V* y, const V* m) {
+    [[gnu::always_inline]] static void from_winograd(V* y, const V* m) {
       const V even_a = m[1] + m[2], odd_a = (m[1] - m[2]) * a;
       const V even_b = m[3] + m[4], odd_b = (m[3] - m[4]) * b;
       y[0] = m[0] + even_a + even_b;
@@ -75,7 +75,7 @@ struct Lines {
     static constexpr T at_a = 1 / (2 * aa * (aa - bb));
     static constexpr T at_b = 1 / (2 * bb * (bb - aa));
 
-    [[gnu::always_inline]] static void spread(V* m, const V* w) {
+    [[gnu::always_inline]] static void to_winograd(V* m, const V* w) {
       const V even_a = plus(w[0], aa, w[2]) * at_a, even_b = plus(w[0], bb, w[2]) * at_b;
       m[0] = w[0] * at_zero;
       m[1] = plus(even_a, a * at_a, w[1]);
@@ -84,7 +84,7 @@ struct Lines {
       m[4] = minus(even_b, b * at_b, w[1]);
       m[5] = w[2];
     }
-    [[gnu::always_inline]] static void gather(V* w, const V* m) {
+    [[gnu::always_inline]] static void from_winograd(V* w, const V* m) {
       const V even_a = (m[1] + m[2]) * at_a, even_b = (m[3] + m[4]) * at_b;
       w[0] = plus(even_a + even_b, at_zero, m[0]);
       w[1] = plus((m[1] - m[2]) * (a * at_a), b * at_b, m[3] - m[4]);
@@ -94,8 +94,8 @@ struct Lines {
 };
 
 // Applies `line` down the columns of a square, and then along its rows.
-template <class T, int From, int To, class Line, class Load, class Store>
-[[gnu::always_inline]] inline void transform_square(Line line, const Load& load, const Store& store) {
+template <class T, int From, int To, class Transform, class Load, class Store>
+[[gnu::always_inline]] inline void transform_2d(Transform transform_1d, const Load& load, const Store& store) {
   Vector<T> half[To][From];
   Vector<T> in[From];
   Vector<T> out[To];
@@ -103,13 +103,13 @@ template <class T, int From, int To, class Line, class Load, class Store>
   for (int column = 0; column < From; ++column) {
 #pragma GCC unroll 6
     for (int row = 0; row < From; ++row) in[row] = load(row * From + column);
-    line(out, in);
+    transform_1d(out, in);
 #pragma GCC unroll 6
     for (int row = 0; row < To; ++row) half[row][column] = out[row];
   }
 #pragma GCC unroll 6
   for (int row = 0; row < To; ++row) {
-    line(out, half[row]);
+    transform_1d(out, half[row]);
 #pragma GCC unroll 6
     for (int column = 0; column < To; ++column) store(row * To + column, out[column]);
   }
@@ -117,8 +117,8 @@ template <class T, int From, int To, class Line, class Load, class Store>
 
 // Calls `body(slot, pixels, channel, access)` for each vector of each tile, whose pixels are in row-major order.
 template <class T, int Size, class Pixel, class Body>
-[[gnu::always_inline]] inline void for_each_tile_vector(Pixel* image, const Tiles<T>& tiles, const Body& body) {
-  for (const Tile* tile = tiles.first; tile != tiles.first + tiles.count; ++tile) {
+[[gnu::always_inline]] inline void for_each_tile_vector(Pixel* image, const WinogradTiles<T>& tiles, const Body& body) {
+  for (const WinogradTile* tile = tiles.first; tile != tiles.first + tiles.count; ++tile) {
     Pixel* pixels[Size * Size];
     for (int row = 0; row < Size; ++row) {
       for (int column = 0; column < Size; ++column) {
@@ -133,13 +133,13 @@ template <class T, int Size, class Pixel, class Body>
 }
 
 template <class T, class Kind>
-[[gnu::flatten]] void spread_tiles(T* planes, const T* image, const Tiles<T>& tiles_ref) {
-  const Tiles<T> tiles = tiles_ref;
+[[gnu::flatten]] void tiles_to_winograd(T* planes, const T* image, const WinogradTiles<T>& tiles_ref) {
+  const WinogradTiles<T> tiles = tiles_ref;
   for_each_tile_vector<T, Kind::size>(
       image, tiles, [&](int64_t slot, const T* const* pixels, int64_t channel, auto access) {
         T* to = planes + slot;
-        transform_square<T, Kind::size, tile_points>(
-            [](Vector<T>* out, const Vector<T>* in) { Kind::spread(out, in); },
+        transform_2d<T, Kind::size, winograd_tile_size>(
+            [](Vector<T>* out, const Vector<T>* in) { Kind::to_winograd(out, in); },
             [&](int pixel) { return access.load(pixels[pixel] + channel); },
             [&](int point, Vector<T> value) { value.store_unaligned(to + point * tiles.plane_size); });
       });
@@ -147,21 +147,21 @@ template <class T, class Kind>
 
 // Input tiles overlap, so they add to the image.
 template <class T, class Kind>
-[[gnu::flatten]] void gather_tiles(T* image, const T* planes, const Tiles<T>& tiles_ref, const T* bias) {
-  const Tiles<T> tiles = tiles_ref;
+[[gnu::flatten]] void tiles_from_winograd(T* image, const T* planes, const WinogradTiles<T>& tiles_ref, const T* bias) {
+  const WinogradTiles<T> tiles = tiles_ref;
   for_each_tile_vector<T, Kind::size>(image, tiles, [&](int64_t slot, T* const* pixels, int64_t channel, auto access) {
     const Vector<T> shift = bias != nullptr ? access.load(bias + channel) : Vector<T>(0);
-    transform_square<T, tile_points, Kind::size>(
-        [](Vector<T>* out, const Vector<T>* in) { Kind::gather(out, in); },
+    transform_2d<T, winograd_tile_size, Kind::size>(
+        [](Vector<T>* out, const Vector<T>* in) { Kind::from_winograd(out, in); },
         [&](int point) { return Vector<T>::load_unaligned(planes + slot + point * tiles.plane_size); },
         [&](int pixel, Vector<T> value) {
           T* to = pixels[pixel] + channel;
-          access.store(to, value + (Kind::size == tile_points ? access.load(to) : shift));
+          access.store(to, value + (Kind::size == winograd_tile_size ? access.load(to) : shift));
         });
   });
 }
 
 template <class T, class Kind>
-inline constexpr TileTransform<T> tile_transform{spread_tiles<T, Kind>, gather_tiles<T, Kind>};
+inline constexpr WinogradTransform<T> winograd_transform{tiles_to_winograd<T, Kind>, tiles_from_winograd<T, Kind>};
 
 }  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE
