@@ -8,15 +8,6 @@
 namespace hem::detail::cpu {
 namespace {
 
-// Calls `body(begin, end)` on ranges of elements that start on a block's boundary.
-template <class Body>
-void parallel_for_elements(int64_t count, int64_t element_cost, const Body& body) {
-  parallel_for(ceil_div(count, ElementBuffer::capacity), ElementBuffer::capacity * element_cost,
-               [&](int64_t first, int64_t last) {
-                 body(first * ElementBuffer::capacity, std::min(last * ElementBuffer::capacity, count));
-               });
-}
-
 template <class T>
 void map_run(MapOp op, T* out, const T* const* inputs, int64_t count) {
   if constexpr (std::is_floating_point_v<T>) {
@@ -138,21 +129,6 @@ void CpuBackend::generate(const Array& out, const Sequence& sequence) {
   parallel_for_elements(out.numel(), draw_cost, [&](int64_t first, int64_t last) {
     for (int64_t index = first; index < last; ++index) sequence.store(elements, index);
   });
-}
-
-void CpuBackend::update(std::span<const ParameterUpdate> updates, const UpdateRule& rule) {
-  constexpr int64_t update_cost = 4;
-  for (const ParameterUpdate& update : updates) {
-    const double step = ++*update.steps.data<double>();
-    with_real_type(update.parameter.dtype, [&]<class T>(T) {
-      const UpdateFactors<T> factors(rule, update.rates.data<double>(), step);
-      parallel_for_elements(update.parameter.numel(), update_cost, [&](int64_t first, int64_t last) {
-        const auto part = [first](const Array& array) { return array.defined() ? array.data<T>() + first : nullptr; };
-        kernels<T>().update(part(update.parameter), part(update.grad), part(update.first_moment),
-                            part(update.second_moment), last - first, factors);
-      });
-    });
-  }
 }
 
 }  // namespace hem::detail::cpu

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
+
 #include "framework/src/array.hpp"
 #include "framework/src/kernels/offset_calculator.hpp"
+#include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
 
@@ -40,5 +43,14 @@ class FlatView {
   std::byte* data_ = nullptr;
   DType dtype_ = DType::Float32;
 };
+
+// Calls `body(begin, end)` on ranges of elements that start on a block's boundary.
+template <class Body>
+void parallel_for_elements(int64_t count, int64_t element_cost, const Body& body) {
+  parallel_for(ceil_div(count, ElementBuffer::capacity), ElementBuffer::capacity * element_cost,
+               [&](int64_t first, int64_t last) {
+                 body(first * ElementBuffer::capacity, std::min(last * ElementBuffer::capacity, count));
+               });
+}
 
 }  // namespace hem::detail::cpu

@@ -1,13 +1,11 @@
-// The three passes of convolution, each as a Product on the same register tile.
+#include "cpu/src/convolution/implicit_gemm.hpp"
 
 #include <algorithm>
 #include <optional>
 #include <vector>
 
-#include "cpu/src/convolution/depthwise.hpp"
 #include "cpu/src/convolution/packed_weights.hpp"
 #include "cpu/src/convolution/staging.hpp"
-#include "cpu/src/convolution/winograd.hpp"
 #include "cpu/src/cpu_backend.hpp"
 #include "cpu/src/stencil.hpp"
 
@@ -225,23 +223,16 @@ void weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
 
 }  // namespace
 
-void CpuBackend::convolve(const Array& out, const Array& in, const Array& weight, const Array& bias,
-                          const Convolution& conv) {
-  if (conv.is_depthwise()) return depthwise_forward(out, in, weight, bias, conv);
-  if (suits_winograd(conv, out.dtype)) return winograd_forward(out, in, weight, bias, conv);
+void implicit_gemm_forward(const Array& out, const Array& in, const Array& weight, const Array& bias,
+                           const Convolution& conv) {
   with_real_type(out.dtype, [&]<class T>(T) { forward(out.data<T>(), in.data<T>(), weight, bias.data<T>(), conv); });
 }
 
-void CpuBackend::convolve_input_grad(const Array& out, const Array& grad, const Array& weight,
-                                     const Convolution& conv) {
-  if (conv.is_depthwise()) return depthwise_input_grad(out, grad, weight, conv);
-  if (suits_winograd(conv, out.dtype)) return winograd_input_grad(out, grad, weight, conv);
+void implicit_gemm_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv) {
   with_real_type(out.dtype, [&]<class T>(T) { input_grad(out.data<T>(), grad.data<T>(), weight, conv); });
 }
 
-void CpuBackend::convolve_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) {
-  if (conv.is_depthwise()) return depthwise_weight_grad(out, grad, in, conv);
-  if (suits_winograd(conv, out.dtype)) return winograd_weight_grad(out, grad, in, conv);
+void implicit_gemm_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) {
   with_real_type(out.dtype, [&]<class T>(T) {
     (has_few_outputs<T>(conv) ? few_outputs_weight_grad<T> : weight_grad<T>)(out.data<T>(), grad.data<T>(),
                                                                              in.data<T>(), conv);

@@ -1,0 +1,22 @@
+#include "cpu/src/cpu_backend.hpp"
+#include "cpu/src/flat_view.hpp"
+#include "cpu/src/simd/kernels.hpp"
+
+namespace hem::detail::cpu {
+
+void CpuBackend::update(std::span<const ParameterUpdate> updates, const UpdateRule& rule) {
+  constexpr int64_t update_cost = 4;
+  for (const ParameterUpdate& update : updates) {
+    const double step = ++*update.steps.data<double>();
+    with_real_type(update.parameter.dtype, [&]<class T>(T) {
+      const UpdateFactors<T> factors(rule, update.rates.data<double>(), step);
+      parallel_for_elements(update.parameter.numel(), update_cost, [&](int64_t first, int64_t last) {
+        const auto part = [first](const Array& array) { return array.defined() ? array.data<T>() + first : nullptr; };
+        kernels<T>().update(part(update.parameter), part(update.grad), part(update.first_moment),
+                            part(update.second_moment), last - first, factors);
+      });
+    });
+  }
+}
+
+}  // namespace hem::detail::cpu
