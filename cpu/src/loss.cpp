@@ -8,7 +8,8 @@ namespace {
 template <class T, class Body>
 void for_each_row(const Array& logits, const Array& labels, int64_t ignored, const Body& body) {
   constexpr int64_t exp_cost = 16;
-  const CrossEntropy<T> rows{logits.data<T>(), labels.data<int64_t>(), logits.shape[1], ignored};
+  const CrossEntropy<T> rows{
+      .logits = logits.data<T>(), .labels = labels.data<int64_t>(), .classes = logits.shape[1], .ignored = ignored};
   for (int64_t row = 0; row < logits.shape[0]; ++row) {
     if (rows.is_invalid(row)) refuse_index("cross_entropy", rows.labels[row], rows.classes);
   }

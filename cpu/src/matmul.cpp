@@ -29,7 +29,11 @@ void narrow_matmul(const Array& out, const Array& many, const Array& few) {
         sources[i] = batch * many.strides[0] + (row + i) * many.strides[1];
         targets[i] = batch * out.strides[0] + (row + i) * out.strides[1];
       }
-      kernels<T>().narrow_gemm({.rows = {sources, targets, std::min(task_rows, rows - row), &only_tap, 1},
+      kernels<T>().narrow_gemm({.rows = {.sources = sources,
+                                         .targets = targets,
+                                         .count = std::min(task_rows, rows - row),
+                                         .taps = &only_tap,
+                                         .tap_count = 1},
                                 .a = many.data<T>(),
                                 .k_per_tap = many.shape[2],
                                 .a_step = 1,
@@ -78,7 +82,7 @@ void blocked_matmul(const Array& out, const Array& a, const Array& b) {
                   b.data<T>() + batch * b.strides[0] + k * b.strides[1] + column * b.strides[2], slab_depth,
                   b.strides[1], column_count, b.strides[2]);
         const Tap slab{k * a.strides[2], 0};
-        simd.gemm({.rows = {sources, targets, row_count, &slab, 1},
+        simd.gemm({.rows = {.sources = sources, .targets = targets, .count = row_count, .taps = &slab, .tap_count = 1},
                    .a = a.data<T>(),
                    .k_per_tap = slab_depth,
                    .a_step = a.strides[2],

@@ -68,14 +68,14 @@ class SpanReader {
   ChannelSpan<T> operator()(int64_t span) {
     const int64_t start = spans_.start(span);
     const int64_t instance = spans_.instance(span);
-    return {in_ + start,
-            grad_ ? grad_ + start : nullptr,
-            spans_.length(span),
-            spans_.period,
-            mean_.of(norm_.mean, instance),
-            scale_.of(norm_.scale, instance),
-            shift_.of(norm_.shift, instance),
-            norm_.relu};
+    return {.in = in_ + start,
+            .grad = grad_ ? grad_ + start : nullptr,
+            .count = spans_.length(span),
+            .period = spans_.period,
+            .mean = mean_.of(norm_.mean, instance),
+            .scale = scale_.of(norm_.scale, instance),
+            .shift = shift_.of(norm_.shift, instance),
+            .relu = norm_.relu};
   }
 
  private:
@@ -118,7 +118,7 @@ void moments(const Array& mean, const Array& variance, const Array& in) {
     for (int64_t span = first; span < last; ++span) {
       kernels<T>().moment_sums(
           sums.data(), sums.data() + spans.period,
-          {pivot(span), nullptr, spans.length(span), spans.period, pivots.of(pivot(span)), nullptr, nullptr, false});
+          {.in = pivot(span), .count = spans.length(span), .period = spans.period, .mean = pivots.of(pivot(span))});
       sum_per_channel(partial.data() + span * channels, sums, spans);
     }
   });
@@ -196,7 +196,7 @@ void CpuBackend::normalize(const Array& out, const Array& in, const Normalizatio
   const Spans spans(in, norm.mean);
   with_real_type(in.dtype, [&]<class T>(T) {
     parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
-      SpanReader<T> read(spans, in, nullptr, norm);
+      SpanReader<T> read(spans, in, /*grad=*/nullptr, norm);
       for (int64_t span = first; span < last; ++span)
         kernels<T>().normalize(out.data<T>() + spans.start(span), read(span));
     });

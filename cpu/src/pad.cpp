@@ -38,14 +38,16 @@ class MovePlanner {
   void append_edges(const AxisMap& axis, int64_t begin, int64_t end, std::vector<Move>& moves) const {
     const Run inside = run(axis, begin, end);
     const auto assign = [&](int64_t first, int64_t last) {
-      for (int64_t to = first; to < last; ++to) moves.push_back({folds_ ? -1 : axis.source(to), to, false});
+      for (int64_t to = first; to < last; ++to)
+        moves.push_back({.from = folds_ ? -1 : axis.source(to), .to = to, .add = false});
     };
     assign(begin, inside.to);
     assign(inside.to + inside.length, end);
     if (!folds_ || axis.mode == PadMode::Constant) return;
     const auto add = [&](int64_t first, int64_t last) {
       for (int64_t from = first; from < last; ++from) {
-        if (const int64_t to = axis.source(from); to >= begin && to < end) moves.push_back({from, to, true});
+        if (const int64_t to = axis.source(from); to >= begin && to < end)
+          moves.push_back({.from = from, .to = to, .add = true});
       }
     };
     add(0, axis.interior_begin());
@@ -61,7 +63,8 @@ class MovePlanner {
       result.reserve(end - begin);
       // Padding writes its output in order.
       if (!folds_) append_edges(last, begin, inside.to, result);
-      for (int64_t i = 0; i < inside.length; ++i) result.push_back({inside.from + i, inside.to + i, false});
+      for (int64_t i = 0; i < inside.length; ++i)
+        result.push_back({.from = inside.from + i, .to = inside.to + i, .add = false});
       append_edges(last, folds_ ? begin : inside.to, end, result);
       return result;
     }
@@ -98,14 +101,17 @@ std::vector<Strip> strips_of(Moves rows, int64_t most_rows) {
     if (index > 0) {
       const Move& previous = rows.first[index - 1];
       Strip& strip = strips.back();
-      const Strip longer{strip.first, strip.count + 1, row.from - previous.from, row.to - previous.to};
+      const Strip longer{.first = strip.first,
+                         .count = strip.count + 1,
+                         .from_step = row.from - previous.from,
+                         .to_step = row.to - previous.to};
       const bool in_step = strip.count == 1 || (longer.from_step == strip.from_step && longer.to_step == strip.to_step);
       if (in_step && strip.count < most_rows && row.add == previous.add && (row.from < 0) == (previous.from < 0)) {
         strip = longer;
         continue;
       }
     }
-    strips.push_back({row, 1, 0, 0});
+    strips.push_back({.first = row, .count = 1, .from_step = 0, .to_step = 0});
   }
   return strips;
 }
@@ -168,7 +174,7 @@ void for_each_task(std::vector<AxisMap> axes, MovePlanner planner, int64_t units
                     .strip_count = std::ssize(strips),
                     .edges = {edges.data(), std::ssize(edges)},
                     .width = edge_width,
-                    .run = {run.from * width, run.to * width, false},
+                    .run = {.from = run.from * width, .to = run.to * width, .add = false},
                     .run_length = run.length * width,
                     .first_column = column * width,
                     .column_count = column_count,
@@ -185,7 +191,7 @@ void CpuBackend::pad(const Array& out, const Array& in, const Shape& layout, con
   with_bits_type(out.dtype, [&]<class Bits>(Bits) {
     std::array<Bits, max_lanes * sizeof(float) / sizeof(Bits)> fill{};
     fill.fill(bits_of<Bits>(map.fill, out.dtype));
-    for_each_task(map.merged(layout), MovePlanner(false), sizeof(Bits), [&](const RowMoves& moves) {
+    for_each_task(map.merged(layout), MovePlanner(/*folds=*/false), sizeof(Bits), [&](const RowMoves& moves) {
       kernel_set().pad(out.data<std::uint8_t>(), in.data<std::uint8_t>(), moves,
                        reinterpret_cast<const std::uint8_t*>(fill.data()));
     });
@@ -194,7 +200,7 @@ void CpuBackend::pad(const Array& out, const Array& in, const Shape& layout, con
 
 void CpuBackend::fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) {
   with_real_type(out.dtype, [&]<class T>(T) {
-    for_each_task(map.merged(layout), MovePlanner(true), 1,
+    for_each_task(map.merged(layout), MovePlanner(/*folds=*/true), 1,
                   [&](const RowMoves& moves) { kernels<T>().fold(out.data<T>(), padded.data<T>(), moves); });
   });
 }

@@ -54,9 +54,10 @@ Stencil::Stencil(const Window& window, Direction direction, int64_t source_pitch
   for (const AxisRegion& depth : axes_[0]) {
     for (const AxisRegion& height : axes_[1]) {
       for (const AxisRegion& width : axes_[2]) {
-        Region region{{&depth, &height, &width},
-                      {},
-                      std::ssize(depth.positions) * std::ssize(height.positions) * std::ssize(width.positions)};
+        Region region{
+            .axes = {&depth, &height, &width},
+            .taps = {},
+            .pixels = std::ssize(depth.positions) * std::ssize(height.positions) * std::ssize(width.positions)};
         for (const Tap& d : depth.taps) {
           for (const Tap& h : height.taps) {
             const int64_t row = (d.index * window.axes[1].kernel + h.index) * window.axes[2].kernel;
@@ -94,7 +95,11 @@ void Stencil::run(const Region& region, int64_t first_image, int64_t first_row, 
     d = 0;
     ++image;
   }
-  kernel({sources, targets, count, region.taps.data(), std::ssize(region.taps)});
+  kernel({.sources = sources,
+          .targets = targets,
+          .count = count,
+          .taps = region.taps.data(),
+          .tap_count = std::ssize(region.taps)});
 }
 
 void Stencil::for_each(int64_t images, int64_t row_cost, FunctionRef<const IndirectRows&> kernel) const {

@@ -13,7 +13,7 @@ namespace {
 class StagedBoxes {
  public:
   explicit StagedBoxes(const Convolution& conv)
-      : staging_({conv.window, conv.out_channels, 1, conv.fill},
+      : staging_({.window = conv.window, .out_channels = conv.out_channels, .groups = 1, .fill = conv.fill},
                  std::clamp<int64_t>((1 << 15) / conv.out_channels, 64, 512)),
         channels_(conv.out_channels) {
     for (const int64_t offset : staging_.tap_offsets()) taps_.push_back({offset, std::ssize(taps_)});
@@ -31,8 +31,11 @@ class StagedBoxes {
       const Staging::Box box = staging_.box(index);
       staging_.stage(buffer.data(), in, box, 0);
       staging_.list_pixels(box, sources, targets);
-      kernel(buffer.data(),
-             IndirectRows{sources.data(), targets.data(), box.pixels(), taps_.data(), std::ssize(taps_)});
+      kernel(buffer.data(), IndirectRows{.sources = sources.data(),
+                                         .targets = targets.data(),
+                                         .count = box.pixels(),
+                                         .taps = taps_.data(),
+                                         .tap_count = std::ssize(taps_)});
     }
   }
 
@@ -66,10 +69,11 @@ void depthwise_input_grad(const Array& out, const Array& grad, const Array& weig
   const Array weights = taps_first(weight, conv);
   const Stencil stencil(conv.window, Stencil::Direction::Backward, conv.out_channels, conv.out_channels);
   with_real_type(out.dtype, [&]<class T>(T) {
-    stencil.for_each(
-        ceil_div(wanted_pixels, conv.window.input_pixels()), conv.out_channels, [&](const IndirectRows& rows) {
-          kernels<T>().depthwise(out.data<T>(), grad.data<T>(), weights.data<T>(), nullptr, rows, conv.out_channels);
-        });
+    stencil.for_each(ceil_div(wanted_pixels, conv.window.input_pixels()), conv.out_channels,
+                     [&](const IndirectRows& rows) {
+                       kernels<T>().depthwise(out.data<T>(), grad.data<T>(), weights.data<T>(), /*bias=*/nullptr, rows,
+                                              conv.out_channels);
+                     });
   });
 }
 

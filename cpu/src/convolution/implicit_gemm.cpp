@@ -60,7 +60,11 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
       for (int64_t column = slice * width; column < end; column += part_width) {
         const int64_t columns = std::min(part_width, end - column);
         const auto multiply = [&](const PackedWeights<T>& packed, int64_t packed_group) {
-          packed.multiply({.rows = {sources.data(), targets.data(), box.pixels(), taps.data(), std::ssize(taps)},
+          packed.multiply({.rows = {.sources = sources.data(),
+                                    .targets = targets.data(),
+                                    .count = box.pixels(),
+                                    .taps = taps.data(),
+                                    .tap_count = std::ssize(taps)},
                            .a = buffer.data(),
                            .k_per_tap = joined * conv.group_inputs(),
                            .a_step = 1,
@@ -143,7 +147,11 @@ void few_outputs_weight_grad(T* out, const T* grad, const T* in, const Convoluti
         staging.stage(buffer.data(), in, box, group);
         staging.list_pixels(box, sources, targets);
         simd.narrow_weight_grad(totals.data(), buffer.data(), grad + group * outputs,
-                                {sources.data(), targets.data(), box.pixels(), vectors.data(), std::ssize(vectors)},
+                                {.sources = sources.data(),
+                                 .targets = targets.data(),
+                                 .count = box.pixels(),
+                                 .taps = vectors.data(),
+                                 .tap_count = std::ssize(vectors)},
                                 outputs);
       }
       for (int64_t part = 0; part < conv.fan_in() / run; ++part) {
@@ -206,7 +214,11 @@ void weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
                     grad + pixel * conv.out_channels + column, box.size[2], conv.out_channels, columns, 1);
           lines.push_back({offset, std::ssize(lines)});
         });
-        simd.gemm({.rows = {sources.data(), targets.data(), std::ssize(sources), lines.data(), std::ssize(lines)},
+        simd.gemm({.rows = {.sources = sources.data(),
+                            .targets = targets.data(),
+                            .count = std::ssize(sources),
+                            .taps = lines.data(),
+                            .tap_count = std::ssize(lines)},
                    .a = buffer.data(),
                    .k_per_tap = box.size[2],
                    .a_step = staging.pixel_step(),

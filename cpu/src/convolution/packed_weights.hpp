@@ -44,7 +44,8 @@ class PackedWeights {
 // Some outputs of one group as a convolution of its own, whose weights a thread can pack for itself.
 struct WeightSlice {
   WeightSlice(const Array& all, const Convolution& whole, int64_t group, int64_t first, int64_t count)
-      : weight(all.slice(0, group * whole.group_outputs() + first, count)), conv{whole.window, count} {
+      : weight(all.slice(0, group * whole.group_outputs() + first, count)),
+        conv{.window = whole.window, .out_channels = count} {
     conv.window.channels = whole.group_inputs();
   }
 

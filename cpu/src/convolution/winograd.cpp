@@ -164,7 +164,7 @@ class TileBlock {
 
   void inputs_to_winograd(const float* image) { kernel_set().winograd_input.to_winograd(in[0], image, inputs(zeros_)); }
   void inputs_from_winograd(float* image) {
-    kernel_set().winograd_input.from_winograd(image, in[0], inputs(sink_), nullptr);
+    kernel_set().winograd_input.from_winograd(image, in[0], inputs(sink_), /*bias=*/nullptr);
   }
   void outputs_to_winograd(const float* image, int64_t columns) {
     kernel_set().winograd_output.to_winograd(out[0], image, outputs(zeros_, columns));
@@ -181,10 +181,18 @@ class TileBlock {
 
  private:
   WinogradTiles<float> inputs(std::vector<float>& outside) const {
-    return {inputs_.data(), std::ssize(inputs_), tiling_.inputs, in.size, outside.data()};
+    return {.first = inputs_.data(),
+            .count = std::ssize(inputs_),
+            .channels = tiling_.inputs,
+            .plane_size = in.size,
+            .outside = outside.data()};
   }
   WinogradTiles<float> outputs(std::vector<float>& outside, int64_t columns) const {
-    return {outputs_.data(), size(), columns, out.size, outside.data()};
+    return {.first = outputs_.data(),
+            .count = size(),
+            .channels = columns,
+            .plane_size = out.size,
+            .outside = outside.data()};
   }
 
   const Tiling& tiling_;
@@ -200,7 +208,7 @@ class TileBlock {
 struct FilterTile {
   explicit FilterTile(int64_t step) : columns{0, step, 2 * step} {}
   WinogradTile at(int64_t offset, int64_t slot) const {
-    return {{offset, offset + 3 * columns[1], offset + 6 * columns[1]}, columns, slot};
+    return {.rows = {offset, offset + 3 * columns[1], offset + 6 * columns[1]}, .columns = columns, .slot = slot};
   }
 
   int64_t columns[3];
@@ -219,8 +227,8 @@ struct TransformedWeights {
     parallel_for(panels * conv.window.axes[0].kernel, points * tap_size, [&](int64_t first, int64_t last) {
       for (int64_t part = first; part < last; ++part) {
         const WinogradTile tile = filter.at(part * 9 * tap_size, part * tap_size);
-        kernel_set().winograd_weight.to_winograd(planes[0], packed.group(0),
-                                                 {&tile, 1, tap_size, planes.size, nullptr});
+        kernel_set().winograd_weight.to_winograd(
+            planes[0], packed.group(0), {.first = &tile, .count = 1, .channels = tap_size, .plane_size = planes.size});
       }
     });
   }
@@ -265,42 +273,45 @@ void winograd_forward(const Array& out, const Array& in, const Array& weight, co
   std::optional<TransformedWeights> shared;
   if (shares_weights) shared.emplace(weight, conv, false);
 
-  parallel_for(
-      ceil_div(tiling.outputs, width) * blocks, capacity * tiling.tile_cost(), [&](int64_t first, int64_t last) {
-        TileBlock block(tiling, capacity, part_width);
-        std::vector<Tap> taps(tiling.depth.kernel);
-        for (int64_t tap = 0; tap < std::ssize(taps); ++tap) taps[tap] = {tap * block.tap_pitch, tap};
-        const auto multiply_and_store = [&](const TransformedWeights& weights, int64_t panel, int64_t column,
-                                            int64_t columns) {
-          for (int64_t point = 0; point < points; ++point) {
-            simd().gemm(
-                {.rows = {block.in_rows.data(), block.out_rows.data(), block.size(), taps.data(), std::ssize(taps)},
-                 .a = block.in[point],
-                 .k_per_tap = tiling.inputs,
-                 .a_step = 1,
-                 .b = weights.planes[point] + panel * weights.panel_size,
-                 .panel_size = weights.panel_size,
-                 .n = round_up(columns, simd().lanes),
-                 .c = block.out[point]});
-          }
-          block.outputs_from_winograd(out.data<float>() + column, columns,
-                                      bias.defined() ? bias.data<float>() + column : nullptr);
-        };
-        for (int64_t task = first; task < last; ++task) {
-          block.assign_tiles(task % blocks * capacity, std::min((task % blocks + 1) * capacity, tiling.count));
-          block.inputs_to_winograd(in.data<float>());
-          const int64_t end = std::min((task / blocks + 1) * width, tiling.outputs);
-          for (int64_t column = task / blocks * width; column < end; column += part_width) {
-            const int64_t columns = std::min(part_width, end - column);
-            if (shared) {
-              multiply_and_store(*shared, column / simd().panel_width, column, columns);
-            } else {
-              const WeightSlice own(weight, conv, 0, column, columns);
-              multiply_and_store(TransformedWeights(own.weight, own.conv, false), 0, column, columns);
-            }
-          }
-        }
-      });
+  parallel_for(ceil_div(tiling.outputs, width) * blocks, capacity * tiling.tile_cost(),
+               [&](int64_t first, int64_t last) {
+                 TileBlock block(tiling, capacity, part_width);
+                 std::vector<Tap> taps(tiling.depth.kernel);
+                 for (int64_t tap = 0; tap < std::ssize(taps); ++tap) taps[tap] = {tap * block.tap_pitch, tap};
+                 const auto multiply_and_store = [&](const TransformedWeights& weights, int64_t panel, int64_t column,
+                                                     int64_t columns) {
+                   for (int64_t point = 0; point < points; ++point) {
+                     simd().gemm({.rows = {.sources = block.in_rows.data(),
+                                           .targets = block.out_rows.data(),
+                                           .count = block.size(),
+                                           .taps = taps.data(),
+                                           .tap_count = std::ssize(taps)},
+                                  .a = block.in[point],
+                                  .k_per_tap = tiling.inputs,
+                                  .a_step = 1,
+                                  .b = weights.planes[point] + panel * weights.panel_size,
+                                  .panel_size = weights.panel_size,
+                                  .n = round_up(columns, simd().lanes),
+                                  .c = block.out[point]});
+                   }
+                   block.outputs_from_winograd(out.data<float>() + column, columns,
+                                               bias.defined() ? bias.data<float>() + column : nullptr);
+                 };
+                 for (int64_t task = first; task < last; ++task) {
+                   block.assign_tiles(task % blocks * capacity, std::min((task % blocks + 1) * capacity, tiling.count));
+                   block.inputs_to_winograd(in.data<float>());
+                   const int64_t end = std::min((task / blocks + 1) * width, tiling.outputs);
+                   for (int64_t column = task / blocks * width; column < end; column += part_width) {
+                     const int64_t columns = std::min(part_width, end - column);
+                     if (shared) {
+                       multiply_and_store(*shared, column / simd().panel_width, column, columns);
+                     } else {
+                       const WeightSlice own(weight, conv, 0, column, columns);
+                       multiply_and_store(TransformedWeights(own.weight, own.conv, false), 0, column, columns);
+                     }
+                   }
+                 }
+               });
 }
 
 // Input tiles overlap, so a thread owns a stretch of the result and runs all strips that add to it. Each element gets
@@ -327,7 +338,11 @@ void winograd_input_grad(const Array& out, const Array& grad, const Array& weigh
       block.outputs_to_winograd(grad.data<float>(), tiling.outputs);
       for (int64_t point = 0; point < points; ++point) {
         for (Tap tap{0, 0}; tap.index < tiling.depth.kernel; ++tap.index) {
-          simd().gemm({.rows = {block.out_rows.data(), block.in_rows.data(), block.size(), &tap, 1},
+          simd().gemm({.rows = {.sources = block.out_rows.data(),
+                                .targets = block.in_rows.data(),
+                                .count = block.size(),
+                                .taps = &tap,
+                                .tap_count = 1},
                        .a = block.out[point],
                        .k_per_tap = tiling.outputs,
                        .a_step = 1,
@@ -403,7 +418,11 @@ void winograd_weight_grad(const Array& out, const Array& grad, const Array& in, 
         block.outputs_to_winograd(grad.data<float>() + column, columns);
         const Tap only_tap{0, 0};
         for (int64_t point = 0; point < points; ++point) {
-          simd().gemm({.rows = {sources.data(), targets.data(), rows, &only_tap, 1},
+          simd().gemm({.rows = {.sources = sources.data(),
+                                .targets = targets.data(),
+                                .count = rows,
+                                .taps = &only_tap,
+                                .tap_count = 1},
                        .a = block.in[point],
                        .k_per_tap = block.size(),
                        .a_step = block.in.pitch,
@@ -415,8 +434,9 @@ void winograd_weight_grad(const Array& out, const Array& grad, const Array& in, 
                        .accumulate = index > first_block});
         }
       }
-      kernel_set().winograd_weight.from_winograd(sums.data() + chunk * out.numel() + column, totals[0],
-                                                 {filters.data(), rows, columns, totals.size, nullptr}, nullptr);
+      kernel_set().winograd_weight.from_winograd(
+          sums.data() + chunk * out.numel() + column, totals[0],
+          {.first = filters.data(), .count = rows, .channels = columns, .plane_size = totals.size}, /*bias=*/nullptr);
     }
   });
   reduce_partial_sums(out.data<float>(), sums.data(), chunks, conv);

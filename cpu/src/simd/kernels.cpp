@@ -32,19 +32,21 @@ constexpr RealKernels<T> real_kernels{
     .max_pool_gather = simd::sum_at_argmax<T, /*Backward=*/false>,
     .depthwise = simd::depthwise<T>,
     .depthwise_weight_grad = simd::depthwise_weight_grad<T>,
-    .moment_sums = simd::channel_sums<T, false>,
-    .gradient_sums = simd::channel_sums<T, true>,
+    .moment_sums = simd::channel_sums<T, /*OfGradient=*/false>,
+    .gradient_sums = simd::channel_sums<T, /*OfGradient=*/true>,
     .normalize = simd::normalize<T>,
     .normalize_backward = simd::normalize_backward<T>,
     .update = simd::update<T>,
 };
 
-constexpr KernelSet all_kernels{real_kernels<float>,
-                                real_kernels<double>,
-                                simd::winograd_transform<float, simd::Transforms1d<float>::Input>,
-                                simd::winograd_transform<float, simd::Transforms1d<float>::Output>,
-                                simd::winograd_transform<float, simd::Transforms1d<float>::Weight>,
-                                simd::move_rows<std::uint8_t>};
+constexpr KernelSet all_kernels{
+    .float32 = real_kernels<float>,
+    .float64 = real_kernels<double>,
+    .winograd_input = simd::winograd_transform<float, simd::Transforms1d<float>::Input>,
+    .winograd_output = simd::winograd_transform<float, simd::Transforms1d<float>::Output>,
+    .winograd_weight = simd::winograd_transform<float, simd::Transforms1d<float>::Weight>,
+    .pad = simd::move_rows<std::uint8_t>,
+};
 
 }  // namespace
 

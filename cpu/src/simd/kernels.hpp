@@ -59,7 +59,7 @@ struct WinogradTiles {
   int64_t count;
   int64_t channels;
   int64_t plane_size;
-  T* outside;  // stands for every pixel with a negative offset
+  T* outside = nullptr;  // stands for every pixel with a negative offset
 };
 
 // An adjoint pair, between tiles of an image and one plane for each point.
@@ -107,13 +107,13 @@ struct RowMoves {
 template <class T>
 struct ChannelSpan {
   const T* in;
-  const T* grad;
+  const T* grad = nullptr;
   int64_t count;
   int64_t period;
   const T* mean;
-  const T* scale;
-  const T* shift;
-  bool relu;
+  const T* scale = nullptr;
+  const T* shift = nullptr;
+  bool relu = false;
 };
 
 inline constexpr int64_t max_lanes = 16;

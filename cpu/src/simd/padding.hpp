@@ -124,8 +124,9 @@ template <class T, int Size, Action EdgeAction, bool HasEdges>
       [&](T* first_to, const T* first_from, const Strip& strip, bool adds) __attribute__((always_inline)) {
         const auto pass = [&](int64_t pair, const auto& move_run) __attribute__((always_inline)) {
           const auto from_run = [&](int64_t edge) {
-            return HasEdges ? Move{moves.edges.first[edge].from - moves.run.from,
-                                   moves.edges.first[edge].to - moves.run.to, false}
+            return HasEdges ? Move{.from = moves.edges.first[edge].from - moves.run.from,
+                                   .to = moves.edges.first[edge].to - moves.run.to,
+                                   .add = false}
                             : Move{};
           };
           const Move edges[] = {from_run(pair), from_run(pair + moves.edges.count / 2)};
@@ -167,8 +168,9 @@ template <class T, int Size, Action EdgeAction, bool HasEdges>
 template <class T, Action EdgeAction, int Size = lanes<T>>
 void choose_piece_size(T* out, const T* in, const RowMoves& moves, const T* fill) {
   if (moves.run_length >= Size) {
-    if (moves.edges.count == 0) return move_rows_paired_edges<T, Size, add_if_real<T>, false>(out, in, moves, fill);
-    return move_rows_paired_edges<T, Size, EdgeAction, true>(out, in, moves, fill);
+    if (moves.edges.count == 0)
+      return move_rows_paired_edges<T, Size, add_if_real<T>, /*HasEdges=*/false>(out, in, moves, fill);
+    return move_rows_paired_edges<T, Size, EdgeAction, /*HasEdges=*/true>(out, in, moves, fill);
   }
   if constexpr (Size * sizeof(T) > 16) {
     choose_piece_size<T, EdgeAction, Size / 2>(out, in, moves, fill);

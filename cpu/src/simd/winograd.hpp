@@ -162,6 +162,7 @@ template <class T, class Kind>
 }
 
 template <class T, class Kind>
-inline constexpr WinogradTransform<T> winograd_transform{tiles_to_winograd<T, Kind>, tiles_from_winograd<T, Kind>};
+inline constexpr WinogradTransform<T> winograd_transform{.to_winograd = tiles_to_winograd<T, Kind>,
+                                                         .from_winograd = tiles_from_winograd<T, Kind>};
 
 }  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE
