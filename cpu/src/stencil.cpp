@@ -7,6 +7,16 @@ namespace {
 
 constexpr int64_t task_rows = 96;  // a multiple of every register tile's height
 
+bool is_forward(Stencil::Direction direction) {
+  switch (direction) {
+    case Stencil::Direction::Forward:
+      return true;
+    case Stencil::Direction::Backward:
+      return false;
+  }
+  unhandled("Stencil::Direction", direction);
+}
+
 bool same_taps(const std::vector<Tap>& a, const std::vector<Tap>& b) {
   return std::ranges::equal(a, b,
                             [](const Tap& x, const Tap& y) { return x.offset == y.offset && x.index == y.index; });
@@ -16,7 +26,7 @@ bool same_taps(const std::vector<Tap>& a, const std::vector<Tap>& b) {
 
 std::vector<Stencil::AxisRegion> Stencil::split_axis(const WindowAxis& axis, Direction direction, int64_t source_step,
                                                      int64_t target_step) {
-  const bool forward = direction == Direction::Forward;
+  const bool forward = is_forward(direction);
   const int64_t targets = forward ? axis.out : axis.map.size;
   std::vector<AxisRegion> regions;
   std::vector<Tap> taps;
@@ -44,7 +54,7 @@ std::vector<Stencil::AxisRegion> Stencil::split_axis(const WindowAxis& axis, Dir
 
 Stencil::Stencil(const Window& window, Direction direction, int64_t source_pitch, int64_t target_pitch)
     : batch_(window.batch), source_image_(source_pitch), target_image_(target_pitch) {
-  const bool forward = direction == Direction::Forward;
+  const bool forward = is_forward(direction);
   for (int a = 2; a >= 0; --a) {
     const WindowAxis& axis = window.axes[a];
     axes_[a] = split_axis(axis, direction, source_image_, target_image_);

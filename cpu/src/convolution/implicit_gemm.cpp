@@ -42,7 +42,7 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
   // A thread with a single box packs each panel as it gets there, and keeps it in its own cache.
   const bool narrow = has_few_outputs<T>(conv);
   std::optional<PackedWeights<T>> shared;
-  if (boxes > threads) shared.emplace(weight, conv, false, narrow);
+  if (boxes > threads) shared.emplace(weight, conv, Pass::Forward, narrow);
   const int64_t part_width = shared ? width : kernels<T>().panel_width;
 
   const int64_t cost = staging.box_pixels() * (conv.fan_in() * width / multiply_adds_per_element + width);
@@ -78,7 +78,7 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
           multiply(*shared, group);
         } else {
           const WeightSlice own(weight, conv, group, column, columns);
-          multiply(PackedWeights<T>(own.weight, own.conv, false, narrow), 0);
+          multiply(PackedWeights<T>(own.weight, own.conv, Pass::Forward, narrow), 0);
         }
       }
     }
@@ -89,7 +89,7 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
 // gradient is written once and nothing is folded afterwards.
 template <class T>
 void input_grad(T* out, const T* grad, const Array& weight, const Convolution& conv) {
-  const PackedWeights<T> packed(weight, conv, true,
+  const PackedWeights<T> packed(weight, conv, Pass::InputGrad,
                                 is_narrow<T>(conv.group_inputs(), conv.window.taps(), conv.group_outputs()));
   const Stencil stencil(conv.window, Stencil::Direction::Backward, conv.out_channels, conv.window.channels);
   // A corner is a class with one pixel in each image, so small images go in numbers that fill every kind of tile.

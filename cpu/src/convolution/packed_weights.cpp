@@ -5,33 +5,34 @@
 namespace hem::detail::cpu {
 
 template <class T>
-PackedWeights<T>::PackedWeights(const Array& weight, const Convolution& conv, bool sums_outputs, bool narrow)
+PackedWeights<T>::PackedWeights(const Array& weight, const Convolution& conv, Pass pass, bool narrow)
     : width_(narrow ? 1 : kernels<T>().panel_width),
-      panel_size_(conv.window.taps() * (sums_outputs ? conv.group_outputs() : conv.group_inputs()) * width_),
-      group_panels_(ceil_div(sums_outputs ? conv.group_inputs() : conv.group_outputs(), width_)),
+      panel_size_(conv.window.taps() * k_channels(conv, pass) * width_),
+      group_panels_(ceil_div(n_channels(conv, pass), width_)),
       panels_(conv.groups * group_panels_ * panel_size_) {
   const RealKernels<T>& simd = kernels<T>();
   const int64_t taps = conv.window.taps();
-  const int64_t rows = sums_outputs ? conv.group_outputs() : conv.group_inputs();
-  const int64_t columns = sums_outputs ? conv.group_inputs() : conv.group_outputs();
+  const bool k_is_outputs = k_is_output_channels(pass);
+  const int64_t rows = k_channels(conv, pass);
+  const int64_t columns = n_channels(conv, pass);
   parallel_for(conv.groups * group_panels_, panel_size_, [&](int64_t first, int64_t last) {
     const Scratch<T> transposed(panel_size_);
     for (int64_t panel = first; panel < last; ++panel) {
       const int64_t column = panel % group_panels_ * width_;
       const int64_t count = std::min(width_, columns - column);
       const T* from = weight.data<T>() + panel / group_panels_ * conv.group_outputs() * conv.fan_in() +
-                      column * (sums_outputs ? taps : conv.fan_in());
+                      column * (k_is_outputs ? taps : conv.fan_in());
       T* to = panels_.data() + panel * panel_size_;
       if (narrow) {
-        simd.transpose(to, rows, from, sums_outputs ? conv.fan_in() : taps, rows, taps);
+        simd.transpose(to, rows, from, k_is_outputs ? conv.fan_in() : taps, rows, taps);
         continue;
       }
       // By way of (input, tap, output), so that both steps move whole vectors.
-      const int64_t outputs = sums_outputs ? rows : count;
-      simd.transpose(transposed.data(), outputs, from, conv.fan_in(), outputs, (sums_outputs ? count : rows) * taps);
+      const int64_t outputs = k_is_outputs ? rows : count;
+      simd.transpose(transposed.data(), outputs, from, conv.fan_in(), outputs, (k_is_outputs ? count : rows) * taps);
       for (int64_t tap = 0; tap < taps; ++tap) {
         simd.pack(to + tap * rows * width_, panel_size_, transposed.data() + tap * outputs, rows,
-                  sums_outputs ? 1 : taps * outputs, count, sums_outputs ? taps * outputs : 1);
+                  k_is_outputs ? 1 : taps * outputs, count, k_is_outputs ? taps * outputs : 1);
       }
     }
   });

@@ -21,11 +21,32 @@ bool is_narrow(int64_t columns, int64_t taps, int64_t run) {
   return columns < lanes && columns * (taps * ceil_div(run, lanes) + sum_of_lanes_cost) * 4 < taps * run * 3;
 }
 
+// The pass that weights are packed for. It decides which channels the GEMM sums over.
+enum class Pass : std::uint8_t { Forward, InputGrad };
+
+inline bool k_is_output_channels(Pass pass) {
+  switch (pass) {
+    case Pass::Forward:
+      return false;
+    case Pass::InputGrad:
+      return true;
+  }
+  unhandled("Pass", pass);
+}
+
+// The channels of one group that lie along the GEMM's K, and along its N.
+inline int64_t k_channels(const Convolution& conv, Pass pass) {
+  return k_is_output_channels(pass) ? conv.group_outputs() : conv.group_inputs();
+}
+inline int64_t n_channels(const Convolution& conv, Pass pass) {
+  return k_is_output_channels(pass) ? conv.group_inputs() : conv.group_outputs();
+}
+
 // Each group's weights as the right operand of a Product, whose rows are (tap, summed channel).
 template <class T>
 class PackedWeights {
  public:
-  PackedWeights(const Array& weight, const Convolution& conv, bool sums_outputs, bool narrow = false);
+  PackedWeights(const Array& weight, const Convolution& conv, Pass pass, bool narrow = false);
 
   const T* group(int64_t index) const { return panels_.data() + index * group_panels_ * panel_size_; }
   int64_t panel_size() const { return panel_size_; }

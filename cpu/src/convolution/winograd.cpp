@@ -216,12 +216,11 @@ struct FilterTile {
 
 // For each point, the right operand of a Product whose taps are those of the depth.
 struct TransformedWeights {
-  TransformedWeights(const Array& weight, const Convolution& conv, bool sums_outputs)
-      : panel_size(conv.window.axes[0].kernel * (sums_outputs ? conv.out_channels : conv.window.channels) *
-                   simd().panel_width),
-        panels(ceil_div(sums_outputs ? conv.window.channels : conv.out_channels, simd().panel_width)),
+  TransformedWeights(const Array& weight, const Convolution& conv, Pass pass)
+      : panel_size(conv.window.axes[0].kernel * k_channels(conv, pass) * simd().panel_width),
+        panels(ceil_div(n_channels(conv, pass), simd().panel_width)),
         planes(1, panels * panel_size) {
-    const PackedWeights<float> packed(weight, conv, sums_outputs);
+    const PackedWeights<float> packed(weight, conv, pass);
     const int64_t tap_size = panel_size / conv.window.axes[0].kernel;
     const FilterTile filter(tap_size);
     parallel_for(panels * conv.window.axes[0].kernel, points * tap_size, [&](int64_t first, int64_t last) {
@@ -271,7 +270,7 @@ void winograd_forward(const Array& out, const Array& in, const Array& weight, co
   const int64_t width = slice_width<float>(tiling.outputs, blocks);
   const int64_t part_width = shares_weights ? width : simd().panel_width;
   std::optional<TransformedWeights> shared;
-  if (shares_weights) shared.emplace(weight, conv, false);
+  if (shares_weights) shared.emplace(weight, conv, Pass::Forward);
 
   parallel_for(ceil_div(tiling.outputs, width) * blocks, capacity * tiling.tile_cost(),
                [&](int64_t first, int64_t last) {
@@ -307,7 +306,7 @@ void winograd_forward(const Array& out, const Array& in, const Array& weight, co
                        multiply_and_store(*shared, column / simd().panel_width, column, columns);
                      } else {
                        const WeightSlice own(weight, conv, 0, column, columns);
-                       multiply_and_store(TransformedWeights(own.weight, own.conv, false), 0, column, columns);
+                       multiply_and_store(TransformedWeights(own.weight, own.conv, Pass::Forward), 0, column, columns);
                      }
                    }
                  }
@@ -318,7 +317,7 @@ void winograd_forward(const Array& out, const Array& in, const Array& weight, co
 // its terms in the order of the tiles, wherever the stretches end.
 void winograd_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv) {
   const Tiling tiling(conv);
-  const TransformedWeights weights(weight, conv, true);
+  const TransformedWeights weights(weight, conv, Pass::InputGrad);
   const int64_t batch = conv.window.batch;
   const int64_t image_size = out.numel() / batch;
   const int64_t image_tile_rows = tiling.depth.out * tiling.heights.count();

@@ -172,6 +172,7 @@ const KernelSet& kernel_set();
 
 template <class T>
 const RealKernels<T>& kernels() {
+  static_assert(std::is_same_v<T, float> || std::is_same_v<T, double>, "the kernels exist for float and double only");
   if constexpr (std::is_same_v<T, float>) {
     return kernel_set().float32;
   } else {
