@@ -1,5 +1,9 @@
 #pragma once
 
+// Depthwise convolution on channels-last pixels, with weights of shape (taps, channels). Channels do not mix, so the
+// vectors run along them and each tap is one multiply-add. `depthwise` works on four pixels at a time, and
+// `depthwise_weight_grad` on four taps.
+
 #include "cpu/src/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
@@ -14,7 +18,7 @@ void depthwise(T* out, const T* in, const T* weights, const T* bias, const Indir
     int64_t sources[depthwise_sums];
     int64_t targets[depthwise_sums];
     for (int i = 0; i < depthwise_sums; ++i) {
-      // Past the end, the last row is done again.
+      // A group that reaches past the end repeats the last row, which stores the same values again.
       sources[i] = rows.sources[lesser(row + i, rows.count - 1)];
       targets[i] = rows.targets[lesser(row + i, rows.count - 1)];
     }

@@ -1,5 +1,8 @@
 #pragma once
 
+// The vector loops of the elementwise ops and the optimizer step, over `count` contiguous elements. The formulas are
+// those of framework/src/kernels/, which the GPU uses too. The op is chosen once, outside the loop.
+
 #include "cpu/src/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {

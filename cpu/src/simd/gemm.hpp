@@ -1,18 +1,24 @@
 #pragma once
 
+// The GEMM kernel, C (M x N) = A (M x K) * B (K x N), with the operands that `Gemm` describes. `pack` cuts B into
+// panels of K rows by two vectors, each contiguous. For one panel, `micro_kernel` keeps a micro-tile of C in registers
+// over all of K: each step loads a row of the panel, broadcasts one element from each row of A, and adds their outer
+// product. A is never packed, and blocking for the caches is left to the callers.
+
 #include "cpu/src/simd/kernels.hpp"
 #include "cpu/src/simd/transpose.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
-// The register tile: this many rows by two vectors of columns.
+// The micro-tile is this many rows (MR) by `panel_width` columns (NR).
 inline constexpr int micro_tile_rows = vector_registers == 32 ? 8 : 6;
-// For the rows that are left over.
+// A lower micro-tile, which wastes less work on the rows that are left over.
 inline constexpr int short_micro_tile_rows = 4;
 template <class T>
 inline constexpr int64_t panel_width = 2 * lanes<T>;
 
-// Rows `first` to `last` of one panel. `tail` reads and writes its last vector.
+// Computes rows [first, last) of C for the panel that starts at `column`, in micro-tiles of `Height` rows by `Vectors`
+// vectors. `tail` loads and stores the last vector of each row of C, which may be partial.
 template <class T, int Height, int Vectors, class Tail>
 [[gnu::noinline]] void micro_kernel(const Gemm<T>& args_ref, int64_t first, int64_t last, int64_t column,
                                     const T* panel, Tail tail) {
@@ -26,7 +32,7 @@ template <class T, int Height, int Vectors, class Tail>
     Vector<T> sums[Height][Vectors];
 #pragma GCC unroll 8
     for (int row = 0; row < Height; ++row) {
-      // Past the end, the last row is repeated and then dropped.
+      // A micro-tile that reaches past the end repeats the last row, and does not store the repeats.
       a[row] = args.a + rows.sources[lesser(first + row, last - 1)];
 #pragma GCC unroll 2
       for (int v = 0; v < Vectors; ++v) sums[row][v] = Vector<T>(0);
@@ -72,12 +78,15 @@ template <class T, int Height, int Vectors, class Tail>
   }
 }
 
+// Covers all rows of one panel with full micro-tiles, and then short ones.
 template <class T, int Vectors, class Tail>
 void gemm_panel(const Gemm<T>& args, int64_t column, const T* panel, Tail tail) {
-  // Eight sums in flight hide the latency of a multiply-add.
+  // It takes eight independent sums to hide the latency of a multiply-add, so a panel of one vector takes eight rows.
   constexpr int height = Vectors == 1 ? 8 : micro_tile_rows;
   const int64_t count = args.rows.count;
   int64_t leftover = count % height;
+  // Two short micro-tiles replace a full one and a short one where they cover the same rows. A remainder too high for
+  // one short micro-tile gets a full one.
   if (leftover > 0 && leftover + height <= int64_t{2} * short_micro_tile_rows && count > height) {
     leftover += height;
   } else if (leftover > short_micro_tile_rows) {
@@ -104,6 +113,8 @@ void gemm(const Gemm<T>& args) {
   }
 }
 
+// Panel p holds the columns from `p * panel_width` on, row after row. Contiguous rows are copied as vectors, contiguous
+// columns are transposed, and any other matrix is copied element by element.
 template <class T>
 void pack(T* panels, int64_t panel_size, const T* in, int64_t rows, int64_t row_stride, int64_t columns,
           int64_t column_stride) {

@@ -10,13 +10,15 @@
 
 namespace hem::detail::cpu {
 
-// A position of a kernel: where it reads, relative to a row's start, and its number.
+// One position of a filter or pooling window. It reads at `offset` from the start of a row's window, and `index` is its
+// number in the window, which selects its weights.
 struct Tap {
   int64_t offset;
   int64_t index;
 };
 
-// Rows that all read through the same taps. Offsets count elements.
+// The indirection through which the kernels address memory. A row is usually a pixel: row r reads at `sources[r] +
+// tap.offset` for each tap, and writes at `targets[r]`. All rows share the taps. Offsets count elements.
 struct IndirectRows {
   const int64_t* sources;
   const int64_t* targets;
@@ -25,8 +27,14 @@ struct IndirectRows {
   int64_t tap_count;
 };
 
-// out[target + n] = bias[n] + sum over taps and i < run of left[source + tap.offset + i * step] * right(tap.index * run
-// + i, n). It serves matmul and all three passes of convolution.
+// C (M x N) = A (M x K) * B (K x N) + bias, for matmul and all three passes of convolution. A and C are reached through
+// `rows`, so A can be the im2col matrix of an image without being built. M is `rows.count`, and K consists of
+// `k_per_tap` steps for each tap. For row r and column j:
+//
+//   c[rows.targets[r] + j] = bias[j] + the sum over the taps and over i < k_per_tap of
+//       a[rows.sources[r] + tap.offset + i * a_step] * B(tap.index * k_per_tap + i, j)
+//
+// An ordinary matrix product is the case of a single tap.
 template <class T>
 struct Gemm {
   IndirectRows rows;
@@ -34,35 +42,38 @@ struct Gemm {
   int64_t k_per_tap;
   int64_t a_step;
   const T* b;          // in panels of `panel_width` columns, as `pack` lays them out
-  int64_t b_step = 0;  // from row to row, for an operand that is not packed; its rows hold whole vectors
-  int64_t panel_size;
+  int64_t b_step = 0;  // 0 if B is packed; else the stride of its rows, which must hold whole vectors
+  int64_t panel_size;  // the stride from one panel of B to the next
   int64_t n;
   T* c;
   const T* bias = nullptr;
-  bool accumulate = false;  // adds to `out`, and ignores the bias
+  bool accumulate = false;  // adds to C, and ignores the bias
 };
 
-// Winograd's tiles have this many points along each axis.
+// The side of an input tile of F(4x4, 3x3), and of every tile once it is transformed.
 inline constexpr int winograd_tile_size = 6;
 
-// A square of pixels at the offsets `rows[i] + columns[j]`, and the place of its channels in each plane.
+// A square of pixels, of which pixel (i, j) is at the offset `rows[i] + columns[j]` in the image. Transformed, it has
+// one point in each of 36 planes, and that point's channels start at the offset `slot` in the plane.
 struct WinogradTile {
   int64_t rows[winograd_tile_size];
   const int64_t* columns;
   int64_t slot;
 };
 
-// The planes have room for whole vectors.
+// The tiles for one call of a transform. The planes are read and written in whole vectors, so each slot needs room for
+// `channels` rounded up to a vector.
 template <class T>
 struct WinogradTiles {
   const WinogradTile* first;
   int64_t count;
   int64_t channels;
   int64_t plane_size;
-  T* outside = nullptr;  // stands for every pixel with a negative offset
+  T* outside = nullptr;  // read or written in place of any pixel whose offset is negative
 };
 
-// An adjoint pair, between tiles of an image and one plane for each point.
+// From tiles of an image to the 36 planes, and back. `from_winograd` is the transpose of `to_winograd`, not its
+// inverse: see simd/winograd.hpp for the matrices.
 template <class T>
 struct WinogradTransform {
   void (*to_winograd)(T* planes, const T* image, const WinogradTiles<T>& tiles);
@@ -81,7 +92,7 @@ struct Moves {
   int64_t count;
 };
 
-// Moves of rows that step evenly.
+// The moves of `count` rows whose sources are evenly spaced, as are their targets.
 struct Strip {
   Move first;
   int64_t count;
@@ -89,7 +100,8 @@ struct Strip {
   int64_t to_step;
 };
 
-// Padding or folding of some rows of some planes. A row is one run and its edges, which are `width` elements each.
+// One task of padding or folding: the rows in `strips`, in each of `planes`. Within a row, the interior is one
+// contiguous `run`, and each of the `edges` moves `width` elements of the border.
 struct RowMoves {
   Moves planes;
   const Strip* strips;
@@ -100,10 +112,11 @@ struct RowMoves {
   int64_t run_length;
   int64_t first_column;  // the part of a target row that the run and the edges cover
   int64_t column_count;
-  bool streams;  // the run is many cache lines long, and the result too large for the cache
+  bool streams;  // use non-temporal stores: the run is many cache lines long and the result exceeds the cache
 };
 
-// A stretch of channels-last elements. The per-channel values repeat up to `period`, a multiple of every vector width.
+// `count` consecutive elements of a channels-last array. The per-channel arrays `mean`, `scale` and `shift` are
+// repeated to a length of `period`, a multiple of both the channel count and every vector width.
 template <class T>
 struct ChannelSpan {
   const T* in;
@@ -118,6 +131,7 @@ struct ChannelSpan {
 
 inline constexpr int64_t max_lanes = 16;
 
+// The kernels of one instruction set for float or double.
 template <class T>
 struct RealKernels {
   int64_t lanes;
@@ -125,12 +139,14 @@ struct RealKernels {
   int64_t micro_tile_rows;
   void (*map)(MapOp op, T* out, const T* const* inputs, int64_t count);
   void (*gemm)(const Gemm<T>& args);
-  // Lays out a (rows, columns) matrix for `product`, with zeros in the spare columns of the last panel.
+  // Packs a (rows, columns) matrix as the B of `gemm`, with zeros in the spare columns of the last panel.
   void (*pack)(T* panels, int64_t panel_size, const T* in, int64_t rows, int64_t row_stride, int64_t columns,
                int64_t column_stride);
-  // A Product with a step of 1 and panels of one column each. Its results lie `column_step` apart.
+  // A Gemm with few columns. `a_step` must be 1, each panel of B is one contiguous column, and `accumulate` is not
+  // supported. The columns of C lie `column_step` apart.
   void (*narrow_gemm)(const Gemm<T>& args, int64_t column_step);
-  // sums[column][tap] += the vector at in[source + tap.offset] times grad[target + column], over all rows.
+  // The weight gradient for few output channels. `sums` is (columns, taps, lanes), and over all rows sums[column][tap]
+  // += the vector at in[source + tap.offset] times the number grad[target + column].
   void (*narrow_weight_grad)(T* sums, const T* in, const T* grad, const IndirectRows& rows, int64_t columns);
   // From (rows, columns) to (columns, rows), bit for bit.
   void (*transpose)(T* out, int64_t out_stride, const T* in, int64_t in_stride, int64_t rows, int64_t columns);
@@ -138,6 +154,8 @@ struct RealKernels {
   void (*accumulate)(double* sums, int64_t period, const T* values, int64_t count);
 
   void (*fold)(T* out, const T* in, const RowMoves& moves);
+  // `argmax` holds the index of the tap at which each maximum was found. The rows are output pixels, except in
+  // `max_pool_backward`, where they are input pixels.
   void (*max_pool)(T* out, T* argmax, const T* in, const IndirectRows& rows, int64_t channels);
   void (*max_pool_backward)(T* out, const T* grad, const T* argmax, const IndirectRows& rows, int64_t channels);
   void (*max_pool_gather)(T* out, const T* in, const T* argmax, const IndirectRows& rows, int64_t channels);
@@ -145,7 +163,7 @@ struct RealKernels {
   void (*depthwise)(T* out, const T* in, const T* weights, const T* bias, const IndirectRows& rows, int64_t channels);
   // Adds to `sums`, which is laid out like those weights. The rows' targets are in `grad`.
   void (*depthwise_weight_grad)(T* sums, const T* in, const T* grad, const IndirectRows& rows, int64_t channels);
-  // Both write `period` sums: of x - mean and its square, or of g and g * (x - mean).
+  // Each writes two arrays of `period` sums: of x - mean and its square, or of g and g * (x - mean).
   void (*moment_sums)(T* sum, T* square_sum, const ChannelSpan<T>& span);
   void (*gradient_sums)(T* sum, T* centred_sum, const ChannelSpan<T>& span);
   void (*normalize)(T* out, const ChannelSpan<T>& span);
@@ -159,7 +177,7 @@ struct KernelSet {
   WinogradTransform<float> winograd_input;
   WinogradTransform<float> winograd_output;
   WinogradTransform<float> winograd_weight;
-  // In bytes. `fill` repeats the fill value for the width of any vector.
+  // Moves any dtype as bytes. `fill` holds the fill value, repeated to the width of the widest vector.
   void (*pad)(std::uint8_t* out, const std::uint8_t* in, const RowMoves& moves, const std::uint8_t* fill);
 };
 

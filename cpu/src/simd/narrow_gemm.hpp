@@ -1,13 +1,17 @@
 #pragma once
 
-// Products with too few columns to fill a vector. Here the vectors run along the left operand instead.
+// Kernels for a GEMM whose N is less than a vector, where the micro-kernel of gemm.hpp would leave most lanes empty.
+// Here the vectors run along A instead. In `narrow_gemm` they run along K, so each element of C is a dot product whose
+// lanes are added at the end. In `narrow_weight_grad` they run along the elements of a window (M), and each is
+// multiplied by one broadcast gradient.
 
 #include "cpu/src/simd/kernels.hpp"
 #include "cpu/src/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
-// Calls `tile<Height, Width>(column)` over the columns, with eight to twelve sums in a tile.
+// Calls `body<Height, Width>(column)` for groups of one to three columns. Each `Height` gives a micro-tile of eight to
+// twelve independent sums.
 template <class Body>
 [[gnu::always_inline]] inline void for_each_column_group(int64_t columns, const Body& body) {
   int64_t column = 0;

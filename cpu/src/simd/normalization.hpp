@@ -1,5 +1,9 @@
 #pragma once
 
+// The passes of a norm over one ChannelSpan, for y = (x - mean) * scale + shift with an optional ReLU. The per-channel
+// values are repeated to a whole number of vectors, so any channel count fills the lanes, and `channel` below is a
+// position within that period.
+
 #include "cpu/src/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
@@ -25,7 +29,7 @@ template <class T, class Access>
   return xsimd::fma(centred, access.load(span.scale + channel), access.load(span.shift + channel));
 }
 
-// The rectifier's input is worked out again, which is cheaper than reading it from memory.
+// The gradient before the ReLU. The ReLU's input is computed again, which is cheaper than reading it from memory.
 template <class T, class Access>
 [[gnu::always_inline]] inline Vector<T> gated_grad(const ChannelSpan<T>& span, Vector<T> centred, int64_t index,
                                                    int64_t channel, Access access) {

@@ -1,6 +1,9 @@
 #pragma once
 
-// Rows are often a few dozen bytes, where a call of memcpy or any decision costs more than the copy.
+// The kernel of padding and folding, which carries out the RowMoves that pad.cpp plans. For each row it copies or adds
+// one contiguous run, the interior, and then copies, adds or fills the edges. Rows are often a few dozen bytes, where a
+// call of memcpy or a branch costs more than the copy. So the choices are made once for a strip of rows, or as template
+// arguments, and the copies are inlined.
 
 #include <cstring>
 
@@ -11,7 +14,8 @@ namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
 enum class Action : std::uint8_t { Copy, Add, Fill };
 
-// Moves at least `Size` elements in pieces of that size, of which the last overlaps the one before it.
+// Moves `length` elements, at least `Size`, in pieces of `Size`. The last piece overlaps the one before it, so it is
+// computed before anything is stored: an overlapped element must not be added twice.
 template <Action What, int Size, class T>
 [[gnu::always_inline]] inline void move_pieces(T* to, const T* from, int64_t length) {
   using Piece [[gnu::vector_size(Size * sizeof(T))]] = T;
@@ -35,17 +39,20 @@ template <Action What, int Size, class T>
   std::memcpy(to + last, &end, sizeof(Piece));
 }
 
+// Moves any number of elements, in the widest pieces that fit.
 template <Action What, class T, int Size = lanes<T>>
 [[gnu::always_inline]] inline void move_elements(T* to, const T* from, int64_t length) {
   if (length >= Size) return move_pieces<What, Size>(to, from, length);
   if constexpr (Size > 1) move_elements<What, T, Size / 2>(to, from, length);
 }
 
-// Padding moves every dtype as bytes, and only real types add.
+// Only folding adds, and it runs on real types. Padding runs on bytes, for which this compiles the adding paths as
+// copies.
 template <class T>
 inline constexpr Action add_if_real = std::is_floating_point_v<T> ? Action::Add : Action::Copy;
 
-// Calls `move(to, from)` for each row. The addresses stay in registers: taking them from a table measures far slower.
+// Calls `move(to, from)` for each row of a strip. Stepping the addresses keeps them in registers; reading them from a
+// table measures far slower.
 template <class T, class MoveRow>
 [[gnu::always_inline]] inline void for_each_row(T* to, const T* from, const Strip& strip, const MoveRow& move) {
   for (int64_t left = strip.count; left > 0; --left, to += strip.to_step, from += strip.from_step) {
@@ -74,6 +81,7 @@ template <class T, class MoveStrip>
   }
 }
 
+// Moves the same `length` elements in each row of a strip.
 template <Action What, class T>
 [[gnu::noinline]] void move_column(T* to, const T* from, Strip strip, int64_t length) {
   if (What == Action::Fill) strip.from_step = 0;
@@ -82,7 +90,8 @@ template <Action What, class T>
   });
 }
 
-// Both ends go through the cache, since the edges and the next row share their lines.
+// Copies a run with non-temporal stores. Its two ends use ordinary stores, since they share their cache lines with the
+// edges and the next row.
 template <class T>
 void stream_run(T* to, const T* from, int64_t length) {
   constexpr int64_t line = cache_line / sizeof(T);
@@ -92,6 +101,7 @@ void stream_run(T* to, const T* from, int64_t length) {
   move_elements<Action::Copy>(to + at, from + at, length - at);
 }
 
+// Handles any RowMoves, with one pass over a strip for the run and one for each edge.
 template <class T>
 void move_rows_general(T* out, const T* in, const RowMoves& moves, const T* fill) {
   for_each_strip(out, in, moves, fill, [&](T* to, const T* from, const Strip& strip, bool adds) {
@@ -114,8 +124,9 @@ void move_rows_general(T* out, const T* in, const RowMoves& moves, const T* fill
   if (moves.streams) end_streaming();
 }
 
-// The usual case: the edges are single floats, even in number, that all take one action. Each pass moves one from
-// either half, so that they add to different places. The first pass moves the run too.
+// The fast path for the usual case: an even number of edges, each as wide as one float, that all take the same action.
+// Each pass over a strip moves one edge from either half of the list, so that in folding the two add to different
+// places. The first pass moves the run too.
 template <class T, int Size, Action EdgeAction, bool HasEdges>
 [[gnu::noinline]] void move_rows_paired_edges(T* out, const T* in, const RowMoves& moves_ref, const T* fill) {
   const RowMoves moves = moves_ref;
@@ -131,7 +142,8 @@ template <class T, int Size, Action EdgeAction, bool HasEdges>
           };
           const Move edges[] = {from_run(pair), from_run(pair + moves.edges.count / 2)};
           if constexpr (EdgeAction == Action::Add && HasEdges) {
-            // Rows that all add to one are summed in registers.
+            // Where all rows add to the same target row, as in folding replicate padding, their edges are summed in
+            // registers first.
             if (strip.to_step == 0 && strip.count > 1) {
               T sums[] = {0, 0};
               for_each_row(first_to + moves.run.to, first_from + moves.run.from, strip,
@@ -165,6 +177,7 @@ template <class T, int Size, Action EdgeAction, bool HasEdges>
       });
 }
 
+// Runs the fast path with the widest piece that fits in the run, or the general path for a run of less than 16 bytes.
 template <class T, Action EdgeAction, int Size = lanes<T>>
 void choose_piece_size(T* out, const T* in, const RowMoves& moves, const T* fill) {
   if (moves.run_length >= Size) {

@@ -1,11 +1,15 @@
 #pragma once
 
+// Max pooling and its derivatives on channels-last pixels, with the vectors running along the channels. `argmax` stores
+// a tap's index as a T, so it is compared and selected in the same lanes as the values.
+
 #include <limits>
 
 #include "cpu/src/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
+// Of equal values the first wins, and a NaN beats any number.
 template <class T>
 void max_pool(T* out, T* argmax, const T* in, const IndirectRows& rows_ref, int64_t channels) {
   const IndirectRows rows = rows_ref;
@@ -29,10 +33,13 @@ void max_pool(T* out, T* argmax, const T* in, const IndirectRows& rows_ref, int6
   }
 }
 
+// Each row gets the sum of `in` over those of its taps that `argmax` names. In max-pool backward, a row is an input
+// pixel and its taps lead to the windows that cover it, each with its own argmax. In the gather, a row is an output
+// pixel, and its one argmax picks a tap of its window.
 template <class T, bool Backward>
 void sum_at_argmax(T* out, const T* in, const T* argmax, const IndirectRows& rows_ref, int64_t channels) {
   const IndirectRows rows = rows_ref;
-  // Where windows do not overlap, each input has one reader.
+  // Where windows do not overlap, an input lies in a single window, so there is nothing to sum.
   if (Backward && rows.tap_count == 1) {
     const Vector<T> own(static_cast<T>(rows.taps[0].index));
     const int64_t offset = rows.taps[0].offset;

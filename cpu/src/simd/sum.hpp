@@ -5,7 +5,8 @@
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
-// Plain loops, which the compiler turns into widening loads.
+// Adds values[i] to sums[i % period] in double, four periods at a time where it can. The loops are scalar because the
+// compiler vectorises them itself, with loads that widen to double.
 template <class T>
 void accumulate(double* __restrict sums, int64_t period, const T* __restrict values, int64_t count) {
   for (; count >= 4 * period; count -= 4 * period, values += 4 * period) {

@@ -1,5 +1,9 @@
 #pragma once
 
+// Transposes a (rows, columns) matrix in squares of one vector's width. A square is loaded into registers and
+// transposed there in log2(lanes) rounds of shuffles. A matrix narrower than a vector on either axis is copied element
+// by element.
+
 #include <utility>
 
 #include "cpu/src/simd/vector.hpp"
@@ -14,7 +18,7 @@ struct CompilerVector {
   Type lanes;
 };
 
-// Swaps the off-diagonal blocks of every size from `Block` down.
+// Transposes a square by swapping its off-diagonal blocks of side `BlockSize`, then those of half that side, down to 1.
 template <int BlockSize, class T, int... Lane>
 [[gnu::always_inline]] inline void swap_blocks(CompilerVector<T>* rows, std::integer_sequence<int, Lane...> all_lanes) {
   constexpr int size = sizeof...(Lane);
@@ -54,7 +58,8 @@ void transpose(T* out, int64_t out_stride, const T* in, int64_t in_stride, int64
     }
     return;
   }
-  // Bands fill whole cache lines of the output. The last square of each axis overlaps the one before it.
+  // Taking the input's rows in bands makes the stores fill whole cache lines of the output. The last square of each
+  // axis moves back to overlap the one before it, so no square is partial.
   constexpr int64_t band = 32;
   for (int64_t first = 0; first < rows; first += band) {
     for (int64_t left = 0; left < columns; left += lanes<T>) {

@@ -14,7 +14,8 @@
 #include "cpu/src/simd/kernels.hpp"
 
 #ifdef __aarch64__
-// xsimd gives 64-bit Arm the estimates that 32-bit Arm has to make do with.
+// On 64-bit Arm, xsimd divides and takes roots by the estimates that 32-bit Arm needs. These use the exact
+// instructions.
 namespace xsimd::kernel {
 template <>
 inline batch<float, neon64> div<neon64>(const batch<float, neon64>& a, const batch<float, neon64>& b,
@@ -65,7 +66,8 @@ template <class T>
 
 inline constexpr int64_t cache_line = 64;
 
-// Copies to a whole cache line without reading that line first, or keeping it. `end_streaming` must follow.
+// Copies a whole cache line with non-temporal stores, which neither read the target first nor keep it in the cache.
+// `end_streaming` must follow.
 [[gnu::always_inline]] inline void stream_line(void* to, const void* from) {
 #if defined(__AVX__)
   for (int i = 0; i < 2; ++i)
@@ -84,7 +86,8 @@ inline constexpr int64_t cache_line = 64;
 #endif
 }
 
-// The two ways to touch memory: a kernel is written once, as a function of either.
+// `Whole` loads and stores a full vector, and `Partial` the tail of a loop. A kernel takes either as its `access`, so
+// its body is written once.
 template <class T>
 struct Whole {
   Vector<T> load(const T* from) const { return Vector<T>::load_unaligned(from); }
@@ -121,7 +124,8 @@ struct Partial {
 #endif
   }
 
-  // Never of a whole vector. AVX2's masked store is slow on AMD's cores.
+  // Stores in pieces of powers of two, because AVX2's masked store is slow on AMD's cores. `count` must be less than a
+  // whole vector.
   void store(T* to, Vector<T> value) const {
     T values[lanes<T>];
     value.store_unaligned(values);

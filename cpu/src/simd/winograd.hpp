@@ -1,17 +1,24 @@
 #pragma once
 
-// The transforms of Winograd's F(4x4, 3x3) and their adjoints. They evaluate polynomials at 0, +-a, +-b and infinity.
+// The transforms of Winograd's F(4x4, 3x3). For a 6x6 input tile d and a 3x3 filter g, the 4x4 output tile is A^T [(G g
+// G^T) . (B^T d B)] A, where "." multiplies element by element. The matrices come from evaluating polynomials at 0,
+// +-a, +-b and infinity. Each vector holds the same pixel of neighbouring channels.
+//
+//            to_winograd    from_winograd
+//   Input    B^T (6 x 6)    B
+//   Weight   G   (6 x 3)    G^T
+//   Output   A   (6 x 4)    A^T
 
 #include "cpu/src/simd/kernels.hpp"
 #include "cpu/src/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
-// Each transform of one line, toward the six products (`spread`) and back (`gather`).
+// Each of those matrices times one column or row of a tile. `m` is the six values in the Winograd domain.
 template <class T>
 struct Transforms1d {
   using V = Vector<T>;
-  // These points round several times less than the usual 1 and 2.
+  // These points give several times less rounding error than the usual 1 and 2.
   static constexpr T a = 0.625;
   static constexpr T b = 1.5;
   static constexpr T aa = a * a;
@@ -93,7 +100,7 @@ struct Transforms1d {
   };
 };
 
-// Applies `line` down the columns of a square, and then along its rows.
+// Applies `transform_1d` down the columns of a From x From tile and then along its rows, which gives a To x To tile.
 template <class T, int From, int To, class Transform, class Load, class Store>
 [[gnu::always_inline]] inline void transform_2d(Transform transform_1d, const Load& load, const Store& store) {
   Vector<T> half[To][From];
@@ -115,7 +122,8 @@ template <class T, int From, int To, class Transform, class Load, class Store>
   }
 }
 
-// Calls `body(slot, pixels, channel, access)` for each vector of each tile, whose pixels are in row-major order.
+// Calls `body(slot, pixels, channel, access)` for each vector of channels of each tile. `pixels` points to the tile's
+// pixels in row-major order.
 template <class T, int Size, class Pixel, class Body>
 [[gnu::always_inline]] inline void for_each_tile_vector(Pixel* image, const WinogradTiles<T>& tiles, const Body& body) {
   for (const WinogradTile* tile = tiles.first; tile != tiles.first + tiles.count; ++tile) {
@@ -145,7 +153,8 @@ template <class T, class Kind>
       });
 }
 
-// Input tiles overlap, so they add to the image.
+// Input tiles overlap, so they add to the image. Output and weight tiles overwrite it, with the bias added if there is
+// one.
 template <class T, class Kind>
 [[gnu::flatten]] void tiles_from_winograd(T* image, const T* planes, const WinogradTiles<T>& tiles_ref, const T* bias) {
   const WinogradTiles<T> tiles = tiles_ref;
