@@ -5,7 +5,7 @@
 namespace hem::detail::cpu {
 namespace {
 
-constexpr int64_t task_rows = 96;  // a multiple of every register tile's height
+constexpr int64_t task_rows = 96;  // a multiple of every micro-tile's height
 
 bool is_forward(Stencil::Direction direction) {
   switch (direction) {
@@ -43,7 +43,7 @@ std::vector<Stencil::AxisRegion> Stencil::split_axis(const WindowAxis& axis, Dir
     const int64_t source = taps.empty() ? 0 : taps.front().offset;
     for (Tap& tap : taps) tap.offset -= source;
 
-    // Neighbours are the likeliest to be alike, so the newest classes are tried first.
+    // Neighbouring positions are the likeliest to share their taps, so the newest regions are tried first.
     auto found = std::find_if(regions.rbegin(), regions.rend(),
                               [&](const AxisRegion& region) { return same_taps(region.taps, taps); });
     AxisRegion& match = found != regions.rend() ? *found : regions.emplace_back(AxisRegion{taps, {}});

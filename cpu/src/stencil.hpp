@@ -1,5 +1,11 @@
 #pragma once
 
+// A Stencil turns a sliding window over channels-last images into IndirectRows, with no padded copy. It sorts the
+// target pixels into regions whose pixels all read the same taps at the same relative offsets, so a kernel runs over a
+// region with no test for borders. A 3x3 window with one pixel of constant padding gives nine regions: the interior,
+// four edges and four corners. Going backward, each phase of a stride has regions of its own. Each axis is sorted
+// separately, and a region is one choice from each axis.
+
 #include <vector>
 
 #include "cpu/src/simd/kernels.hpp"
@@ -8,17 +14,17 @@
 
 namespace hem::detail::cpu {
 
-// Sorts the pixels of a window op into classes that read the same taps at the same relative places: the interior,
-// each kind of border, each phase of a stride. A kernel then runs over a class without a test or a padded copy.
 class Stencil {
  public:
-  // Forward, an output reads inputs, and taps on the fill value are left out. Backward, an input reads outputs.
+  // Forward, the targets are the outputs and read the inputs; taps on the fill value are left out. Backward, the
+  // targets are the inputs, and each reads the outputs whose windows cover it.
   enum class Direction : std::uint8_t { Forward, Backward };
 
   // A pitch is the number of elements in one pixel.
   Stencil(const Window& window, Direction direction, int64_t source_pitch, int64_t target_pitch);
 
-  // Runs over all targets in parallel. Rare classes fill their rows from up to `images` images at a time.
+  // Calls `kernel` on all targets, in parallel, with rows of one region at a time. It takes `images` images together,
+  // so that a region with few pixels in each still gives the kernel several rows.
   void for_each(int64_t images, int64_t row_cost, FunctionRef<const IndirectRows&> kernel) const;
 
  private:

@@ -1,3 +1,7 @@
+// Chooses a convolution's algorithm from its shape and dtype, by the same rule for all three passes. Depthwise
+// convolution has its own kernels, Winograd takes the 3x3 filters where it saves work, and implicit GEMM takes the
+// rest.
+
 #include "cpu/src/convolution/depthwise.hpp"
 #include "cpu/src/convolution/implicit_gemm.hpp"
 #include "cpu/src/convolution/winograd.hpp"

@@ -9,7 +9,8 @@
 namespace hem::detail::cpu {
 namespace {
 
-// Stages all channels at once, and lists each box's rows.
+// Stages the input as if the convolution had one group, so that the channels stay side by side, and hands each box's
+// pixels to a kernel.
 class StagedBoxes {
  public:
   explicit StagedBoxes(const Convolution& conv)
@@ -77,6 +78,7 @@ void depthwise_input_grad(const Array& out, const Array& grad, const Array& weig
   });
 }
 
+// The sum over pixels is split into chunks of boxes by the shape alone, so it does not depend on the number of threads.
 void depthwise_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) {
   constexpr int64_t most_chunks = 32;
   const StagedBoxes boxes(conv);

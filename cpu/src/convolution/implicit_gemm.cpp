@@ -12,7 +12,8 @@
 namespace hem::detail::cpu {
 namespace {
 
-// Without dilation, the taps along the width are one run of memory.
+// How many taps the kernels can treat as one. Without dilation, a window's pixels along the width are adjacent in the
+// staging buffer, so their channels are one contiguous stretch of K.
 int64_t joined_taps(const Convolution& conv) {
   const WindowAxis& width = conv.window.axes[2];
   return width.dilation == 1 ? width.kernel : 1;
@@ -24,7 +25,9 @@ bool has_few_outputs(const Convolution& conv) {
                       joined_taps(conv) * conv.group_inputs());
 }
 
-// Rows are output pixels and columns are output channels.
+// The forward pass: (output pixels, taps x input channels) times the packed weights, (taps x input channels, output
+// channels). A task stages the padded input under one box of output pixels, and multiplies it by the weights of one
+// group, or of a slice of its output channels.
 template <class T>
 void forward(T* out, const T* in, const Array& weight, const T* bias, const Convolution& conv) {
   constexpr int64_t box_elements = 1 << 14;
@@ -39,8 +42,9 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
   const std::vector<int64_t> offsets = staging.tap_offsets();
   std::vector<Tap> taps(offsets.size() / joined);
   for (int64_t i = 0; i < std::ssize(taps); ++i) taps[i] = {offsets[i * joined], i};
-  // A thread with a single box packs each panel as it gets there, and keeps it in its own cache.
   const bool narrow = has_few_outputs<T>(conv);
+  // With more boxes than threads, all threads share weights that are packed once, and one slice spans all of a group's
+  // outputs. Otherwise each task packs a panel as it gets there, which keeps the panel in that core's cache.
   std::optional<PackedWeights<T>> shared;
   if (boxes > threads) shared.emplace(weight, conv, Pass::Forward, narrow);
   const int64_t part_width = shared ? width : kernels<T>().panel_width;
@@ -85,14 +89,16 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
   });
 }
 
-// Rows are input pixels and columns are input channels. The stencil holds the adjoint of the padding, so each
-// gradient is written once and nothing is folded afterwards.
+// The input gradient: (input pixels, taps x output channels) of the output's gradient times the packed weights, (taps x
+// output channels, input channels). The Stencil lists the outputs that read each input pixel, also by way of the
+// padding. So each element of the result is written once, with no col2im and no folding afterwards.
 template <class T>
 void input_grad(T* out, const T* grad, const Array& weight, const Convolution& conv) {
   const PackedWeights<T> packed(weight, conv, Pass::InputGrad,
                                 is_narrow<T>(conv.group_inputs(), conv.window.taps(), conv.group_outputs()));
   const Stencil stencil(conv.window, Stencil::Direction::Backward, conv.out_channels, conv.window.channels);
-  // A corner is a class with one pixel in each image, so small images go in numbers that fill every kind of tile.
+  // A corner pixel has taps of its own, so its region gives the GEMM just one row for each image. Small images consist
+  // largely of such regions, and are taken 24 at a time, a multiple of every micro-tile's height.
   constexpr int64_t small_image = 256;
   const int64_t images = conv.window.input_pixels() <= small_image ? 24 : kernels<T>().micro_tile_rows;
   stencil.for_each(images, conv.fan_in() * conv.out_channels / multiply_adds_per_element + conv.window.channels,
@@ -110,7 +116,9 @@ void input_grad(T* out, const T* grad, const Array& weight, const Convolution& c
                    });
 }
 
-// With few output channels, the vectors run along the windows. The sums are split into chunks by the shape alone.
+// The weight gradient for a group with too few output channels to fill a vector. The vectors run along the elements of
+// a window instead, and each is one `Tap` for the kernel. As in `weight_grad`, the sum over pixels is split into chunks
+// by the shape alone.
 template <class T>
 void few_outputs_weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
   constexpr int64_t box_pixels = 256;
@@ -132,7 +140,7 @@ void few_outputs_weight_grad(T* out, const T* grad, const T* in, const Convoluti
   const int64_t cost =
       staging.box_count() / chunks * staging.box_pixels() * (conv.fan_in() * outputs / multiply_adds_per_element + 1);
   parallel_for(chunks * conv.groups, cost, [&](int64_t first, int64_t last) {
-    // The last vector of a run reads past it, into lanes that are dropped.
+    // The last vector of a run may read past its end, hence the spare room. Those lanes are dropped from the result.
     std::vector<T> buffer(staging.buffer_size() + simd.lanes);
     std::vector<T> totals;
     std::vector<int64_t> sources;
@@ -163,8 +171,10 @@ void few_outputs_weight_grad(T* out, const T* grad, const T* in, const Convoluti
   reduce_partial_sums(out, sums.data(), chunks, conv);
 }
 
-// Rows are (tap, input channel), columns are output channels, and the sum runs over pixels. Its split into chunks
-// depends on the shape alone, so the result does not depend on the threads.
+// The weight gradient: (taps x input channels, output pixels) of the staged input times the output's gradient, (output
+// pixels, output channels). The pixels lie along K here, so each line of a box is one `Tap` of the Gemm, and the
+// gradient is the operand that is packed. K is split into chunks of boxes (split-K), whose partial sums are added at
+// the end. The chunks depend on the shape alone, so the result does not depend on the number of threads.
 template <class T>
 void weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
   constexpr int64_t box_pixels = 256;

@@ -1,5 +1,16 @@
 #pragma once
 
+// Convolution of any shape as an implicit GEMM. Activations are channels-last, (batch, depth, height, width, channels),
+// and weights are (output channels, input channels of a group, taps). For each group, each pass is one matrix product:
+//
+//   pass              M                       N                 K
+//   forward           output pixels           output channels   taps x input channels
+//   input gradient    input pixels            input channels    taps x output channels
+//   weight gradient   taps x input channels   output channels   output pixels
+//
+// A would be an im2col matrix, but is never built: the micro-kernel reads it from the image through a table of offsets
+// (see Gemm in simd/kernels.hpp).
+
 #include "framework/src/array.hpp"
 #include "framework/src/kernels/window.hpp"
 

@@ -27,7 +27,8 @@ PackedWeights<T>::PackedWeights(const Array& weight, const Convolution& conv, Pa
         simd.transpose(to, rows, from, k_is_outputs ? conv.fan_in() : taps, rows, taps);
         continue;
       }
-      // By way of (input, tap, output), so that both steps move whole vectors.
+      // The weights are transposed to (input, tap, output) and then packed tap by tap, so that both steps move whole
+      // vectors.
       const int64_t outputs = k_is_outputs ? rows : count;
       simd.transpose(transposed.data(), outputs, from, conv.fan_in(), outputs, (k_is_outputs ? count : rows) * taps);
       for (int64_t tap = 0; tap < taps; ++tap) {

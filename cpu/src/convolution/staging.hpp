@@ -1,5 +1,10 @@
 #pragma once
 
+// Staging pads a convolution's input piece by piece. It cuts each image's output into boxes of (depth, height, width)
+// pixels. For one box and one group, it copies the input under the box's windows through the padding map into a
+// channels-last buffer that stays in cache. Every window lies wholly inside that buffer, so the kernels need no test
+// for borders, in any padding mode.
+
 #include <vector>
 
 #include "cpu/src/simd/kernels.hpp"
@@ -7,8 +12,6 @@
 
 namespace hem::detail::cpu {
 
-// Cuts a convolution's output into boxes, and copies the input under one box and group through the padding map into
-// a buffer that stays in cache. There every window is whole, so the product needs no test for borders.
 class Staging {
  public:
   struct Box {
@@ -31,12 +34,13 @@ class Staging {
 
   // Where each tap reads, relative to its window's start.
   std::vector<int64_t> tap_offsets() const;
-  // Each of the box's windows in the buffer, and its pixel in the output.
+  // For each pixel of the box, the offset of its window in the buffer and its own offset in the output.
   void list_pixels(const Box& box, std::vector<int64_t>& sources, std::vector<int64_t>& targets) const;
-  // From one window to the next along the width.
+  // The distance in the buffer from one window to the next along the width.
   int64_t pixel_step() const { return conv_.window.axes[2].stride * steps_[2]; }
 
-  // Calls `visit(offset, pixel)` for each line of the box: its first window in the buffer and its first output pixel.
+  // Calls `visit(offset, pixel)` for each line of the box along the width, with the offset of its first window in the
+  // buffer and the index of its first output pixel.
   template <class Visit>
   void for_each_line(const Box& box, const Visit& visit) const {
     const WindowAxis* axes = conv_.window.axes;

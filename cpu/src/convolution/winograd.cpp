@@ -14,12 +14,12 @@ namespace {
 
 constexpr int64_t tile_outputs = 4;
 constexpr int64_t points = int64_t{winograd_tile_size} * winograd_tile_size;
-// Stays negative when an offset is added to it.
+// The offset of a pixel that is not in the image. It stays negative when the other axis's offset is added to it.
 constexpr int64_t outside_image = -(int64_t{1} << 61);
 
 const RealKernels<float>& simd() { return kernels<float>(); }
 
-// With dilation, a tile's pixels lie that far apart, and tiles interleave.
+// The number of tiles that cover an axis. A tile's pixels lie `dilation` apart, so that many tiles interleave.
 int64_t tiles_along(const WindowAxis& axis) {
   const int64_t period = tile_outputs * axis.dilation;
   return axis.out / period * axis.dilation + std::min(axis.out % period, axis.dilation);
@@ -46,7 +46,8 @@ struct AxisTiles {
   std::vector<Offsets> outputs;
 };
 
-// Tiles are numbered by image, output depth, height and width. A strip is the tiles along the width.
+// How the convolution is cut into tiles, which are numbered by image, output depth, height and width. A tile row is the
+// tiles along the width that share the other three.
 struct Tiling {
   explicit Tiling(const Convolution& conv)
       : depth(conv.window.axes[0]),
@@ -59,7 +60,7 @@ struct Tiling {
         widths(conv.window.axes[2], inputs, outputs),
         count(conv.window.batch * depth.out * heights.count() * widths.count()) {}
 
-  // The rows of a strip's inputs under one tap of the depth.
+  // The offsets of the six input rows that a tile row reads under one tap of the depth.
   WinogradTile input_rows(int64_t tile_row, int64_t tap) const {
     const AxisTiles::Offsets& rows = heights.inputs[unravel(tile_row, heights.count())];
     const int64_t slice = depth.source(unravel(tile_row, depth.out), tap);
@@ -76,7 +77,8 @@ struct Tiling {
     return tile;
   }
 
-  // As many tiles as keep their planes in the second-level cache, but enough to pay for streaming the weights.
+  // The tiles in a TileBlock: as many as keep its planes in the second-level cache, but enough to pay for reading all
+  // the transformed weights once for each block.
   int64_t block_size() const {
     constexpr int64_t cached_values = 48 << 10;
     constexpr int64_t least = 24;
@@ -95,7 +97,8 @@ struct Tiling {
   int64_t count;
 };
 
-// A matrix for each of the 36 points. The spare cache lines keep rows and planes out of each other's cache sets.
+// The Winograd domain: a plane, which is a (rows, columns) matrix, for each of the 36 points of a tile. Rows and planes
+// are padded by a cache line so that their strides do not map them all to the same cache sets.
 struct Planes {
   static constexpr int64_t line = 16;
 
@@ -116,7 +119,9 @@ std::vector<int64_t> multiples(int64_t count, int64_t step) {
   return values;
 }
 
-// The tiles that one thread has in hand. A tile is a row of the planes; the taps of the depth lie side by side in it.
+// The tiles that one thread transforms and multiplies together, with their planes on the input side (`in`) and the
+// output side (`out`). Each tile is one row of every plane. A row of `in` holds the channels for each tap of the depth,
+// side by side.
 class TileBlock {
  public:
   TileBlock(const Tiling& tiling, int64_t capacity, int64_t columns)
@@ -136,7 +141,8 @@ class TileBlock {
     outputs_.clear();
   }
 
-  // Makes a strip the one that `add` takes tiles from, and gives its inputs' rows for each tap.
+  // Selects the tile row that `add_tile` takes tiles from. Returns the offsets of its input rows for each tap of the
+  // depth, which the caller may mask.
   std::span<WinogradTile> open_tile_row(int64_t tile_row) {
     for (int64_t tap = 0; tap < tiling_.depth.kernel; ++tap) row_inputs_[tap] = tiling_.input_rows(tile_row, tap);
     row_outputs_ = tiling_.output_rows(tile_row);
@@ -204,7 +210,7 @@ class TileBlock {
   std::vector<float> sink_;
 };
 
-// The 3x3 taps of weights that lie `step` apart.
+// Presents a 3x3 filter, whose taps lie `step` apart, as a tile for the weight transform.
 struct FilterTile {
   explicit FilterTile(int64_t step) : columns{0, step, 2 * step} {}
   WinogradTile at(int64_t offset, int64_t slot) const {
@@ -214,7 +220,7 @@ struct FilterTile {
   int64_t columns[3];
 };
 
-// For each point, the right operand of a Product whose taps are those of the depth.
+// G g G^T for every filter. Each plane is the packed B of one point's Gemm, whose taps are those of the depth.
 struct TransformedWeights {
   TransformedWeights(const Array& weight, const Convolution& conv, Pass pass)
       : panel_size(conv.window.axes[0].kernel * k_channels(conv, pass) * simd().panel_width),
@@ -248,16 +254,18 @@ bool suits_winograd(const Convolution& conv, DType dtype) {
       std::min(conv.window.channels, conv.out_channels) < least_channels) {
     return false;
   }
-  // Transforming a tile costs about a quarter of its products, and transforming the weights those of eight tiles.
+  // Compares multiplications with the direct sum's nine for each pixel. Transforming a tile costs about a quarter as
+  // much as its products, and transforming the weights as much as the products of eight tiles.
   const int64_t slices = conv.window.batch * conv.window.axes[0].out;
   const int64_t tiles = slices * tiles_along(height) * tiles_along(width);
   return points * (tiles + tiles / 4 + 8) < 9 * slices * height.out * width.out;
 }
 
+// For each block of tiles: B^T d B of the inputs, 36 GEMMs with the transformed weights, and A^T m A of the results m.
 void winograd_forward(const Array& out, const Array& in, const Array& weight, const Array& bias,
                       const Convolution& conv) {
   const Tiling tiling(conv);
-  // A little work makes one block for each thread. Each then transforms the weights for itself, a panel at a time,
+  // With few tiles, each thread gets at most one block. It then transforms the weights for itself, a panel at a time,
   // which costs less than fetching them all from another core's cache.
   constexpr int64_t least_own_block = 24;
   constexpr int64_t most_own_block = 64;
@@ -313,8 +321,12 @@ void winograd_forward(const Array& out, const Array& in, const Array& weight, co
                });
 }
 
-// Input tiles overlap, so a thread owns a stretch of the result and runs all strips that add to it. Each element gets
-// its terms in the order of the tiles, wherever the stretches end.
+// For each block of tiles: A y A^T of the output's gradient y, 36 GEMMs that sum over the output channels, and B m B^T
+// of the results m, added to the input's gradient.
+//
+// Input tiles overlap, so threads cannot simply share them out. Each thread owns a range of the result instead, runs
+// every tile row that adds to that range, and masks the pixel rows outside it. An element gets its terms in the order
+// of the tiles, so the result does not depend on where the ranges end.
 void winograd_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv) {
   const Tiling tiling(conv);
   const TransformedWeights weights(weight, conv, Pass::InputGrad);
@@ -376,7 +388,9 @@ void winograd_input_grad(const Array& out, const Array& grad, const Array& weigh
   });
 }
 
-// The sum runs over tiles. Its split into chunks and blocks depends on the shape alone.
+// 36 GEMMs whose K is the tiles: B^T d B of the inputs, as (input channels, tiles), times A y A^T of the output's
+// gradient, as (tiles, output channels). G^T m G then turns the sums m into 3x3 filters. The split of K into chunks and
+// blocks depends on the shape alone, so the result does not depend on the number of threads.
 void winograd_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) {
   constexpr int64_t most_chunks = 32;
   constexpr int64_t most_partial_sums = 1 << 21;
