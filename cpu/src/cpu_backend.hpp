@@ -51,7 +51,8 @@ class CpuBackend final : public Backend {
   Allocator allocator_;
 };
 
-// The calling thread's own for a small block, which then stays in that core's cache from op to op.
+// The allocator for working memory. A small block comes from the calling thread's own allocator, so that it stays in
+// that core's cache from op to op.
 Allocator& scratch_allocator(int64_t bytes);
 
 // Uninitialised working memory.

@@ -1,3 +1,8 @@
+// Elementwise ops, copies and generated sequences, on arrays of any shape, strides and dtype. An op walks all of its
+// arrays in the output's memory order, through FlatViews, a few hundred elements at a time. An operand that is dense
+// and of the compute type is used in place; any other passes through a small buffer. So each op needs only one kernel,
+// for contiguous elements.
+
 #include <algorithm>
 
 #include "cpu/src/cpu_backend.hpp"
@@ -20,7 +25,8 @@ void map_run(MapOp op, T* out, const T* const* inputs, int64_t count) {
   }
 }
 
-// A small op on plain arrays costs less than the cursors would. Gives false for any other.
+// A shortcut for a small op on contiguous arrays of the compute type, which costs less than setting up FlatViews would.
+// Returns false, with nothing written, for any other op.
 template <class T>
 bool map_small(MapOp op, const Array& out, std::initializer_list<Operand> operands) {
   const int64_t count = out.numel();
@@ -76,7 +82,8 @@ void map_typed(MapOp op, const Array& out, std::initializer_list<Operand> operan
   });
 }
 
-// A copy that swaps two axes, as between row-major and channels-last. Gives false for any other.
+// A shortcut for a copy that swaps two axes, as between row-major and channels-last. Returns false, with nothing
+// written, for any other copy.
 template <class T>
 bool copy_transposed(const Array& out, const Array& in, const Shape& order) {
   const OffsetCalculator walk(in, order);

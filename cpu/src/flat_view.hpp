@@ -19,7 +19,8 @@ struct ElementBuffer {
   }
 };
 
-// Shows an array of any strides and dtype as a plain sequence, so that kernels need only handle dense runs.
+// Shows an array of any strides and dtype as a flat sequence, with its axes in `order`, so that kernels need only
+// handle contiguous elements.
 class FlatView {
  public:
   FlatView() = default;
@@ -30,7 +31,8 @@ class FlatView {
     return as == dtype_ && walk_.is_dense() ? data_ + begin * element_size(dtype_) : nullptr;
   }
 
-  // These two take at most a block of elements, in one of the compute types.
+  // These two convert to and from a compute type, at most an ElementBuffer's capacity at a time. `read` returns the
+  // array's own memory where it can, and otherwise `buffer`.
   const std::byte* read(int64_t begin, int64_t count, DType as, ElementBuffer& buffer) const;
   void write(int64_t begin, int64_t count, DType from, const std::byte* values) const;
 
@@ -44,7 +46,7 @@ class FlatView {
   DType dtype_ = DType::Float32;
 };
 
-// Calls `body(begin, end)` on ranges of elements that start on a block's boundary.
+// Calls `body(begin, end)` in parallel, on ranges of elements that start at multiples of an ElementBuffer's capacity.
 template <class Body>
 void parallel_for_elements(int64_t count, int64_t element_cost, const Body& body) {
   parallel_for(ceil_div(count, ElementBuffer::capacity), ElementBuffer::capacity * element_cost,

@@ -1,3 +1,6 @@
+// Selection along one axis, from (outer, length, inner) to (outer, indices, inner), and its adjoint. The arrays are
+// contiguous, so `index_select` copies, and `index_add` adds, one row of `inner` elements for each index.
+
 #include <algorithm>
 #include <cstring>
 #include <span>
@@ -23,7 +26,8 @@ void CpuBackend::index_select(const Array& out, const Array& in, int64_t axis, c
   });
 }
 
-// Indices may repeat, so the threads share out the other axes.
+// Indices may repeat, and two threads must not add to one row. So the threads share out the other axes, and each goes
+// through all indices in order.
 void CpuBackend::index_add(const Array& out, const Array& in, int64_t axis, const Array& indices) {
   constexpr int64_t most_columns = 1024;
   const AxisSplit to = out.split(axis, row_major(out.rank()));

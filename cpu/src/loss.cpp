@@ -1,3 +1,6 @@
+// Softmax cross-entropy of (rows, classes) logits with one label for each row. The labels are checked first, and then
+// the threads share out the rows. The formulas are in framework/src/kernels/cross_entropy.hpp, which the GPU uses too.
+
 #include "cpu/src/cpu_backend.hpp"
 #include "framework/src/kernels/cross_entropy.hpp"
 #include "framework/src/threads.hpp"

@@ -1,3 +1,7 @@
+// Batched matrix multiplication, (batch, M, K) times (batch, K, N), with any strides. A task computes one block of the
+// result. It walks along K in slabs that fit the cache, packs each slab of B, and runs the GEMM kernel on that and on
+// A, which is read in place.
+
 #include <algorithm>
 
 #include "cpu/src/cpu_backend.hpp"
@@ -7,12 +11,13 @@
 namespace hem::detail::cpu {
 namespace {
 
-// One task is a block of the result. It packs the right operand as it goes, one cache-sized slab at a time.
+// The cache blocking, along M, N and K.
 constexpr int64_t block_rows = 192;
 constexpr int64_t block_columns = 64;
 constexpr int64_t block_depth = 256;
 
-// With a few rows or columns, and both operands dense along the sum, nothing is worth packing.
+// For an N of less than a vector, with both operands contiguous along K, packing does not pay: each result is a dot
+// product of a row of `many` and a column of `few`. A small M is handled as the transposed product.
 template <class T>
 void narrow_matmul(const Array& out, const Array& many, const Array& few) {
   constexpr int64_t task_rows = 8;

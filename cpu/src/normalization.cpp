@@ -1,3 +1,8 @@
+// The passes of the norms over a channels-last array, seen as (instances, rows, channels), where a row is a pixel and
+// an instance is a sample or the whole batch. Statistics are (instances, channels). Each instance is cut into spans of
+// whole rows, which are the tasks. A span's sums are short enough for single precision, and the spans are then combined
+// in double and in order, so the result does not depend on the number of threads.
+
 #include <algorithm>
 #include <numeric>
 #include <vector>
@@ -9,8 +14,7 @@
 namespace hem::detail::cpu {
 namespace {
 
-// Cuts each instance into spans of whole rows. Sums within a span are short enough for single precision; the
-// spans are then combined in double and in order.
+// The cut into spans. `period` is a whole number of both rows and vectors, and a span is at most 128 periods.
 struct Spans {
   Spans(const Array& in, const Array& per_channel)
       : instances(per_channel.shape[0]), channels(per_channel.shape[1]), instance_size(in.numel() / instances) {
@@ -18,7 +22,8 @@ struct Spans {
     constexpr int64_t terms_per_sum = 128;
     period = std::lcm(channels, max_lanes);
     period *= ceil_div(least_period, period);
-    // An even number of equal spans splits among threads as the ops around the norm do.
+    // With an even number of equal spans, the threads split the array where they do in the ops before and after the
+    // norm.
     const int64_t least_spans = ceil_div(instance_size, period * terms_per_sum);
     size = round_up(ceil_div(instance_size, least_spans > 1 ? round_up(least_spans, 2) : 1), period);
     per_instance = ceil_div(instance_size, size);
@@ -88,12 +93,13 @@ class SpanReader {
   RepeatedChannels<T> shift_;
 };
 
+// The sum of a term, and of that term times x - mean. The term is x - mean for the moments, and the gradient otherwise.
 struct SumPair {
   double sum = 0;
   double centred_sum = 0;
 };
 
-// From a period's two rows of sums to one pair for each channel.
+// Adds up a kernel's two arrays of `period` sums, in which each channel repeats, into one pair for each channel.
 template <class T>
 void sum_per_channel(SumPair* pairs, const std::vector<T>& sums, const Spans& spans) {
   std::fill_n(pairs, spans.channels, SumPair{});
@@ -110,7 +116,8 @@ void moments(const Array& mean, const Array& variance, const Array& in) {
   const Spans spans(in, mean);
   const int64_t channels = spans.channels;
   const Scratch<SumPair> partial(spans.count() * channels);
-  // Each span measures from its own first row, so that a large mean does not swamp a small variance.
+  // Each span sums the differences from its own first row, its pivot, so that a large mean does not swamp a small
+  // variance. The sums are shifted to the instance's first pivot when they are combined.
   const auto pivot = [&](int64_t span) { return in.data<T>() + spans.start(span); };
   parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
     RepeatedChannels<T> pivots(spans);

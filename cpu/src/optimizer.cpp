@@ -1,3 +1,6 @@
+// One optimizer step. A parameter, its gradient and its moments are dense in one layout, so each is a flat array, and
+// one fused pass updates them all. UpdateFactors holds the formula, which covers every optimizer.
+
 #include "cpu/src/cpu_backend.hpp"
 #include "cpu/src/flat_view.hpp"
 #include "cpu/src/simd/kernels.hpp"

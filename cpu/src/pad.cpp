@@ -1,3 +1,9 @@
+// Padding, and its adjoint, folding, which adds each element of a padded array to the input element that it was read
+// from. Both see a dense array as planes of rows of columns, where the columns are the innermost padded axis. This file
+// turns each axis's AxisMap into a list of moves (copy, add or fill) and cuts the target into tasks; simd/padding.hpp
+// carries them out. Folding assigns each target once and then adds its other sources in a fixed order, so the result
+// does not depend on the number of threads.
+
 #include <algorithm>
 #include <array>
 #include <span>
@@ -11,8 +17,7 @@
 namespace hem::detail::cpu {
 namespace {
 
-// Padding and folding are both lists of moves along each axis. Folding assigns each target once and then adds its
-// other sources in a fixed order.
+// Lists the moves along an axis: from the input to the padded array or, if it `folds`, the other way.
 class MovePlanner {
  public:
   explicit MovePlanner(bool folds) : folds_(folds) {}
@@ -20,13 +25,14 @@ class MovePlanner {
   int64_t source_size(const AxisMap& axis) const { return folds_ ? axis.padded : axis.size; }
   int64_t target_size(const AxisMap& axis) const { return folds_ ? axis.size : axis.padded; }
 
-  // The targets within [begin, end) that come straight from one run of sources.
+  // The interior of an axis: consecutive targets that are copied from consecutive sources.
   struct Run {
     int64_t from;
     int64_t to;
     int64_t length;
   };
 
+  // The part of the interior whose targets lie in [begin, end).
   Run run(const AxisMap& axis, int64_t begin, int64_t end) const {
     const int64_t shift = folds_ ? axis.before : 0;
     const int64_t first = std::clamp(axis.interior_begin() - shift, begin, end);
@@ -34,7 +40,7 @@ class MovePlanner {
     return {length == 0 ? 0 : folds_ ? first + axis.before : first - axis.before, first, length};
   }
 
-  // All the other moves into [begin, end).
+  // Appends the moves into [begin, end) that are not part of the run.
   void append_edges(const AxisMap& axis, int64_t begin, int64_t end, std::vector<Move>& moves) const {
     const Run inside = run(axis, begin, end);
     const auto assign = [&](int64_t first, int64_t last) {
@@ -54,7 +60,7 @@ class MovePlanner {
     add(axis.interior_end(), axis.padded);
   }
 
-  // The moves into [begin, end) of several axes taken as one.
+  // The moves into [begin, end), where several axes are flattened into one.
   std::vector<Move> moves(std::span<const AxisMap> axes, int64_t begin, int64_t end) const {
     std::vector<Move> result;
     const AxisMap& last = axes.back();
@@ -87,13 +93,14 @@ class MovePlanner {
   bool folds_;
 };
 
-// From positions to offsets.
+// Converts the moves, in place, from positions along an axis to offsets in memory.
 Moves to_offsets(std::vector<Move>& moves, int64_t source_step, int64_t target_step) {
   for (Move& move : moves) move = {move.from < 0 ? -1 : move.from * source_step, move.to * target_step, move.add};
   return {moves.data(), std::ssize(moves)};
 }
 
-// Joins rows that step evenly, up to as many as the first-level cache keeps between the kernel's passes.
+// Joins evenly spaced rows into strips. The kernel passes over a strip several times, so `most_rows` keeps it within
+// the first-level cache.
 std::vector<Strip> strips_of(Moves rows, int64_t most_rows) {
   std::vector<Strip> strips;
   for (int64_t index = 0; index < rows.count; ++index) {
@@ -116,8 +123,8 @@ std::vector<Strip> strips_of(Moves rows, int64_t most_rows) {
   return strips;
 }
 
-// Sees the array as planes of rows of columns, where the columns are the innermost padded axis. The kernel
-// counts in units, of which an element has `units`.
+// Plans the moves and calls `kernel` for each task, in parallel. An element is `units` of the kernel's own type: its
+// size in bytes for padding, and 1 for folding.
 void for_each_task(std::vector<AxisMap> axes, MovePlanner planner, int64_t units, FunctionRef<const RowMoves&> kernel) {
   int64_t width = units;
   if (axes.size() > 1 && axes.back().is_identity()) {

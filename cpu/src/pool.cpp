@@ -1,3 +1,8 @@
+// Max pooling from (batch, input pixels, channels) to (batch, output pixels, channels), and its derivatives. A Stencil
+// lists the taps of each pixel, so no padded copy is made. The forward pass records in `argmax` which tap won. The
+// backward pass runs over the inputs, each of which collects the gradients of the windows that it won, so no two
+// threads write to one element.
+
 #include "cpu/src/cpu_backend.hpp"
 #include "cpu/src/stencil.hpp"
 

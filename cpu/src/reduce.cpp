@@ -1,3 +1,7 @@
+// Sums, means and extrema. A ReducePlan orders the axes so that the input reads as (outer, length, inner), with
+// `length` reduced. A task takes one outer index, a chunk of the rows along `length` and a block of the inner columns,
+// and leaves a partial state for each column. A second pass merges the chunks in order.
+
 #include <algorithm>
 
 #include "cpu/src/cpu_backend.hpp"
@@ -9,12 +13,13 @@
 namespace hem::detail::cpu {
 namespace {
 
-// The states of `width` neighbouring outputs over some of the reduced rows.
+// Reduces rows [first_row, last_row) of `width` neighbouring columns to one state for each column.
 template <class Reducer>
 void reduce_part(const Reducer& reducer, const FlatView& source, typename Reducer::State* results, int64_t start,
                  int64_t first_row, int64_t last_row, int64_t inner, int64_t width) {
   using Value = typename Reducer::Value;
-  // Short rows are read many at a time, and spread over enough states to keep the adders busy.
+  // Short rows are read many at a time. Successive rows go to separate copies of the states, so that there are enough
+  // independent additions to hide their latency.
   constexpr int64_t least_states = 16;
   const int64_t rows_per_read = width == inner ? ElementBuffer::capacity / inner : 1;
   const int64_t copies = std::min({rows_per_read, ceil_div(least_states, width), last_row - first_row});

@@ -1,3 +1,7 @@
+// Average pooling and resizing along one axis, and their adjoints: (outer, sources, inner) to (outer, targets, inner).
+// Each target is a weighted sum of a band of sources. The offsets and weights are listed once, like the rows of a
+// sparse matrix, and then applied to every outer index, with the innermost loop along `inner`.
+
 #include <algorithm>
 #include <vector>
 
@@ -13,7 +17,7 @@ struct Term {
   T weight;
 };
 
-// Long bands, as in global pooling, are summed in double.
+// `Sum` is the type of the accumulators: double for long bands, as in global pooling, and otherwise T.
 template <class Sum, class T>
 void weighted_sum(T* __restrict out, const T* __restrict in, const Term<T>* first, const Term<T>* last, int64_t inner) {
   constexpr int64_t block_width = 16;
