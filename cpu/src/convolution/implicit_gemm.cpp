@@ -25,9 +25,9 @@ bool has_few_outputs(const Convolution& conv) {
                       joined_taps(conv) * conv.group_inputs());
 }
 
-// The forward pass: (output pixels, taps x input channels) times the packed weights, (taps x input channels, output
-// channels). A task stages the padded input under one box of output pixels, and multiplies it by the weights of one
-// group, or of a slice of its output channels.
+// The forward pass multiplies the input's windows, (output pixels, taps x input channels), by the packed weights, (taps
+// x input channels, output channels). A task stages the padded input under one box of output pixels, and multiplies it
+// by the weights of one group, or of a slice of its output channels.
 template <class T>
 void forward(T* out, const T* in, const Array& weight, const T* bias, const Convolution& conv) {
   constexpr int64_t box_elements = 1 << 14;
@@ -89,16 +89,16 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
   });
 }
 
-// The input gradient: (input pixels, taps x output channels) of the output's gradient times the packed weights, (taps x
-// output channels, input channels). The Stencil lists the outputs that read each input pixel, also by way of the
-// padding. So each element of the result is written once, with no col2im and no folding afterwards.
+// The input gradient multiplies the output's gradient, read as (input pixels, taps x output channels), by the packed
+// weights, (taps x output channels, input channels). The Stencil lists the outputs that read each input pixel, also by
+// way of the padding. So each element of the result is written once, with no col2im and no folding afterwards.
 template <class T>
 void input_grad(T* out, const T* grad, const Array& weight, const Convolution& conv) {
   const PackedWeights<T> packed(weight, conv, Pass::InputGrad,
                                 is_narrow<T>(conv.group_inputs(), conv.window.taps(), conv.group_outputs()));
   const Stencil stencil(conv.window, Stencil::Direction::Backward, conv.out_channels, conv.window.channels);
-  // A corner pixel has taps of its own, so its region gives the GEMM just one row for each image. Small images consist
-  // largely of such regions, and are taken 24 at a time, a multiple of every micro-tile's height.
+  // A corner pixel has taps of its own, so its region gives the GEMM just one row for each image. Such regions matter
+  // most in small images, so those are taken 24 at a time, a multiple of every micro-tile's height.
   constexpr int64_t small_image = 256;
   const int64_t images = conv.window.input_pixels() <= small_image ? 24 : kernels<T>().micro_tile_rows;
   stencil.for_each(images, conv.fan_in() * conv.out_channels / multiply_adds_per_element + conv.window.channels,
@@ -171,10 +171,10 @@ void few_outputs_weight_grad(T* out, const T* grad, const T* in, const Convoluti
   reduce_partial_sums(out, sums.data(), chunks, conv);
 }
 
-// The weight gradient: (taps x input channels, output pixels) of the staged input times the output's gradient, (output
-// pixels, output channels). The pixels lie along K here, so each line of a box is one `Tap` of the Gemm, and the
-// gradient is the operand that is packed. K is split into chunks of boxes (split-K), whose partial sums are added at
-// the end. The chunks depend on the shape alone, so the result does not depend on the number of threads.
+// The weight gradient multiplies the staged input, read as (taps x input channels, output pixels), by the output's
+// gradient, (output pixels, output channels). The pixels lie along K here, so each line of a box is one `Tap` of the
+// Gemm, and the gradient is the operand that is packed. K is split into chunks of boxes (split-K), whose partial sums
+// are added at the end. The chunks depend on the shape alone, so the result does not depend on the number of threads.
 template <class T>
 void weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
   constexpr int64_t box_pixels = 256;

@@ -19,7 +19,7 @@ constexpr int64_t outside_image = -(int64_t{1} << 61);
 
 const RealKernels<float>& simd() { return kernels<float>(); }
 
-// The number of tiles that cover an axis. A tile's pixels lie `dilation` apart, so that many tiles interleave.
+// The number of tiles that cover an axis. With dilation, a tile's pixels lie that far apart, and tiles interleave.
 int64_t tiles_along(const WindowAxis& axis) {
   const int64_t period = tile_outputs * axis.dilation;
   return axis.out / period * axis.dilation + std::min(axis.out % period, axis.dilation);
@@ -97,8 +97,8 @@ struct Tiling {
   int64_t count;
 };
 
-// The Winograd domain: a plane, which is a (rows, columns) matrix, for each of the 36 points of a tile. Rows and planes
-// are padded by a cache line so that their strides do not map them all to the same cache sets.
+// The Winograd domain: a plane, which is a (rows, columns) matrix, for each of the 36 points of a tile. A spare cache
+// line after each plane, and after rows of a multiple of 512 bytes, keeps them out of each other's cache sets.
 struct Planes {
   static constexpr int64_t line = 16;
 
@@ -220,7 +220,7 @@ struct FilterTile {
   int64_t columns[3];
 };
 
-// G g G^T for every filter. Each plane is the packed B of one point's Gemm, whose taps are those of the depth.
+// G g G^T for every filter. Each plane is the packed weights of one point's Gemm, whose taps are those of the depth.
 struct TransformedWeights {
   TransformedWeights(const Array& weight, const Convolution& conv, Pass pass)
       : panel_size(conv.window.axes[0].kernel * k_channels(conv, pass) * simd().panel_width),

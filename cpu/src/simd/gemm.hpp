@@ -12,7 +12,7 @@ namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
 // The micro-tile is this many rows (MR) by `panel_width` columns (NR).
 inline constexpr int micro_tile_rows = vector_registers == 32 ? 8 : 6;
-// A lower micro-tile, which wastes less work on the rows that are left over.
+// A micro-tile of fewer rows, which wastes less work on the rows that are left over.
 inline constexpr int short_micro_tile_rows = 4;
 template <class T>
 inline constexpr int64_t panel_width = 2 * lanes<T>;

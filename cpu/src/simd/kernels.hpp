@@ -10,15 +10,15 @@
 
 namespace hem::detail::cpu {
 
-// One position of a filter or pooling window. It reads at `offset` from the start of a row's window, and `index` is its
-// number in the window, which selects its weights.
+// One position of a filter or pooling window. It reads at `offset` from a row's source, and `index` is its number in
+// the window, which selects its weights.
 struct Tap {
   int64_t offset;
   int64_t index;
 };
 
-// The indirection through which the kernels address memory. A row is usually a pixel: row r reads at `sources[r] +
-// tap.offset` for each tap, and writes at `targets[r]`. All rows share the taps. Offsets count elements.
+// The indirection through which the kernels address memory, in offsets that count elements. A row is usually a pixel.
+// For each tap, row r reads at `sources[r] + tap.offset`, and it writes at `targets[r]`. All rows share the taps.
 struct IndirectRows {
   const int64_t* sources;
   const int64_t* targets;

@@ -1,8 +1,11 @@
 #pragma once
 
-// The transforms of Winograd's F(4x4, 3x3). For a 6x6 input tile d and a 3x3 filter g, the 4x4 output tile is A^T [(G g
-// G^T) . (B^T d B)] A, where "." multiplies element by element. The matrices come from evaluating polynomials at 0,
-// +-a, +-b and infinity. Each vector holds the same pixel of neighbouring channels.
+// The transforms of Winograd's F(4x4, 3x3). For a 6x6 input tile d and a 3x3 filter g, the 4x4 output tile is
+//
+//   A^T [(G g G^T) . (B^T d B)] A
+//
+// where "." multiplies element by element. These are the literature's A and B, not a Gemm's operands. The matrices come
+// from evaluating polynomials at 0, +-a, +-b and infinity. A vector holds neighbouring channels of one pixel.
 //
 //            to_winograd    from_winograd
 //   Input    B^T (6 x 6)    B
