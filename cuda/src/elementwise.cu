@@ -17,7 +17,7 @@ void copy_bits(const Gpu& gpu, const Array& out, const Array& in) {
   launch(gpu, out.numel(), [=] HEM_PORTABLE(int64_t index) { target[to.offset(index)] = source[from.offset(index)]; });
 }
 
-using Floats = Pack<float, pack_width>;
+using FloatVec = Vec<float, vec_width>;
 
 // An operand or a result, in the order of the result's memory.
 template <class T>
@@ -30,21 +30,21 @@ struct Walked {
     return elements.data ? elements.template load<T>(walk.offset(index)) : number;
   }
 
-  // Whether each four places in a row are one aligned pack of floats, or else one float.
-  bool has_packs() const {
+  // Whether each four places in a row are one aligned vec of floats, or else one float.
+  bool is_vectorizable() const {
     if (elements.data == nullptr) return true;
-    if (elements.dtype != DType::Float32 || walk.sizes[0] % pack_width != 0 || walk.strides[0] > 1) return false;
-    const auto keeps_alignment = [](int64_t stride) { return stride % pack_width == 0; };
+    if (elements.dtype != DType::Float32 || walk.sizes[0] % vec_width != 0 || walk.strides[0] > 1) return false;
+    const auto keeps_alignment = [](int64_t stride) { return stride % vec_width == 0; };
     return walk.strides[0] == 0 ||
-           (is_pack_aligned(elements.data) && std::all_of(walk.strides + 1, walk.strides + walk.rank, keeps_alignment));
+           (is_vec_aligned(elements.data) && std::all_of(walk.strides + 1, walk.strides + walk.rank, keeps_alignment));
   }
 
-  HEM_PORTABLE float* address(int64_t pack) const {
-    return static_cast<float*>(elements.data) + walk.offset(pack * pack_width);
+  HEM_PORTABLE float* address(int64_t vec) const {
+    return static_cast<float*>(elements.data) + walk.offset(vec * vec_width);
   }
-  HEM_PORTABLE Floats pack_at(int64_t pack) const {
-    if (elements.data == nullptr) return Floats::all(number);
-    return walk.strides[0] == 0 ? Floats::all(*address(pack)) : *reinterpret_cast<const Floats*>(address(pack));
+  HEM_PORTABLE FloatVec load_vec(int64_t vec) const {
+    if (elements.data == nullptr) return FloatVec::broadcast(number);
+    return walk.strides[0] == 0 ? FloatVec::broadcast(*address(vec)) : *reinterpret_cast<const FloatVec*>(address(vec));
   }
 };
 
@@ -64,20 +64,22 @@ struct MapKernel {
   }
 };
 
-struct PackedMapKernel {
+struct VectorizedMapKernel {
   MapKernel<float> map;
 
-  bool applies() const { return map.out.has_packs() && std::ranges::all_of(map.inputs, &Walked<float>::has_packs); }
+  bool applies() const {
+    return map.out.is_vectorizable() && std::ranges::all_of(map.inputs, &Walked<float>::is_vectorizable);
+  }
 
-  HEM_PORTABLE void operator()(int64_t pack) const {
-    const Floats values[max_operands] = {map.inputs[0].pack_at(pack), map.inputs[1].pack_at(pack),
-                                         map.inputs[2].pack_at(pack)};
-    Floats result{};
+  HEM_PORTABLE void operator()(int64_t vec) const {
+    const FloatVec values[max_operands] = {map.inputs[0].load_vec(vec), map.inputs[1].load_vec(vec),
+                                           map.inputs[2].load_vec(vec)};
+    FloatVec result{};
     with_formula<float>(map.op, [&](const auto& formula) {
-      result = Floats::from(
+      result = FloatVec::from_lanes(
           [&](int lane) { return evaluate<float>(formula, [&](int operand) { return values[operand][lane]; }); });
     });
-    *reinterpret_cast<Floats*>(map.out.address(pack)) = result;
+    *reinterpret_cast<FloatVec*>(map.out.address(vec)) = result;
   }
 };
 
@@ -102,7 +104,8 @@ void CudaBackend::map(MapOp op, DType compute, const Array& out, std::initialize
       }
     }
     if constexpr (std::is_same_v<T, float>) {
-      if (const PackedMapKernel packed{kernel}; packed.applies()) return launch(gpu_, out.numel() / pack_width, packed);
+      if (const VectorizedMapKernel vectorized{kernel}; vectorized.applies())
+        return launch(gpu_, out.numel() / vec_width, vectorized);
     }
     launch(gpu_, out.numel(), kernel);
   });

@@ -104,7 +104,7 @@ using CudnnCall = std::function<bool(void* input, void* weight, void* output)>;
 CudnnCall plan_cudnn(const Gpu& gpu, const PlainConvolution& conv);
 
 // The widest load of a thread is 16 bytes.
-inline bool is_pack_aligned(const void* data) { return reinterpret_cast<std::uintptr_t>(data) % 16 == 0; }
+inline bool is_vec_aligned(const void* data) { return reinterpret_cast<std::uintptr_t>(data) % 16 == 0; }
 
 inline constexpr unsigned block_size = 256;
 

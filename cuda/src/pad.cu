@@ -22,7 +22,7 @@ struct Maps {
   // The elements that stay together.
   int64_t run() const { return axes[0].is_identity() ? axes[0].size : 1; }
 
-  Maps in_packs_of(int width) const {
+  Maps in_vecs_of(int width) const {
     Maps maps = *this;
     if (width > 1) maps.axes[0] = AxisMap::identity(axes[0].size / width);
     maps.plane_size /= width;
@@ -65,38 +65,40 @@ struct Maps {
 };
 
 // Calls `body` with as many planes to a thread as keep 64 bytes in flight, or with the only one.
-template <class P, class Body>
+template <class V, class Body>
 void with_planes(const Maps& maps, const Body& body) {
   if (maps.planes == 1) return body(Planes<1>{});
-  body(Planes<(sizeof(P) > 4 ? 64 / sizeof(P) : 16)>{});
+  body(Planes<(sizeof(V) > 4 ? 64 / sizeof(V) : 16)>{});
 }
 
-template <int Most, class P>
-void pad_packs(const Gpu& gpu, P* out, const P* in, const Maps& maps, P fill) {
-  launch_planes<Most>(gpu, maps.planes, maps.padded_size, [=] HEM_PORTABLE(int64_t place, const Planes<Most>& planes) {
-    const int64_t source = maps.source(place);
-    // All loads come first, or each would wait for the store before it.
-    P values[Most] = {};
-    planes.for_each([&](int slot, int64_t plane) {
-      values[slot] = fill;
-      if (source >= 0) values[slot] = in[plane * maps.plane_size + source];
-    });
-    planes.for_each([&](int slot, int64_t plane) { out[plane * maps.padded_size + place] = values[slot]; });
-  });
+template <int PerThread, class V>
+void pad_planes(const Gpu& gpu, V* out, const V* in, const Maps& maps, V fill) {
+  launch_planes<PerThread>(
+      gpu, maps.planes, maps.padded_size, [=] HEM_PORTABLE(int64_t place, const Planes<PerThread>& planes) {
+        const int64_t source = maps.source(place);
+        // All loads come first, or each would wait for the store before it.
+        V values[PerThread] = {};
+        planes.for_each([&](int slot, int64_t plane) {
+          values[slot] = fill;
+          if (source >= 0) values[slot] = in[plane * maps.plane_size + source];
+        });
+        planes.for_each([&](int slot, int64_t plane) { out[plane * maps.padded_size + place] = values[slot]; });
+      });
 }
 
 // Each element gathers its own sum, so no atomics are needed and the bits never vary.
-template <int Most, class P>
-void fold_packs(const Gpu& gpu, P* out, const P* padded, const Maps& maps) {
-  launch_planes<Most>(gpu, maps.planes, maps.plane_size, [=] HEM_PORTABLE(int64_t place, const Planes<Most>& planes) {
-    P sums[Most] = {};
-    for (int64_t n = 0, readers = 1; n < readers; ++n) {
-      const int64_t offset = maps.reader(place, n, readers);
-      if (readers == 0) break;
-      planes.for_each([&](int slot, int64_t plane) { sums[slot] += padded[plane * maps.padded_size + offset]; });
-    }
-    planes.for_each([&](int slot, int64_t plane) { out[plane * maps.plane_size + place] = sums[slot]; });
-  });
+template <int PerThread, class V>
+void fold_planes(const Gpu& gpu, V* out, const V* padded, const Maps& maps) {
+  launch_planes<PerThread>(
+      gpu, maps.planes, maps.plane_size, [=] HEM_PORTABLE(int64_t place, const Planes<PerThread>& planes) {
+        V sums[PerThread] = {};
+        for (int64_t n = 0, readers = 1; n < readers; ++n) {
+          const int64_t offset = maps.reader(place, n, readers);
+          if (readers == 0) break;
+          planes.for_each([&](int slot, int64_t plane) { sums[slot] += padded[plane * maps.padded_size + offset]; });
+        }
+        planes.for_each([&](int slot, int64_t plane) { out[plane * maps.plane_size + place] = sums[slot]; });
+      });
 }
 
 }  // namespace
@@ -104,10 +106,10 @@ void fold_packs(const Gpu& gpu, P* out, const P* padded, const Maps& maps) {
 void CudaBackend::pad(const Array& out, const Array& in, const Shape& layout, const PadMap& map) {
   const Maps maps(map, layout);
   with_bits_type(out.dtype, [&]<class Bits>(Bits) {
-    with_pack<Bits>(maps.run(), {out.data(), in.data()}, [&]<class P>(P) {
-      with_planes<P>(maps, [&]<int Most>(Planes<Most>) {
-        pad_packs<Most>(gpu_, out.data<P>(), in.data<P>(), maps.in_packs_of(P::width),
-                        P::all(bits_of<Bits>(map.fill, out.dtype)));
+    with_vec<Bits>(maps.run(), {out.data(), in.data()}, [&]<class V>(V) {
+      with_planes<V>(maps, [&]<int PerThread>(Planes<PerThread>) {
+        pad_planes<PerThread>(gpu_, out.data<V>(), in.data<V>(), maps.in_vecs_of(V::width),
+                              V::broadcast(bits_of<Bits>(map.fill, out.dtype)));
       });
     });
   });
@@ -115,9 +117,9 @@ void CudaBackend::pad(const Array& out, const Array& in, const Shape& layout, co
 
 void CudaBackend::fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) {
   const Maps maps(map, layout);
-  with_real_pack(out.dtype, maps.run(), {out.data(), padded.data()}, [&]<class P>(P) {
-    with_planes<P>(maps, [&]<int Most>(Planes<Most>) {
-      fold_packs<Most>(gpu_, out.data<P>(), padded.data<P>(), maps.in_packs_of(P::width));
+  with_real_vec(out.dtype, maps.run(), {out.data(), padded.data()}, [&]<class V>(V) {
+    with_planes<V>(maps, [&]<int PerThread>(Planes<PerThread>) {
+      fold_planes<PerThread>(gpu_, out.data<V>(), padded.data<V>(), maps.in_vecs_of(V::width));
     });
   });
 }

@@ -7,7 +7,7 @@
 namespace hem::detail::cuda {
 namespace {
 
-// Sizes in packs.
+// Sizes in Vecs.
 struct Sizes {
   Sizes(const Window& window, int width)
       : pixel(window.channels / width), input(window.input_pixels() * pixel), output(window.output_pixels() * pixel) {}
@@ -17,25 +17,25 @@ struct Sizes {
   int64_t output;
 };
 
-template <class P>
-void choose_maxima(const Gpu& gpu, P* out, P* argmax, const P* in, const Window& window) {
-  using T = typename P::Lane;
-  const Sizes sizes(window, P::width);
+template <class V>
+void choose_maxima(const Gpu& gpu, V* out, V* argmax, const V* in, const Window& window) {
+  using T = typename V::Lane;
+  const Sizes sizes(window, V::width);
   launch(gpu, window.batch * sizes.output, [=] HEM_PORTABLE(int64_t index) {
     int64_t place = index;
     const int64_t channel = unravel(place, sizes.pixel);
     const Pixel pixel = Pixel::of_output(window, place);
-    P best = P::all(-INFINITY);
-    P chosen = P::all(-1);
+    V best = V::broadcast(-INFINITY);
+    V chosen = V::broadcast(-1);
     for (int64_t tap = 0; tap < window.taps(); ++tap) {
       const int64_t source = pixel.source(tap);
       if (source < 0) continue;
-      const P value = in[source * sizes.pixel + channel];
+      const V value = in[source * sizes.pixel + channel];
       const auto wins = [&](int lane) {
         return chosen[lane] < 0 || value[lane] > best[lane] || std::isnan(value[lane]);
       };
-      const P new_best = P::from([&](int lane) { return wins(lane) ? value[lane] : best[lane]; });
-      chosen = P::from([&](int lane) { return wins(lane) ? static_cast<T>(tap) : chosen[lane]; });
+      const V new_best = V::from_lanes([&](int lane) { return wins(lane) ? value[lane] : best[lane]; });
+      chosen = V::from_lanes([&](int lane) { return wins(lane) ? static_cast<T>(tap) : chosen[lane]; });
       best = new_best;
     }
     out[index] = best;
@@ -53,20 +53,21 @@ void route_forward(const Gpu& gpu, T* out, const T* in, const T* argmax, int64_t
   });
 }
 
-template <class P>
-void route_back(const Gpu& gpu, P* out, const P* in, const P* argmax, const Window& window) {
-  using T = typename P::Lane;
-  const Sizes sizes(window, P::width);
+template <class V>
+void route_back(const Gpu& gpu, V* out, const V* in, const V* argmax, const Window& window) {
+  using T = typename V::Lane;
+  const Sizes sizes(window, V::width);
   launch_planes<images_per_thread>(
       gpu, window.batch, sizes.input, [=] HEM_PORTABLE(int64_t place, const Images& images) {
         int64_t pixel = place;
         const int64_t channel = unravel(pixel, sizes.pixel);
-        P sums[images_per_thread] = {};
+        V sums[images_per_thread] = {};
         Pixel::of_input(window, pixel).for_each_reader<false>([&](int64_t reader, int64_t tap) {
           images.for_each([&](int slot, int64_t image) {
-            const P chosen = argmax[image * sizes.output + reader * sizes.pixel + channel];
-            const P value = in[image * sizes.output + reader * sizes.pixel + channel];
-            sums[slot] += P::from([&](int lane) { return chosen[lane] == static_cast<T>(tap) ? value[lane] : 0; });
+            const V chosen = argmax[image * sizes.output + reader * sizes.pixel + channel];
+            const V value = in[image * sizes.output + reader * sizes.pixel + channel];
+            sums[slot] +=
+                V::from_lanes([&](int lane) { return chosen[lane] == static_cast<T>(tap) ? value[lane] : 0; });
           });
         });
         images.for_each([&](int slot, int64_t image) { out[image * sizes.input + place] = sums[slot]; });
@@ -91,13 +92,13 @@ void resample_axis(const Gpu& gpu, T* out, const T* in, AxisSplit from, int64_t 
 }  // namespace
 
 void CudaBackend::max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) {
-  with_real_pack(out.dtype, window.channels, {out.data(), argmax.data(), in.data()},
-                 [&]<class P>(P) { choose_maxima(gpu_, out.data<P>(), argmax.data<P>(), in.data<P>(), window); });
+  with_real_vec(out.dtype, window.channels, {out.data(), argmax.data(), in.data()},
+                [&]<class V>(V) { choose_maxima(gpu_, out.data<V>(), argmax.data<V>(), in.data<V>(), window); });
 }
 
 void CudaBackend::max_pool_backward(const Array& out, const Array& grad, const Array& argmax, const Window& window) {
-  with_real_pack(out.dtype, window.channels, {out.data(), argmax.data(), grad.data()},
-                 [&]<class P>(P) { route_back(gpu_, out.data<P>(), grad.data<P>(), argmax.data<P>(), window); });
+  with_real_vec(out.dtype, window.channels, {out.data(), argmax.data(), grad.data()},
+                [&]<class V>(V) { route_back(gpu_, out.data<V>(), grad.data<V>(), argmax.data<V>(), window); });
 }
 
 void CudaBackend::max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) {

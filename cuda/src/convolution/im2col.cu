@@ -7,7 +7,7 @@
 namespace hem::detail::cuda {
 namespace {
 
-// Sizes in packs.
+// Sizes in Vecs.
 struct Sizes {
   Sizes(const Convolution& conv, int width)
       : group(conv.group_inputs() / width),
@@ -21,17 +21,17 @@ struct Sizes {
   int64_t windows;
 };
 
-template <class P>
-void unfold(const Gpu& gpu, P* windows, const P* in, int64_t count, const Convolution& conv) {
-  const Sizes sizes(conv, P::width);
-  const P fill = P::all(static_cast<typename P::Lane>(conv.fill));
+template <class V>
+void unfold(const Gpu& gpu, V* windows, const V* in, int64_t count, const Convolution& conv) {
+  const Sizes sizes(conv, V::width);
+  const V fill = V::broadcast(static_cast<typename V::Lane>(conv.fill));
   launch_planes<images_per_thread>(gpu, count, sizes.windows, [=] HEM_PORTABLE(int64_t place, const Images& images) {
     int64_t pixel = place;
     const int64_t channel = unravel(pixel, sizes.group);
     const int64_t tap = unravel(pixel, conv.window.taps());
     const int64_t group = unravel(pixel, conv.groups);
     const int64_t source = Pixel::of_output(conv.window, pixel).source(tap);
-    P values[images_per_thread] = {};
+    V values[images_per_thread] = {};
     images.for_each([&](int slot, int64_t image) {
       values[slot] = fill;
       if (source >= 0) values[slot] = in[image * sizes.image + source * sizes.pixel + group * sizes.group + channel];
@@ -41,14 +41,14 @@ void unfold(const Gpu& gpu, P* windows, const P* in, int64_t count, const Convol
 }
 
 // The adjoint of `unfold`, padding included.
-template <class P>
-void fold_back(const Gpu& gpu, P* out, const P* windows, int64_t count, const Convolution& conv) {
-  const Sizes sizes(conv, P::width);
+template <class V>
+void fold_back(const Gpu& gpu, V* out, const V* windows, int64_t count, const Convolution& conv) {
+  const Sizes sizes(conv, V::width);
   launch_planes<images_per_thread>(gpu, count, sizes.image, [=] HEM_PORTABLE(int64_t place, const Images& images) {
     int64_t pixel = place;
     const int64_t channel = unravel(pixel, sizes.group);
     const int64_t group = unravel(pixel, conv.groups);
-    P sums[images_per_thread] = {};
+    V sums[images_per_thread] = {};
     Pixel::of_input(conv.window, pixel).for_each_reader([&](int64_t reader, int64_t tap) {
       const int64_t term = ((reader * conv.groups + group) * conv.window.taps() + tap) * sizes.group + channel;
       images.for_each([&](int slot, int64_t image) { sums[slot] += windows[image * sizes.windows + term]; });
@@ -70,12 +70,12 @@ void convolve_part(const Gpu& gpu, const ConvolutionCall& call, const Array& tap
   const Matrices outputs{call.output.select(0, first).data(), conv.out_channels, width};
   const Products products{call.dtype(), conv.groups, hem::cuda::settings().tf32_convolution};
 
-  with_real_pack(call.dtype(), conv.group_inputs(), {input.data()}, [&]<class P>(P) {
+  with_real_vec(call.dtype(), conv.group_inputs(), {input.data()}, [&]<class V>(V) {
     if (call.pass == Pass::InputGrad) {
       gpu.gemm({products, depth, pixels, width, weights, outputs, windows});
-      return fold_back(gpu, input.data<P>(), room.data<P>(), count, conv);
+      return fold_back(gpu, input.data<V>(), room.data<V>(), count, conv);
     }
-    unfold(gpu, room.data<P>(), input.data<P>(), count, conv);
+    unfold(gpu, room.data<V>(), input.data<V>(), count, conv);
     if (call.pass == Pass::Forward)
       return gpu.gemm({products, width, pixels, depth, weights.flipped(), windows, outputs});
     gpu.gemm({products, depth, width, pixels, windows, outputs.flipped(), weights, first > 0});

@@ -57,7 +57,7 @@ bool convolve_with_cudnn(CudaBackend& cuda, const ConvolutionCall& call) {
   const std::optional<PlainConvolution> plain = described(call, copies);
   const CudnnCall run = plain ? plan_cudnn(cuda.gpu(), *plain) : nullptr;
   // Its tensor-core kernels load 16 bytes at a time.
-  const auto is_aligned = [](const Array& array) { return is_pack_aligned(array.data()); };
+  const auto is_aligned = [](const Array& array) { return is_vec_aligned(array.data()); };
   if (!run || !is_aligned(call.input) || !is_aligned(call.weight) || !is_aligned(call.output)) return false;
 
   const Shape layout = channels_last(call.input.rank());
