@@ -65,7 +65,7 @@ class CudaBackend final : public Backend {
 };
 
 // How many threads share each of `outputs` sums of `length` terms: enough to fill a GPU, and set by the shape alone.
-inline int64_t threads_per_sum(int64_t outputs, int64_t length) {
+inline int64_t split_count(int64_t outputs, int64_t length) {
   constexpr int64_t wanted_threads = 1 << 16;
   constexpr int64_t least_terms = 16;
   return lesser(ceil_div(wanted_threads, outputs), ceil_div(length, least_terms));

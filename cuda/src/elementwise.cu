@@ -21,30 +21,32 @@ using FloatVec = Vec<float, vec_width>;
 
 // An operand or a result, in the order of the result's memory.
 template <class T>
-struct Walked {
+struct MapOperand {
   Elements elements{};  // no data for a number
-  OffsetCalculator walk;
+  OffsetCalculator offsets;
   T number = 0;
 
   HEM_PORTABLE T at(int64_t index) const {
-    return elements.data ? elements.template load<T>(walk.offset(index)) : number;
+    return elements.data ? elements.template load<T>(offsets.offset(index)) : number;
   }
 
   // Whether each four places in a row are one aligned vec of floats, or else one float.
   bool is_vectorizable() const {
     if (elements.data == nullptr) return true;
-    if (elements.dtype != DType::Float32 || walk.sizes[0] % vec_width != 0 || walk.strides[0] > 1) return false;
+    if (elements.dtype != DType::Float32 || offsets.sizes[0] % vec_width != 0 || offsets.strides[0] > 1) return false;
     const auto keeps_alignment = [](int64_t stride) { return stride % vec_width == 0; };
-    return walk.strides[0] == 0 ||
-           (is_vec_aligned(elements.data) && std::all_of(walk.strides + 1, walk.strides + walk.rank, keeps_alignment));
+    return offsets.strides[0] == 0 ||
+           (is_vec_aligned(elements.data) &&
+            std::all_of(offsets.strides + 1, offsets.strides + offsets.rank, keeps_alignment));
   }
 
   HEM_PORTABLE float* address(int64_t vec) const {
-    return static_cast<float*>(elements.data) + walk.offset(vec * vec_width);
+    return static_cast<float*>(elements.data) + offsets.offset(vec * vec_width);
   }
   HEM_PORTABLE FloatVec load_vec(int64_t vec) const {
     if (elements.data == nullptr) return FloatVec::broadcast(number);
-    return walk.strides[0] == 0 ? FloatVec::broadcast(*address(vec)) : *reinterpret_cast<const FloatVec*>(address(vec));
+    return offsets.strides[0] == 0 ? FloatVec::broadcast(*address(vec))
+                                   : *reinterpret_cast<const FloatVec*>(address(vec));
   }
 };
 
@@ -52,15 +54,15 @@ struct Walked {
 template <class T>
 struct MapKernel {
   MapOp op;
-  Walked<T> out;
-  Walked<T> inputs[max_operands];
+  MapOperand<T> out;
+  MapOperand<T> inputs[max_operands];
 
   HEM_PORTABLE void operator()(int64_t index) const {
     const T values[max_operands] = {inputs[0].at(index), inputs[1].at(index), inputs[2].at(index)};
     T result = 0;
     with_formula<T>(
         op, [&](const auto& formula) { result = evaluate<T>(formula, [&](int operand) { return values[operand]; }); });
-    out.elements.store(out.walk.offset(index), result);
+    out.elements.store(out.offsets.offset(index), result);
   }
 };
 
@@ -68,7 +70,7 @@ struct VectorizedMapKernel {
   MapKernel<float> map;
 
   bool applies() const {
-    return map.out.is_vectorizable() && std::ranges::all_of(map.inputs, &Walked<float>::is_vectorizable);
+    return map.out.is_vectorizable() && std::ranges::all_of(map.inputs, &MapOperand<float>::is_vectorizable);
   }
 
   HEM_PORTABLE void operator()(int64_t vec) const {

@@ -14,16 +14,16 @@
 namespace hem::detail::cuda {
 
 // Column-major matrices, as in BLAS. One follows another at `batch_stride`.
-struct Matrices {
+struct MatrixBatch {
   void* data;
-  int64_t leading;
+  int64_t leading_dim;
   int64_t batch_stride;
   bool transposed = false;
 
-  Matrices flipped() const { return {data, leading, batch_stride, !transposed}; }
+  MatrixBatch transpose() const { return {data, leading_dim, batch_stride, !transposed}; }
 };
 
-struct Products {
+struct GemmConfig {
   DType dtype;
   int64_t batches;
   bool tf32;
@@ -31,13 +31,13 @@ struct Products {
 
 // c = a times b, or c += a times b, for (rows, depth) and (depth, columns).
 struct Gemm {
-  Products products;
-  int64_t rows;
-  int64_t columns;
-  int64_t depth;
-  Matrices a;
-  Matrices b;
-  Matrices c;
+  GemmConfig config;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  MatrixBatch a;
+  MatrixBatch b;
+  MatrixBatch c;
   bool accumulate = false;
 };
 
@@ -86,7 +86,7 @@ class Gpu {
 enum class Pass : std::uint8_t { Forward, InputGrad, WeightGrad };
 
 // What cuDNN takes: two or three spatial axes, and as many zeros on both sides. All three arrays are channels-last.
-struct PlainConvolution {
+struct CudnnConvolution {
   Pass pass;
   DType dtype;
   bool tf32;
@@ -101,7 +101,7 @@ struct PlainConvolution {
 
 // cuDNN may turn a convolution down when it is planned, which gives an empty call, or when it is called.
 using CudnnCall = std::function<bool(void* input, void* weight, void* output)>;
-CudnnCall plan_cudnn(const Gpu& gpu, const PlainConvolution& conv);
+CudnnCall plan_cudnn(const Gpu& gpu, const CudnnConvolution& conv);
 
 // The widest load of a thread is 16 bytes.
 inline bool is_vec_aligned(const void* data) { return reinterpret_cast<std::uintptr_t>(data) % 16 == 0; }

@@ -45,8 +45,8 @@ void add_rows(const Gpu& gpu, const Array& out, const Array& in, int64_t axis, c
 
 // The losses, or with `grad` their gradient.
 template <class T>
-void score_rows(const Gpu& gpu, Fault* fault, T* out, const T* grad, const Array& logits, const Array& labels,
-                int64_t ignored) {
+void cross_entropy_rows(const Gpu& gpu, Fault* fault, T* out, const T* grad, const Array& logits, const Array& labels,
+                        int64_t ignored) {
   const CrossEntropy<T> rows{logits.data<T>(), labels.data<int64_t>(), logits.shape[1], ignored};
   const char* op = "cross_entropy";
   launch(gpu, logits.shape[0], [=] HEM_PORTABLE(int64_t row) {
@@ -70,14 +70,15 @@ void CudaBackend::index_add(const Array& out, const Array& in, int64_t axis, con
 }
 
 void CudaBackend::cross_entropy(const Array& losses, const Array& logits, const Array& labels, int64_t ignored) {
-  with_real_type(logits.dtype,
-                 [&]<class T>(T) { score_rows<T>(gpu_, fault_, losses.data<T>(), nullptr, logits, labels, ignored); });
+  with_real_type(logits.dtype, [&]<class T>(T) {
+    cross_entropy_rows<T>(gpu_, fault_, losses.data<T>(), nullptr, logits, labels, ignored);
+  });
 }
 
 void CudaBackend::cross_entropy_backward(const Array& out, const Array& grad, const Array& logits, const Array& labels,
                                          int64_t ignored) {
   with_real_type(logits.dtype, [&]<class T>(T) {
-    score_rows<T>(gpu_, fault_, out.data<T>(), grad.data<T>(), logits, labels, ignored);
+    cross_entropy_rows<T>(gpu_, fault_, out.data<T>(), grad.data<T>(), logits, labels, ignored);
   });
 }
 

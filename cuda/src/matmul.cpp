@@ -4,7 +4,7 @@ namespace hem::detail::cuda {
 namespace {
 
 // A row-major matrix is its own transpose in column-major. Other strides need a copy, which replaces `array`.
-Matrices transpose_of(Array& array) {
+MatrixBatch transpose_of(Array& array) {
   const int64_t rows = array.shape[1];
   const int64_t columns = array.shape[2];
   const Shape& strides = array.strides;
@@ -23,9 +23,9 @@ void CudaBackend::matmul(const Array& out, const Array& a, const Array& b) {
   Array left = a;
   Array right = b;
   Array result = out;
-  const Products products{out.dtype, out.shape[0], hem::cuda::settings().tf32_matmul};
+  const GemmConfig config{out.dtype, out.shape[0], hem::cuda::settings().tf32_matmul};
   gpu_.gemm(
-      {products, b.shape[2], a.shape[1], a.shape[2], transpose_of(right), transpose_of(left), transpose_of(result)});
+      {config, b.shape[2], a.shape[1], a.shape[2], transpose_of(right), transpose_of(left), transpose_of(result)});
 }
 
 }  // namespace hem::detail::cuda

@@ -103,24 +103,24 @@ struct GradientTerms {
 // Float64 (2, instances * channels, 1): the plain sums, then the products.
 template <class V, class Terms>
 Array sum_terms(const Gpu& gpu, const Layout& layout, const Terms& terms) {
-  const int64_t shares = threads_per_sum(layout.count, layout.rows);
-  Array partial = Array::empty({2, layout.count * V::width, shares}, DType::Float64, gpu.device());
+  const int64_t splits = split_count(layout.count, layout.rows);
+  Array partial = Array::empty({2, layout.count * V::width, splits}, DType::Float64, gpu.device());
   auto* results = partial.data<double>();
-  launch(gpu, layout.count * shares, [=] HEM_PORTABLE(int64_t share) {
-    const int64_t statistic = unravel(share, layout.count);
+  launch(gpu, layout.count * splits, [=] HEM_PORTABLE(int64_t split) {
+    const int64_t statistic = unravel(split, layout.count);
     const int64_t first = layout.first_element(statistic);
     const auto prepared = terms.prepare(statistic, first);
     Sums<V> sums;
-    for (int64_t row = share; row < layout.rows; row += shares) terms.add(sums, prepared, first + row * layout.columns);
+    for (int64_t row = split; row < layout.rows; row += splits) terms.add(sums, prepared, first + row * layout.columns);
     HEM_UNROLL
     for (int lane = 0; lane < V::width; ++lane) {
-      results[(statistic * V::width + lane) * shares + share] = sums.plain[lane];
-      results[((layout.count + statistic) * V::width + lane) * shares + share] = sums.products[lane];
+      results[(statistic * V::width + lane) * splits + split] = sums.plain[lane];
+      results[((layout.count + statistic) * V::width + lane) * splits + split] = sums.products[lane];
     }
   });
-  if (shares == 1) return partial;
+  if (splits == 1) return partial;
   Array totals = partial.empty_like({2, layout.count * V::width, 1});
-  gpu.sum_segments(totals.data<double>(), results, totals.numel(), shares);
+  gpu.sum_segments(totals.data<double>(), results, totals.numel(), splits);
   return totals;
 }
 

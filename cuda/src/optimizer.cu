@@ -51,8 +51,8 @@ template <class T>
 void update_batch(const Gpu& gpu, const Fault* fault, std::span<const ParameterUpdate> updates,
                   const UpdateRule& rule) {
   const Batch<T> batch(updates);
-  const Storage room(batch.count * int64_t{sizeof(UpdateFactors<T>)}, updates.front().rates.device());
-  auto* factors = reinterpret_cast<UpdateFactors<T>*>(room.data);
+  const Storage workspace(batch.count * int64_t{sizeof(UpdateFactors<T>)}, updates.front().rates.device());
+  auto* factors = reinterpret_cast<UpdateFactors<T>*>(workspace.data);
   const double* rates = updates.front().rates.data<double>();
   launch(gpu, batch.count, [=] HEM_PORTABLE(int64_t index) {
     if (fault->op == nullptr) factors[index] = UpdateFactors<T>(rule, rates, ++*batch.entries[index].steps);

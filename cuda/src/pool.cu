@@ -18,7 +18,7 @@ struct Sizes {
 };
 
 template <class V>
-void choose_maxima(const Gpu& gpu, V* out, V* argmax, const V* in, const Window& window) {
+void pool_forward(const Gpu& gpu, V* out, V* argmax, const V* in, const Window& window) {
   using T = typename V::Lane;
   const Sizes sizes(window, V::width);
   launch(gpu, window.batch * sizes.output, [=] HEM_PORTABLE(int64_t index) {
@@ -44,7 +44,7 @@ void choose_maxima(const Gpu& gpu, V* out, V* argmax, const V* in, const Window&
 }
 
 template <class T>
-void route_forward(const Gpu& gpu, T* out, const T* in, const T* argmax, int64_t count, const Window& window) {
+void pool_gather(const Gpu& gpu, T* out, const T* in, const T* argmax, int64_t count, const Window& window) {
   launch(gpu, count, [=] HEM_PORTABLE(int64_t index) {
     int64_t place = index;
     const int64_t channel = unravel(place, window.channels);
@@ -54,7 +54,7 @@ void route_forward(const Gpu& gpu, T* out, const T* in, const T* argmax, int64_t
 }
 
 template <class V>
-void route_back(const Gpu& gpu, V* out, const V* in, const V* argmax, const Window& window) {
+void pool_backward(const Gpu& gpu, V* out, const V* in, const V* argmax, const Window& window) {
   using T = typename V::Lane;
   const Sizes sizes(window, V::width);
   launch_planes<images_per_thread>(
@@ -93,17 +93,17 @@ void resample_axis(const Gpu& gpu, T* out, const T* in, AxisSplit from, int64_t 
 
 void CudaBackend::max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) {
   with_real_vec(out.dtype, window.channels, {out.data(), argmax.data(), in.data()},
-                [&]<class V>(V) { choose_maxima(gpu_, out.data<V>(), argmax.data<V>(), in.data<V>(), window); });
+                [&]<class V>(V) { pool_forward(gpu_, out.data<V>(), argmax.data<V>(), in.data<V>(), window); });
 }
 
 void CudaBackend::max_pool_backward(const Array& out, const Array& grad, const Array& argmax, const Window& window) {
   with_real_vec(out.dtype, window.channels, {out.data(), argmax.data(), grad.data()},
-                [&]<class V>(V) { route_back(gpu_, out.data<V>(), grad.data<V>(), argmax.data<V>(), window); });
+                [&]<class V>(V) { pool_backward(gpu_, out.data<V>(), grad.data<V>(), argmax.data<V>(), window); });
 }
 
 void CudaBackend::max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) {
   with_real_type(out.dtype, [&]<class T>(T) {
-    route_forward(gpu_, out.data<T>(), in.data<T>(), argmax.data<T>(), out.numel(), window);
+    pool_gather(gpu_, out.data<T>(), in.data<T>(), argmax.data<T>(), out.numel(), window);
   });
 }
 

@@ -7,7 +7,7 @@
 namespace hem::detail::cuda {
 namespace {
 
-// Several threads share each output, and take every `shares`-th term, so that neighbours read neighbours.
+// Several threads share each output, and take every `splits`-th term, so that neighbours read neighbours.
 template <class Reducer>
 void reduce_with(const Gpu& gpu, const Reducer& reducer, const Array& out, const Array& in) {
   using State = typename Reducer::State;
@@ -17,29 +17,29 @@ void reduce_with(const Gpu& gpu, const Reducer& reducer, const Array& out, const
   const int64_t length = plan.length;
   const int64_t inner = plan.inner;
   const int64_t outputs = plan.outer * inner;
-  const int64_t shares = lesser(threads_per_sum(outputs, length), sums_reals ? length : most_serial_merges);
-  const Storage room((shares + 1) * outputs * int64_t{sizeof(State)}, in.device());
-  auto* states = reinterpret_cast<State*>(room.data);
+  const int64_t splits = lesser(split_count(outputs, length), sums_reals ? length : most_serial_merges);
+  const Storage workspace((splits + 1) * outputs * int64_t{sizeof(State)}, in.device());
+  auto* states = reinterpret_cast<State*>(workspace.data);
 
   const Elements values{in.data(), in.dtype};
   const OffsetCalculator from(in, plan.order);
-  launch(gpu, outputs * shares, [=] HEM_PORTABLE(int64_t outer) {
+  launch(gpu, outputs * splits, [=] HEM_PORTABLE(int64_t outer) {
     const int64_t column = unravel(outer, inner);
-    const int64_t share = unravel(outer, shares);
+    const int64_t split = unravel(outer, splits);
     State state = reducer.start();
-    for (int64_t row = share; row < length; row += shares) {
+    for (int64_t row = split; row < length; row += splits) {
       const auto value = values.load<typename Reducer::Value>(from.offset((outer * length + row) * inner + column));
       state = reducer.merge(state, reducer.single(value, row));
     }
-    states[(outer * inner + column) * shares + share] = state;
+    states[(outer * inner + column) * splits + split] = state;
   });
 
   const State* partial = states;
-  int64_t parts = shares;
+  int64_t parts = splits;
   if constexpr (sums_reals) {
-    if (shares > 32) {
-      gpu.sum_segments(states + outputs * shares, states, outputs, shares);
-      partial = states + outputs * shares;
+    if (splits > 32) {
+      gpu.sum_segments(states + outputs * splits, states, outputs, splits);
+      partial = states + outputs * splits;
       parts = 1;
     }
   }

@@ -3,7 +3,7 @@
 namespace hem::detail::cuda {
 namespace {
 
-// Tensor cores take channels eight at a time. With fewer, our own methods need little room, and pad for nothing.
+// Tensor cores take channels eight at a time. With fewer, our own methods need little workspace, and pad for nothing.
 constexpr int64_t few_channels = 8;
 
 void run(CudaBackend& cuda, const ConvolutionCall& call) {
@@ -11,12 +11,12 @@ void run(CudaBackend& cuda, const ConvolutionCall& call) {
   if (conv.is_depthwise()) return convolve_depthwise(cuda, call);
   if (conv.groups == 1 && conv.fill == 0 && conv.out_channels < few_channels &&
       conv.window.input_pixels() * conv.out_channels < conv.window.output_pixels() * conv.window.channels)
-    return convolve_by_taps(cuda.gpu(), call);
+    return convolve_kn2row(cuda.gpu(), call);
   const bool asks_cudnn = hem::cuda::has_cudnn() && hem::cuda::settings().cudnn && conv.group_inputs() >= few_channels;
-  if (!asks_cudnn) return convolve_unfolded(cuda.gpu(), call);
+  if (!asks_cudnn) return convolve_im2col(cuda.gpu(), call);
   if (convolve_with_cudnn(cuda, call)) return;
   const ProfileScope scope("declined by cuDNN", call.weight.shape);
-  convolve_unfolded(cuda.gpu(), call);
+  convolve_im2col(cuda.gpu(), call);
 }
 
 }  // namespace

@@ -33,15 +33,15 @@ void slide(const Gpu& gpu, T* out, const T* in, const T* weight, int64_t count, 
 template <class T>
 void weight_grad(CudaBackend& cuda, const Array& out, const T* grad, const T* in, const Convolution& conv) {
   const int64_t pixels = conv.window.batch * conv.window.output_pixels();
-  const int64_t shares = threads_per_sum(out.numel(), pixels);
-  const Array partial = Array::empty({shares, conv.window.taps(), conv.groups}, DType::Float64, out.device());
+  const int64_t splits = split_count(out.numel(), pixels);
+  const Array partial = Array::empty({splits, conv.window.taps(), conv.groups}, DType::Float64, out.device());
   auto* sums = partial.data<double>();
   launch(cuda.gpu(), partial.numel(), [=] HEM_PORTABLE(int64_t index) {
-    int64_t share = index;
-    const int64_t channel = unravel(share, conv.groups);
-    const int64_t tap = unravel(share, conv.window.taps());
+    int64_t split = index;
+    const int64_t channel = unravel(split, conv.groups);
+    const int64_t tap = unravel(split, conv.window.taps());
     double sum = 0;
-    for (int64_t pixel = share; pixel < pixels; pixel += shares) {
+    for (int64_t pixel = split; pixel < pixels; pixel += splits) {
       const int64_t source = Pixel::of_output(conv.window, pixel).source(tap);
       sum += grad[pixel * conv.groups + channel] *
              (source < 0 ? static_cast<T>(conv.fill) : in[source * conv.groups + channel]);

@@ -22,7 +22,7 @@ struct Sizes {
 };
 
 template <class V>
-void unfold(const Gpu& gpu, V* windows, const V* in, int64_t count, const Convolution& conv) {
+void im2col(const Gpu& gpu, V* windows, const V* in, int64_t count, const Convolution& conv) {
   const Sizes sizes(conv, V::width);
   const V fill = V::broadcast(static_cast<typename V::Lane>(conv.fill));
   launch_planes<images_per_thread>(gpu, count, sizes.windows, [=] HEM_PORTABLE(int64_t place, const Images& images) {
@@ -40,9 +40,9 @@ void unfold(const Gpu& gpu, V* windows, const V* in, int64_t count, const Convol
   });
 }
 
-// The adjoint of `unfold`, padding included.
+// The adjoint of `im2col`, padding included.
 template <class V>
-void fold_back(const Gpu& gpu, V* out, const V* windows, int64_t count, const Convolution& conv) {
+void col2im(const Gpu& gpu, V* out, const V* windows, int64_t count, const Convolution& conv) {
   const Sizes sizes(conv, V::width);
   launch_planes<images_per_thread>(gpu, count, sizes.image, [=] HEM_PORTABLE(int64_t place, const Images& images) {
     int64_t pixel = place;
@@ -57,39 +57,39 @@ void fold_back(const Gpu& gpu, V* out, const V* windows, int64_t count, const Co
   });
 }
 
-void convolve_part(const Gpu& gpu, const ConvolutionCall& call, const Array& taps_first, int64_t first, int64_t count,
-                   const Array& room) {
+void convolve_chunk(const Gpu& gpu, const ConvolutionCall& call, const Array& taps_first, int64_t first, int64_t count,
+                    const Array& workspace) {
   const Convolution& conv = call.conv;
   const Array input = call.input.slice(0, first, count);
   const int64_t pixels = count * conv.window.output_pixels();
   const int64_t depth = conv.fan_in();
   const int64_t width = conv.group_outputs();
   // Column-major, for each group: (depth, pixels), (depth, width) and (width, pixels).
-  const Matrices windows{room.data(), conv.groups * depth, depth};
-  const Matrices weights{taps_first.data(), depth, width * depth};
-  const Matrices outputs{call.output.select(0, first).data(), conv.out_channels, width};
-  const Products products{call.dtype(), conv.groups, hem::cuda::settings().tf32_convolution};
+  const MatrixBatch windows{workspace.data(), conv.groups * depth, depth};
+  const MatrixBatch weights{taps_first.data(), depth, width * depth};
+  const MatrixBatch outputs{call.output.select(0, first).data(), conv.out_channels, width};
+  const GemmConfig config{call.dtype(), conv.groups, hem::cuda::settings().tf32_convolution};
 
   with_real_vec(call.dtype(), conv.group_inputs(), {input.data()}, [&]<class V>(V) {
     if (call.pass == Pass::InputGrad) {
-      gpu.gemm({products, depth, pixels, width, weights, outputs, windows});
-      return fold_back(gpu, input.data<V>(), room.data<V>(), count, conv);
+      gpu.gemm({config, depth, pixels, width, weights, outputs, windows});
+      return col2im(gpu, input.data<V>(), workspace.data<V>(), count, conv);
     }
-    unfold(gpu, room.data<V>(), input.data<V>(), count, conv);
+    im2col(gpu, workspace.data<V>(), input.data<V>(), count, conv);
     if (call.pass == Pass::Forward)
-      return gpu.gemm({products, width, pixels, depth, weights.flipped(), windows, outputs});
-    gpu.gemm({products, depth, width, pixels, windows, outputs.flipped(), weights, first > 0});
+      return gpu.gemm({config, width, pixels, depth, weights.transpose(), windows, outputs});
+    gpu.gemm({config, depth, width, pixels, windows, outputs.transpose(), weights, first > 0});
   });
 }
 
 }  // namespace
 
-void convolve_unfolded(const Gpu& gpu, const ConvolutionCall& call) {
+void convolve_im2col(const Gpu& gpu, const ConvolutionCall& call) {
   call.with_weights(channels_last(call.weight.rank()), [&](const Array& taps_first) {
-    call.for_each_part(call.conv.window.output_pixels(), call.conv.groups * call.conv.fan_in(),
-                       [&](int64_t first, int64_t count, const Array& room) {
-                         convolve_part(gpu, call, taps_first, first, count, room);
-                       });
+    call.for_each_chunk(call.conv.window.output_pixels(), call.conv.groups * call.conv.fan_in(),
+                        [&](int64_t first, int64_t count, const Array& workspace) {
+                          convolve_chunk(gpu, call, taps_first, first, count, workspace);
+                        });
   });
 }
 

@@ -9,7 +9,7 @@ namespace hem::detail::cuda {
 namespace {
 
 template <class T>
-void gather(const Gpu& gpu, T* out, const T* terms, int64_t count, const Window& window, int64_t outputs) {
+void shift_add(const Gpu& gpu, T* out, const T* terms, int64_t count, const Window& window, int64_t outputs) {
   const int64_t image_size = window.output_pixels() * outputs;
   const int64_t terms_size = window.input_pixels() * window.taps() * outputs;
   launch_planes<images_per_thread>(gpu, count, image_size, [=] HEM_PORTABLE(int64_t place, const Images& images) {
@@ -29,7 +29,7 @@ void gather(const Gpu& gpu, T* out, const T* terms, int64_t count, const Window&
 
 // The adjoint of `gather`.
 template <class T>
-void spread(const Gpu& gpu, T* terms, const T* grad, int64_t count, const Window& window, int64_t outputs) {
+void shift_add_backward(const Gpu& gpu, T* terms, const T* grad, int64_t count, const Window& window, int64_t outputs) {
   const int64_t image_size = window.output_pixels() * outputs;
   const int64_t terms_size = window.input_pixels() * window.taps() * outputs;
   launch_planes<images_per_thread>(gpu, count, terms_size, [=] HEM_PORTABLE(int64_t place, const Images& images) {
@@ -45,40 +45,40 @@ void spread(const Gpu& gpu, T* terms, const T* grad, int64_t count, const Window
   });
 }
 
-void convolve_part(const Gpu& gpu, const ConvolutionCall& call, const Array& by_tap, int64_t first, int64_t count,
-                   const Array& room) {
+void convolve_chunk(const Gpu& gpu, const ConvolutionCall& call, const Array& by_tap, int64_t first, int64_t count,
+                    const Array& workspace) {
   const Window& window = call.conv.window;
   const int64_t outputs = call.conv.out_channels;
   const int64_t pixels = count * window.input_pixels();
   const int64_t width = window.taps() * outputs;
   const Array output = call.output.select(0, first);
   // Column-major: (channels, pixels), (channels, width) and (width, pixels).
-  const Matrices inputs{call.input.select(0, first).data(), window.channels, 0};
-  const Matrices weights{by_tap.data(), window.channels, 0};
-  const Matrices terms{room.data(), width, 0};
-  const Products products{call.dtype(), 1, hem::cuda::settings().tf32_convolution};
+  const MatrixBatch inputs{call.input.select(0, first).data(), window.channels, 0};
+  const MatrixBatch weights{by_tap.data(), window.channels, 0};
+  const MatrixBatch terms{workspace.data(), width, 0};
+  const GemmConfig config{call.dtype(), 1, hem::cuda::settings().tf32_convolution};
 
   with_real_type(call.dtype(), [&]<class T>(T) {
     if (call.pass == Pass::Forward) {
-      gpu.gemm({products, width, pixels, window.channels, weights.flipped(), inputs, terms});
-      return gather(gpu, output.data<T>(), room.data<T>(), count, window, outputs);
+      gpu.gemm({config, width, pixels, window.channels, weights.transpose(), inputs, terms});
+      return shift_add(gpu, output.data<T>(), workspace.data<T>(), count, window, outputs);
     }
-    spread(gpu, room.data<T>(), output.data<T>(), count, window, outputs);
-    if (call.pass == Pass::InputGrad)
-      return gpu.gemm({products, window.channels, pixels, width, weights, terms, inputs});
-    gpu.gemm({products, window.channels, width, pixels, inputs, terms.flipped(), weights, first > 0});
+    shift_add_backward(gpu, workspace.data<T>(), output.data<T>(), count, window, outputs);
+    if (call.pass == Pass::InputGrad) return gpu.gemm({config, window.channels, pixels, width, weights, terms, inputs});
+    gpu.gemm({config, window.channels, width, pixels, inputs, terms.transpose(), weights, first > 0});
   });
 }
 
 }  // namespace
 
-void convolve_by_taps(const Gpu& gpu, const ConvolutionCall& call) {
+void convolve_kn2row(const Gpu& gpu, const ConvolutionCall& call) {
   Shape taps_outputs_inputs = row_major(call.weight.rank());
   std::rotate(taps_outputs_inputs.begin(), taps_outputs_inputs.begin() + 2, taps_outputs_inputs.end());
   call.with_weights(taps_outputs_inputs, [&](const Array& by_tap) {
-    call.for_each_part(
-        call.conv.window.input_pixels(), call.conv.window.taps() * call.conv.out_channels,
-        [&](int64_t first, int64_t count, const Array& room) { convolve_part(gpu, call, by_tap, first, count, room); });
+    call.for_each_chunk(call.conv.window.input_pixels(), call.conv.window.taps() * call.conv.out_channels,
+                        [&](int64_t first, int64_t count, const Array& workspace) {
+                          convolve_chunk(gpu, call, by_tap, first, count, workspace);
+                        });
   });
 }
 

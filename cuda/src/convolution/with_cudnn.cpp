@@ -18,10 +18,10 @@ bool pads_like_cudnn(const WindowAxis& axis) {
 }
 
 // Empty where cuDNN would come to another output size, or could not count the elements in 32 bits.
-std::optional<PlainConvolution> described(const ConvolutionCall& call, bool copies) {
+std::optional<CudnnConvolution> described(const ConvolutionCall& call, bool copies) {
   const Convolution& conv = call.conv;
   const int64_t dims = std::max<int64_t>(call.input.rank() - 2, 2);
-  PlainConvolution plain{call.pass,
+  CudnnConvolution plain{call.pass,
                          call.dtype(),
                          hem::cuda::settings().tf32_convolution,
                          conv.groups,
@@ -54,7 +54,7 @@ PadMap padding_of(const ConvolutionCall& call) {
 
 bool convolve_with_cudnn(CudaBackend& cuda, const ConvolutionCall& call) {
   const bool copies = call.conv.fill != 0 || !std::ranges::all_of(call.conv.window.axes, pads_like_cudnn);
-  const std::optional<PlainConvolution> plain = described(call, copies);
+  const std::optional<CudnnConvolution> plain = described(call, copies);
   const CudnnCall run = plain ? plan_cudnn(cuda.gpu(), *plain) : nullptr;
   // Its tensor-core kernels load 16 bytes at a time.
   const auto is_aligned = [](const Array& array) { return is_vec_aligned(array.data()); };

@@ -35,7 +35,7 @@ template <class Opaque>
 using Owned = std::unique_ptr<Opaque, cudnnStatus_t (*)(Opaque*)>;
 
 template <class Opaque>
-Owned<Opaque> made(cudnnStatus_t (*create)(Opaque**), cudnnStatus_t (*destroy)(Opaque*)) {
+Owned<Opaque> create_owned(cudnnStatus_t (*create)(Opaque**), cudnnStatus_t (*destroy)(Opaque*)) {
   Opaque* object = nullptr;
   check(create(&object), "starting");
   return {object, destroy};
@@ -50,7 +50,7 @@ Owned<cudnnTensorStruct> activations(const Shape& shape, cudnnDataType_t type) {
   for (int64_t axis = shape.rank() - 1; axis > 1; stride *= shape[axis--]) strides[axis] = stride;
   strides[0] = stride;
   strides[1] = 1;
-  auto tensor = made(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
+  auto tensor = create_owned(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
   check(cudnnSetTensorNdDescriptor(tensor.get(), type, rank_of(shape), ints(shape).data(), ints(strides).data()),
         "describing a tensor");
   return tensor;
@@ -58,7 +58,7 @@ Owned<cudnnTensorStruct> activations(const Shape& shape, cudnnDataType_t type) {
 
 class Plan {
  public:
-  explicit Plan(const PlainConvolution& conv)
+  explicit Plan(const CudnnConvolution& conv)
       : pass_(conv.pass),
         type_(conv.dtype == DType::Float32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE),
         input_(activations(conv.input, type_)),
@@ -122,13 +122,14 @@ class Plan {
   cudnnDataType_t type_;
   Owned<cudnnTensorStruct> input_;
   Owned<cudnnTensorStruct> output_;
-  Owned<cudnnFilterStruct> weight_ = made(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor);
-  Owned<cudnnConvolutionStruct> conv_ = made(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);
+  Owned<cudnnFilterStruct> weight_ = create_owned(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor);
+  Owned<cudnnConvolutionStruct> conv_ =
+      create_owned(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);
   std::size_t workspace_bytes_ = 0;
   bool is_usable_ = false;
 };
 
-std::vector<int64_t> key_of(const PlainConvolution& conv) {
+std::vector<int64_t> key_of(const CudnnConvolution& conv) {
   std::vector<int64_t> key{static_cast<int64_t>(conv.pass), element_size(conv.dtype), conv.tf32 ? 1 : 0, conv.groups};
   for (const Shape* sizes : {&conv.input, &conv.weight, &conv.padding, &conv.stride, &conv.dilation})
     key.insert(key.end(), sizes->begin(), sizes->end());
@@ -156,7 +157,7 @@ class Library {
     return (spare.contains(index) ? own.insert(spare.extract(index)) : own.emplace(index, Library()))->second;
   }
 
-  CudnnCall plan(const Gpu& gpu, const PlainConvolution& conv) {
+  CudnnCall plan(const Gpu& gpu, const CudnnConvolution& conv) {
     constexpr std::size_t most_plans = 4096;
     if (plans_.size() >= most_plans) plans_.clear();
     std::shared_ptr<Plan>& plan = plans_[key_of(conv)];
@@ -177,13 +178,13 @@ class Library {
     return handle_.get();
   }
 
-  Owned<cudnnContext> handle_ = made(cudnnCreate, cudnnDestroy);
+  Owned<cudnnContext> handle_ = create_owned(cudnnCreate, cudnnDestroy);
   std::map<std::vector<int64_t>, std::shared_ptr<Plan>> plans_;
 };
 
 }  // namespace
 
-CudnnCall plan_cudnn(const Gpu& gpu, const PlainConvolution& conv) { return Library::of(gpu).plan(gpu, conv); }
+CudnnCall plan_cudnn(const Gpu& gpu, const CudnnConvolution& conv) { return Library::of(gpu).plan(gpu, conv); }
 
 }  // namespace detail::cuda
 

@@ -31,16 +31,16 @@ template <class T, class Function>
 cublasStatus_t call_gemm(Function function, cublasHandle_t handle, const Gemm& gemm) {
   const T one = 1;
   const T kept = gemm.accumulate ? 1 : 0;
-  const auto op = [](const Matrices& matrices) { return matrices.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
-  return function(handle, op(gemm.a), op(gemm.b), narrowed(gemm.rows), narrowed(gemm.columns), narrowed(gemm.depth),
-                  &one, static_cast<const T*>(gemm.a.data), narrowed(gemm.a.leading), gemm.a.batch_stride,
-                  static_cast<const T*>(gemm.b.data), narrowed(gemm.b.leading), gemm.b.batch_stride, &kept,
-                  static_cast<T*>(gemm.c.data), narrowed(gemm.c.leading), gemm.c.batch_stride,
-                  narrowed(gemm.products.batches));
+  const auto op = [](const MatrixBatch& matrices) { return matrices.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
+  return function(handle, op(gemm.a), op(gemm.b), narrowed(gemm.m), narrowed(gemm.n), narrowed(gemm.k), &one,
+                  static_cast<const T*>(gemm.a.data), narrowed(gemm.a.leading_dim), gemm.a.batch_stride,
+                  static_cast<const T*>(gemm.b.data), narrowed(gemm.b.leading_dim), gemm.b.batch_stride, &kept,
+                  static_cast<T*>(gemm.c.data), narrowed(gemm.c.leading_dim), gemm.c.batch_stride,
+                  narrowed(gemm.config.batches));
 }
 
 // For a call in a destructor, perhaps after the runtime has shut down. A lasting error shows at the next call.
-void forget(cudaError_t status) {
+void ignore_error(cudaError_t status) {
   if (status != cudaSuccess) static_cast<void>(cudaGetLastError());
 }
 
@@ -78,8 +78,8 @@ struct Gpu::State {
 
   ~State() {
     if (blas != nullptr) static_cast<void>(cublasDestroy(blas));
-    forget(cudaFree(blas_workspace));
-    if (stream != nullptr) forget(cudaStreamDestroy(stream));
+    ignore_error(cudaFree(blas_workspace));
+    if (stream != nullptr) ignore_error(cudaStreamDestroy(stream));
   }
 };
 
@@ -116,11 +116,11 @@ void* Gpu::allocate(int64_t bytes) const {
 void Gpu::release(void* block) const noexcept {
   const std::lock_guard lock(state_->release_mutex);
   if (state_->open_graphs > 0) return state_->unreleased.push_back(block);
-  forget(cudaFree(block));
+  ignore_error(cudaFree(block));
 }
 
 // A kernel's error lasts, and shows at the next call.
-void Gpu::wait() const noexcept { forget(cudaStreamSynchronize(state_->stream)); }
+void Gpu::wait() const noexcept { ignore_error(cudaStreamSynchronize(state_->stream)); }
 
 // The runtime stages pageable memory before it returns.
 void Gpu::upload(void* target, const void* host, int64_t bytes) const {
@@ -135,13 +135,13 @@ void Gpu::download(void* host, const void* source, int64_t bytes) const {
 void Gpu::check_launch() const { check(cudaGetLastError(), "launching a kernel"); }
 
 void Gpu::gemm(const Gemm& gemm) const {
-  const bool is_float = gemm.products.dtype == DType::Float32;
+  const bool is_float = gemm.config.dtype == DType::Float32;
   cublasHandle_t blas = state_->blas;
   const std::lock_guard lock(state_->blas_mutex);
   // Setting the stream resets the workspace.
   check(cublasSetStream(blas, stream()), "taking the stream");
   check(cublasSetWorkspace(blas, state_->blas_workspace, blas_workspace_bytes), "taking its workspace");
-  check(cublasSetMathMode(blas, is_float && gemm.products.tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
+  check(cublasSetMathMode(blas, is_float && gemm.config.tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
         "setting the precision");
   check(is_float ? call_gemm<float>(cublasSgemmStridedBatched, blas, gemm)
                  : call_gemm<double>(cublasDgemmStridedBatched, blas, gemm),
@@ -155,7 +155,7 @@ void Gpu::begin_graph() const {
   const std::lock_guard lock(state_->release_mutex);
   // The relaxed mode lets the allocator grow meanwhile.
   const cudaError_t status = cudaStreamBeginCapture(own, cudaStreamCaptureModeRelaxed);
-  if (status != cudaSuccess) forget(cudaStreamDestroy(own));
+  if (status != cudaSuccess) ignore_error(cudaStreamDestroy(own));
   check(status, "starting a graph");
   ++state_->open_graphs;
   open_graph = {this, own};
@@ -168,17 +168,17 @@ std::function<void()> Gpu::end_graph() const {
   cudaError_t status = cudaStreamEndCapture(own, &graph);
   stream();
   if (status == cudaSuccess) status = cudaGraphInstantiate(&executable, graph, 0);
-  if (graph != nullptr) forget(cudaGraphDestroy(graph));
-  forget(cudaStreamDestroy(own));
+  if (graph != nullptr) ignore_error(cudaGraphDestroy(graph));
+  ignore_error(cudaStreamDestroy(own));
   {
     const std::lock_guard lock(state_->release_mutex);
     if (--state_->open_graphs == 0) {
-      for (void* block : std::exchange(state_->unreleased, {})) forget(cudaFree(block));
+      for (void* block : std::exchange(state_->unreleased, {})) ignore_error(cudaFree(block));
     }
   }
   check(status, "making a graph of the step; its own CUDA calls must only queue work on hem::cuda::stream()");
   const std::shared_ptr<CUgraphExec_st> owned(executable,
-                                              [](cudaGraphExec_t done) { forget(cudaGraphExecDestroy(done)); });
+                                              [](cudaGraphExec_t done) { ignore_error(cudaGraphExecDestroy(done)); });
   return [this, owned] { check(cudaGraphLaunch(owned.get(), stream()), "launching a graph"); };
 }
 

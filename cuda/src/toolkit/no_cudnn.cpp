@@ -6,7 +6,7 @@ namespace hem {
 
 bool cuda::has_cudnn() { return false; }
 
-detail::cuda::CudnnCall detail::cuda::plan_cudnn(const Gpu& /*gpu*/, const PlainConvolution& /*conv*/) {
+detail::cuda::CudnnCall detail::cuda::plan_cudnn(const Gpu& /*gpu*/, const CudnnConvolution& /*conv*/) {
   return nullptr;
 }
 

@@ -25,19 +25,19 @@ double product(T a, T b, bool tf32) {
 }
 
 template <class T>
-T& entry(const Matrices& matrices, int64_t batch, int64_t row, int64_t column) {
+T& entry(const MatrixBatch& matrices, int64_t batch, int64_t row, int64_t column) {
   if (matrices.transposed) std::swap(row, column);
-  return static_cast<T*>(matrices.data)[batch * matrices.batch_stride + column * matrices.leading + row];
+  return static_cast<T*>(matrices.data)[batch * matrices.batch_stride + column * matrices.leading_dim + row];
 }
 
 template <class T>
 void multiply(const Gemm& gemm) {
-  for (int64_t batch = 0; batch < gemm.products.batches; ++batch) {
-    for (int64_t column = 0; column < gemm.columns; ++column) {
-      for (int64_t row = 0; row < gemm.rows; ++row) {
+  for (int64_t batch = 0; batch < gemm.config.batches; ++batch) {
+    for (int64_t column = 0; column < gemm.n; ++column) {
+      for (int64_t row = 0; row < gemm.m; ++row) {
         double sum = gemm.accumulate ? entry<T>(gemm.c, batch, row, column) : 0;
-        for (int64_t k = 0; k < gemm.depth; ++k)
-          sum += product(entry<T>(gemm.a, batch, row, k), entry<T>(gemm.b, batch, k, column), gemm.products.tf32);
+        for (int64_t k = 0; k < gemm.k; ++k)
+          sum += product(entry<T>(gemm.a, batch, row, k), entry<T>(gemm.b, batch, k, column), gemm.config.tf32);
         entry<T>(gemm.c, batch, row, column) = static_cast<T>(sum);
       }
     }
@@ -45,7 +45,7 @@ void multiply(const Gemm& gemm) {
 }
 
 // The input pixel under a tap of an output pixel, or -1 in the padding.
-int64_t source_of(const PlainConvolution& conv, int64_t pixel, int64_t tap) {
+int64_t source_of(const CudnnConvolution& conv, int64_t pixel, int64_t tap) {
   int64_t source = 0;
   int64_t stride = 1;
   for (int64_t axis = conv.padding.rank() - 1; axis >= 0; --axis) {
@@ -59,7 +59,7 @@ int64_t source_of(const PlainConvolution& conv, int64_t pixel, int64_t tap) {
 }
 
 template <class T>
-void convolve(const PlainConvolution& conv, T* input, T* weight, T* output) {
+void convolve(const CudnnConvolution& conv, T* input, T* weight, T* output) {
   const int64_t outputs = conv.weight[0];
   const int64_t inputs = conv.weight[1];
   const int64_t taps = conv.weight.numel() / (outputs * inputs);
@@ -88,11 +88,11 @@ void convolve(const PlainConvolution& conv, T* input, T* weight, T* output) {
 }  // namespace
 
 void Gpu::gemm(const Gemm& gemm) const {
-  require(gemm.a.leading >= (gemm.a.transposed ? gemm.depth : gemm.rows) &&
-              gemm.b.leading >= (gemm.b.transposed ? gemm.columns : gemm.depth) && gemm.c.leading >= gemm.rows &&
+  require(gemm.a.leading_dim >= (gemm.a.transposed ? gemm.k : gemm.m) &&
+              gemm.b.leading_dim >= (gemm.b.transposed ? gemm.n : gemm.k) && gemm.c.leading_dim >= gemm.m &&
               !gemm.c.transposed,
           "gemm: a bad leading dimension");
-  submit(*this, [gemm] { with_real_type(gemm.products.dtype, [&]<class T>(T) { multiply<T>(gemm); }); });
+  submit(*this, [gemm] { with_real_type(gemm.config.dtype, [&]<class T>(T) { multiply<T>(gemm); }); });
 }
 
 void Gpu::sum_segments(double* sums, const double* values, int64_t segments, int64_t length) const {
@@ -104,7 +104,7 @@ void Gpu::sum_segments(double* sums, const double* values, int64_t segments, int
 }
 
 // It turns some convolutions down, early and late, so that the way back to hem's own methods is tested too.
-CudnnCall plan_cudnn(const Gpu& gpu, const PlainConvolution& conv) {
+CudnnCall plan_cudnn(const Gpu& gpu, const CudnnConvolution& conv) {
   require(conv.padding.rank() == 2 || conv.padding.rank() == 3, "cuDNN: two or three spatial axes");
   for (int64_t axis = 0; axis < conv.padding.rank(); ++axis) {
     const int64_t spare =
