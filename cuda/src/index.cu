@@ -3,7 +3,6 @@
 #include <launch.hpp>
 
 #include "cuda/src/cuda_backend.hpp"
-#include "framework/src/kernels/cross_entropy.hpp"
 
 namespace hem::detail::cuda {
 namespace {
@@ -43,22 +42,6 @@ void add_rows(const Gpu& gpu, const Array& out, const Array& in, int64_t axis, c
   });
 }
 
-// The losses, or with `grad` their gradient.
-template <class T>
-void cross_entropy_rows(const Gpu& gpu, Fault* fault, T* out, const T* grad, const Array& logits, const Array& labels,
-                        int64_t ignored) {
-  const CrossEntropy<T> rows{logits.data<T>(), labels.data<int64_t>(), logits.shape[1], ignored};
-  const char* op = "cross_entropy";
-  launch(gpu, logits.shape[0], [=] HEM_PORTABLE(int64_t row) {
-    if (rows.is_invalid(row)) *fault = {op, rows.labels[row], rows.classes};
-    if (grad != nullptr) {
-      rows.gradient(out, row, grad[row]);
-    } else {
-      out[row] = rows.loss(row);
-    }
-  });
-}
-
 }  // namespace
 
 void CudaBackend::index_select(const Array& out, const Array& in, int64_t axis, const Array& indices, const char* op) {
@@ -67,19 +50,6 @@ void CudaBackend::index_select(const Array& out, const Array& in, int64_t axis, 
 
 void CudaBackend::index_add(const Array& out, const Array& in, int64_t axis, const Array& indices) {
   with_real_type(out.dtype, [&]<class T>(T) { add_rows<T>(gpu_, out, in, axis, indices); });
-}
-
-void CudaBackend::cross_entropy(const Array& losses, const Array& logits, const Array& labels, int64_t ignored) {
-  with_real_type(logits.dtype, [&]<class T>(T) {
-    cross_entropy_rows<T>(gpu_, fault_, losses.data<T>(), nullptr, logits, labels, ignored);
-  });
-}
-
-void CudaBackend::cross_entropy_backward(const Array& out, const Array& grad, const Array& logits, const Array& labels,
-                                         int64_t ignored) {
-  with_real_type(logits.dtype, [&]<class T>(T) {
-    cross_entropy_rows<T>(gpu_, fault_, out.data<T>(), grad.data<T>(), logits, labels, ignored);
-  });
 }
 
 }  // namespace hem::detail::cuda

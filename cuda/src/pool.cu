@@ -74,21 +74,6 @@ void pool_backward(const Gpu& gpu, V* out, const V* in, const V* argmax, const W
       });
 }
 
-template <class T>
-void resample_axis(const Gpu& gpu, T* out, const T* in, AxisSplit from, int64_t targets, const Resampling& map,
-                   bool adjoint) {
-  launch(gpu, from.outer * targets * from.inner, [=] HEM_PORTABLE(int64_t index) {
-    int64_t outer = index;
-    const int64_t column = unravel(outer, from.inner);
-    const int64_t target = unravel(outer, targets);
-    double sum = 0;
-    map.for_each_term(target, adjoint, [&](int64_t source, double weight) {
-      sum += weight * in[(outer * from.length + source) * from.inner + column];
-    });
-    out[index] = static_cast<T>(sum);
-  });
-}
-
 }  // namespace
 
 void CudaBackend::max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) {
@@ -104,13 +89,6 @@ void CudaBackend::max_pool_backward(const Array& out, const Array& grad, const A
 void CudaBackend::max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) {
   with_real_type(out.dtype, [&]<class T>(T) {
     pool_gather(gpu_, out.data<T>(), in.data<T>(), argmax.data<T>(), out.numel(), window);
-  });
-}
-
-void CudaBackend::resample(const Array& out, const Array& in, const Shape& layout, int64_t axis, const Resampling& map,
-                           bool adjoint) {
-  with_real_type(out.dtype, [&]<class T>(T) {
-    resample_axis(gpu_, out.data<T>(), in.data<T>(), in.split(axis, layout), out.shape[axis], map, adjoint);
   });
 }
 
