@@ -1,7 +1,7 @@
 #pragma once
 
-// The seam between the CUDA back end and the toolkit. toolkit/ implements it, together with <launch.hpp>; the tests
-// have a stand-in that runs on the host.
+// The interface between the CUDA back end and NVIDIA's toolkit. toolkit/ implements it, together with <launch.hpp>. The
+// tests have a second implementation, which runs on the host.
 
 #include <functional>
 #include <hem/cuda.hpp>
@@ -13,23 +13,25 @@
 
 namespace hem::detail::cuda {
 
-// Column-major matrices, as in BLAS. One follows another at `batch_stride`.
+// A strided batch of column-major matrices, as in cuBLAS. Both distances are in elements.
 struct MatrixBatch {
   void* data;
-  int64_t leading_dim;
-  int64_t batch_stride;
+  int64_t leading_dim;       // from one stored column to the next
+  int64_t batch_stride = 0;  // from one matrix to the next
   bool transposed = false;
 
-  MatrixBatch transpose() const { return {data, leading_dim, batch_stride, !transposed}; }
+  MatrixBatch transpose() const {
+    return {.data = data, .leading_dim = leading_dim, .batch_stride = batch_stride, .transposed = !transposed};
+  }
 };
 
 struct GemmConfig {
   DType dtype;
   int64_t batches;
-  bool tf32;
+  bool tf32;  // whether Float32 operands may be rounded to TF32
 };
 
-// c = a times b, or c += a times b, for (rows, depth) and (depth, columns).
+// c = a b for each matrix of the batch, or c += a b with `accumulate`. a is (m, k), b is (k, n) and c is (m, n).
 struct Gemm {
   GemmConfig config;
   int64_t m;
@@ -57,13 +59,13 @@ class Gpu {
   Device device() const { return device_; }
   std::string name() const;
   int64_t memory_size() const;
-  // Also makes this GPU the thread's current one. A thread that is making a graph has a stream of its own.
+  // Also makes this GPU the current one of the calling thread. A thread that is capturing a graph gets its own stream.
   CUstream_st* stream() const;
 
-  // Gives nullptr when memory is short.
+  // Returns nullptr when the GPU is out of memory.
   void* allocate(int64_t bytes) const;
   void release(void* block) const noexcept;
-  // When these two return, the host memory is free to use.
+  // These two have finished with the host memory when they return.
   void upload(void* target, const void* host, int64_t bytes) const;
   void download(void* host, const void* source, int64_t bytes) const;
 
@@ -73,7 +75,8 @@ class Gpu {
   // sums[s] is the sum of values[s * length] to values[(s + 1) * length - 1]. There are fewer than 2^31 values.
   void sum_segments(double* sums, const double* values, int64_t segments, int64_t length) const;
 
-  // In between, this thread's launches go into a graph, while other threads' still run. The result queues the graph.
+  // Between these two calls, the calling thread's launches are captured into a CUDA graph instead of running. Other
+  // threads' launches run as usual. `end_graph` returns a function that queues the graph.
   void begin_graph() const;
   std::function<void()> end_graph() const;
 
@@ -85,7 +88,8 @@ class Gpu {
 
 enum class Pass : std::uint8_t { Forward, InputGrad, WeightGrad };
 
-// What cuDNN takes: two or three spatial axes, and as many zeros on both sides. All three arrays are channels-last.
+// A convolution as cuDNN takes it: two or three spatial axes, each padded with the same number of zeros on both sides.
+// The shapes are in NCHW order, and all three arrays are channels-last in memory.
 struct CudnnConvolution {
   Pass pass;
   DType dtype;
@@ -99,21 +103,23 @@ struct CudnnConvolution {
   Shape dilation = {};
 };
 
-// cuDNN may turn a convolution down when it is planned, which gives an empty call, or when it is called.
+// cuDNN can decline a convolution at two points: `plan_cudnn` then returns an empty function, or the function returns
+// false.
 using CudnnCall = std::function<bool(void* input, void* weight, void* output)>;
 CudnnCall plan_cudnn(const Gpu& gpu, const CudnnConvolution& conv);
 
-// The widest load of a thread is 16 bytes.
+// Whether a thread can use its widest load, of 16 bytes, at this address.
 inline bool is_vec_aligned(const void* data) { return reinterpret_cast<std::uintptr_t>(data) % 16 == 0; }
 
 inline constexpr unsigned block_size = 256;
 
 inline unsigned grid_size(int64_t count) {
-  constexpr int64_t most_blocks = 1 << 15;
-  return static_cast<unsigned>(lesser(ceil_div(count, block_size), most_blocks));
+  constexpr int64_t max_blocks = 1 << 15;
+  return static_cast<unsigned>(lesser(ceil_div(count, block_size), max_blocks));
 }
 
-// What each thread of a launch does. Kernels are functions of an index, and share nothing.
+// The grid-stride loop that each thread of a launch runs. A kernel's body is a function of one index, and uses neither
+// shared memory nor synchronisation.
 template <class Body>
 HEM_PORTABLE void run_thread(const Body& body, int64_t count, unsigned blocks, unsigned block, unsigned thread) {
   for (int64_t index = int64_t{block} * block_size + thread; index < count; index += int64_t{blocks} * block_size)

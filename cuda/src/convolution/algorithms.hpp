@@ -1,6 +1,7 @@
 #pragma once
 
-// The ways to convolve. choose.cpp picks one from the shapes alone.
+// The convolution algorithms. Each does all three passes, and choose.cpp picks one by rule, never by timing.
+// Activations are channels-last. A tap is one position of the kernel, so a 3x3 kernel has nine.
 
 #include <algorithm>
 
@@ -8,7 +9,8 @@
 
 namespace hem::detail::cuda {
 
-// The pass says which of the three arrays is written. In the backward passes, that one and `output` are gradients.
+// The arguments of one pass. Forward writes `output`. In the backward passes `output` holds the upstream gradient:
+// InputGrad writes its result to `input`, and WeightGrad to `weight`.
 struct ConvolutionCall {
   Pass pass;
   const Convolution& conv;
@@ -17,35 +19,45 @@ struct ConvolutionCall {
   Array output;
 
   DType dtype() const { return input.dtype; }
-  const Array& result() const { return pass == Pass::Forward ? output : pass == Pass::InputGrad ? input : weight; }
 
-  // Runs `body` on the weights, or on workspace for their gradient, dense in `layout`.
+  // Calls `body` with `weight` dense in `layout`. If it is stored in another order, `body` gets a temporary, which is
+  // filled beforehand in the passes that read the weights, and copied back afterwards in WeightGrad.
   template <class Body>
   void with_weights(const Shape& layout, const Body& body) const {
-    if (pass != Pass::WeightGrad || weight.is_dense(layout)) return body(dense(weight, layout));
-    const Array sums = weight.empty_like(weight.shape, layout);
-    body(sums);
-    assign(weight, sums);
+    switch (pass) {
+      case Pass::Forward:
+      case Pass::InputGrad:
+        return body(dense(weight, layout));
+      case Pass::WeightGrad: {
+        if (weight.is_dense(layout)) return body(weight);
+        const Array weight_grad = weight.empty_like(weight.shape, layout);
+        body(weight_grad);
+        return assign(weight, weight_grad);
+      }
+    }
+    unhandled("Pass", pass);
   }
 
-  // Calls `body(first image, images, workspace)` on parts of the batch, so that the workspace stays bounded.
+  // Cuts the batch into chunks of whole images, and calls `body(first image, image count, workspace)` for each. The
+  // workspace is (images, pixels, workspace_per_pixel), and exceeds the limit only if a single image does.
   template <class Body>
   void for_each_chunk(int64_t pixels, int64_t workspace_per_pixel, const Body& body) const {
-    constexpr int64_t most_elements = 1 << 26;
+    constexpr int64_t max_elements = 1 << 26;
     const int64_t batch = conv.window.batch;
-    const int64_t images = std::clamp<int64_t>(most_elements / Shape{pixels, workspace_per_pixel}.numel(), 1, batch);
+    const int64_t images = std::clamp<int64_t>(max_elements / Shape{pixels, workspace_per_pixel}.numel(), 1, batch);
     const Array workspace = input.empty_like({images, pixels, workspace_per_pixel});
     for (int64_t first = 0; first < batch; first += images) body(first, std::min(images, batch - first), workspace);
   }
 };
 
-// Any convolution, as matrix products on unfolded windows.
+// Takes any convolution. Its workspace grows with the number of input channels.
 void convolve_im2col(const Gpu& gpu, const ConvolutionCall& call);
-// One channel to each group.
+// Needs one input channel and one output channel in each group.
 void convolve_depthwise(CudaBackend& cuda, const ConvolutionCall& call);
-// One group and no fill value. The workspace grows with the outputs, where unfolding's grows with the inputs.
+// Needs a single group and a fill value of zero. Its workspace grows with the number of output channels.
 void convolve_kn2row(const Gpu& gpu, const ConvolutionCall& call);
-// False where cuDNN has no deterministic algorithm; another method must then write the result.
+// Returns false if cuDNN cannot take the call, for example because it has no deterministic algorithm for it. Another
+// algorithm must then write the result.
 bool convolve_with_cudnn(CudaBackend& cuda, const ConvolutionCall& call);
 
 }  // namespace hem::detail::cuda

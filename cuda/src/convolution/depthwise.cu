@@ -1,4 +1,8 @@
-// Direct kernels, since the matrix products would be one column wide.
+// Depthwise convolution: each channel of the (batch, pixels, channels) input has its own filter in the (channels, taps)
+// weights. As a GEMM each group would be one column wide, so these are direct kernels. In the forward pass a thread
+// sums over the taps for one output element. For the input gradient, a thread sums over all the outputs that read one
+// input element. A weight's gradient is a sum over every output pixel of the batch, so it is split among several
+// threads, and a reduction adds their partial sums.
 
 #include <launch.hpp>
 
@@ -9,29 +13,38 @@ namespace hem::detail::cuda {
 namespace {
 
 template <class T>
-void slide(const Gpu& gpu, T* out, const T* in, const T* weight, int64_t count, const Convolution& conv, bool adjoint) {
+void depthwise_forward(const Gpu& gpu, T* out, const T* in, const T* weight, int64_t count, const Convolution& conv) {
   launch(gpu, count, [=] HEM_PORTABLE(int64_t index) {
-    int64_t place = index;
-    const int64_t channel = unravel(place, conv.groups);
-    const T* taps = weight + channel * conv.window.taps();
+    int64_t rest = index;
+    const int64_t channel = unravel(rest, conv.groups);
+    const Pixel pixel = Pixel::of_output(conv.window, rest);
+    const T* filter = weight + channel * conv.window.taps();
     T sum = 0;
-    if (adjoint) {
-      Pixel::of_input(conv.window, place).for_each_reader([&](int64_t reader, int64_t tap) {
-        sum += taps[tap] * in[reader * conv.groups + channel];
-      });
-    } else {
-      const Pixel pixel = Pixel::of_output(conv.window, place);
-      for (int64_t tap = 0; tap < conv.window.taps(); ++tap) {
-        const int64_t source = pixel.source(tap);
-        sum += taps[tap] * (source < 0 ? static_cast<T>(conv.fill) : in[source * conv.groups + channel]);
-      }
+    for (int64_t tap = 0; tap < conv.window.taps(); ++tap) {
+      const int64_t source = pixel.source(tap);
+      sum += filter[tap] * (source < 0 ? static_cast<T>(conv.fill) : in[source * conv.groups + channel]);
     }
     out[index] = sum;
   });
 }
 
 template <class T>
-void weight_grad(CudaBackend& cuda, const Array& out, const T* grad, const T* in, const Convolution& conv) {
+void depthwise_input_grad(const Gpu& gpu, T* out, const T* grad, const T* weight, int64_t count,
+                          const Convolution& conv) {
+  launch(gpu, count, [=] HEM_PORTABLE(int64_t index) {
+    int64_t pixel = index;
+    const int64_t channel = unravel(pixel, conv.groups);
+    const T* filter = weight + channel * conv.window.taps();
+    T sum = 0;
+    Pixel::of_input(conv.window, pixel).for_each_reader([&](int64_t reader, int64_t tap) {
+      sum += filter[tap] * grad[reader * conv.groups + channel];
+    });
+    out[index] = sum;
+  });
+}
+
+template <class T>
+void depthwise_weight_grad(CudaBackend& cuda, const Array& out, const T* grad, const T* in, const Convolution& conv) {
   const int64_t pixels = conv.window.batch * conv.window.output_pixels();
   const int64_t splits = split_count(out.numel(), pixels);
   const Array partial = Array::empty({splits, conv.window.taps(), conv.groups}, DType::Float64, out.device());
@@ -57,10 +70,16 @@ void convolve_depthwise(CudaBackend& cuda, const ConvolutionCall& call) {
   with_real_type(call.dtype(), [&]<class T>(T) {
     T* input = call.input.data<T>();
     T* output = call.output.data<T>();
-    if (call.pass == Pass::WeightGrad) return weight_grad<T>(cuda, call.weight, output, input, call.conv);
-    const bool adjoint = call.pass == Pass::InputGrad;
-    slide<T>(cuda.gpu(), adjoint ? input : output, adjoint ? output : input, call.weight.data<T>(),
-             call.result().numel(), call.conv, adjoint);
+    const T* weight = call.weight.data<T>();
+    switch (call.pass) {
+      case Pass::Forward:
+        return depthwise_forward<T>(cuda.gpu(), output, input, weight, call.output.numel(), call.conv);
+      case Pass::InputGrad:
+        return depthwise_input_grad<T>(cuda.gpu(), input, output, weight, call.input.numel(), call.conv);
+      case Pass::WeightGrad:
+        return depthwise_weight_grad<T>(cuda, call.weight, output, input, call.conv);
+    }
+    unhandled("Pass", call.pass);
   });
 }
 

@@ -1,4 +1,7 @@
-// cuDNN pads with zeros alone, and both sides alike. Any other padding is a copy that lasts for the one pass.
+// Hands a convolution to cuDNN, with the input, the weights and the output all channels-last. A 1d convolution is
+// passed as a 2d one of height 1. cuDNN only pads with zeros, and by the same amount on both sides. For any other
+// padding it is given a padded copy of the input, which lives for this pass only; the input gradient is then computed
+// at the padded size and folded back.
 
 #include <optional>
 
@@ -7,39 +10,41 @@
 namespace hem::detail::cuda {
 namespace {
 
-int64_t outputs_along(const WindowAxis& axis, int64_t padded) {
+int64_t output_size(const WindowAxis& axis, int64_t padded) {
   return padded < axis.span(1) ? 0 : (padded - axis.span(1)) / axis.stride + 1;
 }
 
 bool pads_like_cudnn(const WindowAxis& axis) {
   const AxisMap& map = axis.map;
   return map.mode == PadMode::Constant && map.before >= 0 && map.before + map.size <= map.padded &&
-         outputs_along(axis, map.size + 2 * map.before) == axis.out;
+         output_size(axis, map.size + 2 * map.before) == axis.out;
 }
 
-// Empty where cuDNN would come to another output size, or could not count the elements in 32 bits.
-std::optional<CudnnConvolution> described(const ConvolutionCall& call, bool copies) {
+// The call in cuDNN's terms. It is empty if cuDNN would arrive at a different output size, or if a size or a count of
+// elements does not fit in 32 bits.
+std::optional<CudnnConvolution> describe_for_cudnn(const ConvolutionCall& call, bool pads_a_copy) {
   const Convolution& conv = call.conv;
   const int64_t dims = std::max<int64_t>(call.input.rank() - 2, 2);
-  CudnnConvolution plain{call.pass,
-                         call.dtype(),
-                         hem::cuda::settings().tf32_convolution,
-                         conv.groups,
-                         {conv.window.batch, conv.window.channels},
-                         {conv.out_channels, conv.group_inputs()},
-                         {conv.window.batch, conv.out_channels}};
+  CudnnConvolution description{.pass = call.pass,
+                               .dtype = call.dtype(),
+                               .tf32 = hem::cuda::settings().tf32_convolution,
+                               .groups = conv.groups,
+                               .input = {conv.window.batch, conv.window.channels},
+                               .weight = {conv.out_channels, conv.group_inputs()},
+                               .output = {conv.window.batch, conv.out_channels}};
   for (const WindowAxis& axis : std::span(conv.window.axes).last(dims)) {
-    if (copies && outputs_along(axis, axis.map.padded) != axis.out) return std::nullopt;
+    if (pads_a_copy && output_size(axis, axis.map.padded) != axis.out) return std::nullopt;
     if (std::max({axis.map.padded, axis.stride, axis.dilation}) > INT32_MAX) return std::nullopt;
-    plain.input.push_back(copies ? axis.map.padded : axis.map.size);
-    plain.weight.push_back(axis.kernel);
-    plain.output.push_back(axis.out);
-    plain.padding.push_back(copies ? 0 : axis.map.before);
-    plain.stride.push_back(axis.stride);
-    plain.dilation.push_back(axis.dilation);
+    description.input.push_back(pads_a_copy ? axis.map.padded : axis.map.size);
+    description.weight.push_back(axis.kernel);
+    description.output.push_back(axis.out);
+    description.padding.push_back(pads_a_copy ? 0 : axis.map.before);
+    description.stride.push_back(axis.stride);
+    description.dilation.push_back(axis.dilation);
   }
-  if (std::max({plain.input.numel(), plain.weight.numel(), plain.output.numel()}) > INT32_MAX) return std::nullopt;
-  return plain;
+  if (std::max({description.input.numel(), description.weight.numel(), description.output.numel()}) > INT32_MAX)
+    return std::nullopt;
+  return description;
 }
 
 PadMap padding_of(const ConvolutionCall& call) {
@@ -53,22 +58,34 @@ PadMap padding_of(const ConvolutionCall& call) {
 }  // namespace
 
 bool convolve_with_cudnn(CudaBackend& cuda, const ConvolutionCall& call) {
-  const bool copies = call.conv.fill != 0 || !std::ranges::all_of(call.conv.window.axes, pads_like_cudnn);
-  const std::optional<CudnnConvolution> plain = described(call, copies);
-  const CudnnCall run = plain ? plan_cudnn(cuda.gpu(), *plain) : nullptr;
-  // Its tensor-core kernels load 16 bytes at a time.
+  const bool pads_a_copy = call.conv.fill != 0 || !std::ranges::all_of(call.conv.window.axes, pads_like_cudnn);
+  const std::optional<CudnnConvolution> description = describe_for_cudnn(call, pads_a_copy);
+  const CudnnCall run = description ? plan_cudnn(cuda.gpu(), *description) : nullptr;
+  // cuDNN's tensor-core kernels load 16 bytes at a time.
   const auto is_aligned = [](const Array& array) { return is_vec_aligned(array.data()); };
   if (!run || !is_aligned(call.input) || !is_aligned(call.weight) || !is_aligned(call.output)) return false;
 
   const Shape layout = channels_last(call.input.rank());
-  const std::optional<PadMap> map = copies ? std::optional(padding_of(call)) : std::nullopt;
-  const Array padded = map ? call.input.empty_like(map->output_shape(), layout) : call.input;
-  if (map && call.pass != Pass::InputGrad) cuda.pad(padded, call.input, layout, *map);
-  bool ran = false;
-  call.with_weights(layout,
-                    [&](const Array& weights) { ran = run(padded.data(), weights.data(), call.output.data()); });
-  if (ran && map && call.pass == Pass::InputGrad) cuda.fold(call.input, padded, layout, *map);
-  return ran;
+  const auto run_on = [&](const Array& input) {
+    bool ran = false;
+    call.with_weights(layout, [&](const Array& weight) { ran = run(input.data(), weight.data(), call.output.data()); });
+    return ran;
+  };
+  if (!pads_a_copy) return run_on(call.input);
+
+  const PadMap map = padding_of(call);
+  const Array padded = call.input.empty_like(map.output_shape(), layout);
+  switch (call.pass) {
+    case Pass::Forward:
+    case Pass::WeightGrad:
+      cuda.pad(padded, call.input, layout, map);
+      return run_on(padded);
+    case Pass::InputGrad:
+      if (!run_on(padded)) return false;
+      cuda.fold(call.input, padded, layout, map);
+      return true;
+  }
+  unhandled("Pass", call.pass);
 }
 
 }  // namespace hem::detail::cuda
