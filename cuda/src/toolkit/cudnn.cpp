@@ -1,9 +1,11 @@
-// Each pass takes cuDNN's implicit matrix product, in its deterministic form. Nothing is timed, so a run repeats.
+// Convolution on cuDNN. Each pass always uses the same algorithm, a deterministic implicit GEMM. None is chosen by
+// timing, so every run gives the same bits. Plans are cached by shape.
 
 #include <cudnn.h>
 
 #include <map>
 #include <mutex>
+#include <type_traits>
 #include <vector>
 
 #include "cuda/src/gpu.hpp"
@@ -23,7 +25,7 @@ void check(cudnnStatus_t status, const char* doing) {
 }
 
 bool is_supported(cudnnStatus_t status, const char* doing) {
-  // These five are about the installation, not the convolution.
+  // These five statuses mean that the installation is at fault, not the convolution, so they are errors.
   const bool is_broken = status >= CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER &&
                          status <= CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE;
   if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED && !is_broken) return false;
@@ -44,7 +46,13 @@ Owned<Opaque> create_owned(cudnnStatus_t (*create)(Opaque**), cudnnStatus_t (*de
 std::vector<int> ints(const Shape& sizes) { return {sizes.begin(), sizes.end()}; }
 int rank_of(const Shape& sizes) { return static_cast<int>(sizes.rank()); }
 
-Owned<cudnnTensorStruct> activations(const Shape& shape, cudnnDataType_t type) {
+cudnnDataType_t data_type(DType dtype) {
+  cudnnDataType_t type{};
+  with_real_type(dtype, [&]<class T>(T) { type = std::is_same_v<T, float> ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE; });
+  return type;
+}
+
+Owned<cudnnTensorStruct> channels_last_descriptor(const Shape& shape, cudnnDataType_t type) {
   Shape strides = shape;
   int64_t stride = shape[1];
   for (int64_t axis = shape.rank() - 1; axis > 1; stride *= shape[axis--]) strides[axis] = stride;
@@ -56,13 +64,15 @@ Owned<cudnnTensorStruct> activations(const Shape& shape, cudnnDataType_t type) {
   return tensor;
 }
 
+// The descriptors and the workspace size for one pass of one convolution.
 class Plan {
  public:
   explicit Plan(const CudnnConvolution& conv)
       : pass_(conv.pass),
-        type_(conv.dtype == DType::Float32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE),
-        input_(activations(conv.input, type_)),
-        output_(activations(conv.output, type_)) {
+        dtype_(conv.dtype),
+        type_(data_type(conv.dtype)),
+        input_(channels_last_descriptor(conv.input, type_)),
+        output_(channels_last_descriptor(conv.output, type_)) {
     check(cudnnSetFilterNdDescriptor(weight_.get(), type_, CUDNN_TENSOR_NHWC, rank_of(conv.weight),
                                      ints(conv.weight).data()),
           "describing the weights");
@@ -71,7 +81,7 @@ class Plan {
                                           type_),
           "describing a convolution");
     check(cudnnSetConvolutionGroupCount(conv_.get(), static_cast<int>(conv.groups)), "setting the groups");
-    // The default allows TF32, but no conversion to half precision.
+    // CUDNN_DEFAULT_MATH allows TF32, but no conversion to half precision. CUDNN_FMA_MATH rules out TF32 too.
     check(cudnnSetConvolutionMathType(conv_.get(),
                                       conv.tf32 || type_ != CUDNN_DATA_FLOAT ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH),
           "setting the precision");
@@ -85,40 +95,51 @@ class Plan {
   bool is_usable() const { return is_usable_; }
 
   void size_workspace(cudnnHandle_t handle) {
-    const auto ask = [&] {
-      if (pass_ == Pass::Forward)
-        return cudnnGetConvolutionForwardWorkspaceSize(handle, input_.get(), weight_.get(), conv_.get(), output_.get(),
-                                                       forward_algorithm, &workspace_bytes_);
-      if (pass_ == Pass::InputGrad)
-        return cudnnGetConvolutionBackwardDataWorkspaceSize(handle, weight_.get(), output_.get(), conv_.get(),
-                                                            input_.get(), input_grad_algorithm, &workspace_bytes_);
-      return cudnnGetConvolutionBackwardFilterWorkspaceSize(handle, input_.get(), output_.get(), conv_.get(),
-                                                            weight_.get(), weight_grad_algorithm, &workspace_bytes_);
+    const auto query = [&] {
+      switch (pass_) {
+        case Pass::Forward:
+          return cudnnGetConvolutionForwardWorkspaceSize(handle, input_.get(), weight_.get(), conv_.get(),
+                                                         output_.get(), forward_algorithm, &workspace_bytes_);
+        case Pass::InputGrad:
+          return cudnnGetConvolutionBackwardDataWorkspaceSize(handle, weight_.get(), output_.get(), conv_.get(),
+                                                              input_.get(), input_grad_algorithm, &workspace_bytes_);
+        case Pass::WeightGrad:
+          return cudnnGetConvolutionBackwardFilterWorkspaceSize(handle, input_.get(), output_.get(), conv_.get(),
+                                                                weight_.get(), weight_grad_algorithm,
+                                                                &workspace_bytes_);
+      }
+      unhandled("Pass", pass_);
     };
-    is_usable_ = is_supported(ask(), "planning a convolution");
+    is_usable_ = is_supported(query(), "planning a convolution");
   }
 
   bool run(cudnnHandle_t handle, Device device, void* input, void* weight, void* output) {
     const Storage workspace(static_cast<int64_t>(workspace_bytes_), device);
     const auto launch = [&](auto one, auto zero) {
-      if (pass_ == Pass::Forward)
-        return cudnnConvolutionForward(handle, &one, input_.get(), input, weight_.get(), weight, conv_.get(),
-                                       forward_algorithm, workspace.data, workspace_bytes_, &zero, output_.get(),
-                                       output);
-      if (pass_ == Pass::InputGrad)
-        return cudnnConvolutionBackwardData(handle, &one, weight_.get(), weight, output_.get(), output, conv_.get(),
-                                            input_grad_algorithm, workspace.data, workspace_bytes_, &zero, input_.get(),
-                                            input);
-      return cudnnConvolutionBackwardFilter(handle, &one, input_.get(), input, output_.get(), output, conv_.get(),
-                                            weight_grad_algorithm, workspace.data, workspace_bytes_, &zero,
-                                            weight_.get(), weight);
+      switch (pass_) {
+        case Pass::Forward:
+          return cudnnConvolutionForward(handle, &one, input_.get(), input, weight_.get(), weight, conv_.get(),
+                                         forward_algorithm, workspace.data, workspace_bytes_, &zero, output_.get(),
+                                         output);
+        case Pass::InputGrad:
+          return cudnnConvolutionBackwardData(handle, &one, weight_.get(), weight, output_.get(), output, conv_.get(),
+                                              input_grad_algorithm, workspace.data, workspace_bytes_, &zero,
+                                              input_.get(), input);
+        case Pass::WeightGrad:
+          return cudnnConvolutionBackwardFilter(handle, &one, input_.get(), input, output_.get(), output, conv_.get(),
+                                                weight_grad_algorithm, workspace.data, workspace_bytes_, &zero,
+                                                weight_.get(), weight);
+      }
+      unhandled("Pass", pass_);
     };
-    is_usable_ = is_supported(type_ == CUDNN_DATA_FLOAT ? launch(1.0F, 0.0F) : launch(1.0, 0.0), "convolving");
+    // cuDNN reads its two scaling factors in the type of the arrays.
+    with_real_type(dtype_, [&]<class T>(T) { is_usable_ = is_supported(launch(T{1}, T{0}), "convolving"); });
     return is_usable_;
   }
 
  private:
   Pass pass_;
+  DType dtype_;
   cudnnDataType_t type_;
   Owned<cudnnTensorStruct> input_;
   Owned<cudnnTensorStruct> output_;
@@ -136,16 +157,17 @@ std::vector<int64_t> key_of(const CudnnConvolution& conv) {
   return key;
 }
 
-// Each thread has its own for each GPU, since a handle's inner streams join the graph that its thread is making.
-// One that a thread leaves goes to the next: starting cuDNN is slow, and ending it would wait for all streams.
-class Library {
+// A cuDNN handle and its plans. Each thread has its own for each GPU, because a handle's internal streams become part
+// of any graph that its thread captures. When a thread exits, its contexts are kept for later threads: creating a
+// handle is slow, and destroying one would wait for all streams.
+class CudnnContext {
  public:
-  static Library& of(const Gpu& gpu) {
-    using Libraries = std::multimap<int, Library>;
-    static auto& spare = *new Libraries;
+  static CudnnContext& of(const Gpu& gpu) {
+    using Contexts = std::multimap<int, CudnnContext>;
+    static auto& spare = *new Contexts;
     static auto& mutex = *new std::mutex;
-    static thread_local struct Own : Libraries {
-      ~Own() {
+    static thread_local struct ThreadContexts : Contexts {
+      ~ThreadContexts() {
         const std::lock_guard lock(mutex);
         spare.merge(*this);
       }
@@ -154,12 +176,12 @@ class Library {
     if (const auto found = own.find(index); found != own.end()) return found->second;
     gpu.stream();  // a new handle belongs to the GPU that is current
     const std::lock_guard lock(mutex);
-    return (spare.contains(index) ? own.insert(spare.extract(index)) : own.emplace(index, Library()))->second;
+    return (spare.contains(index) ? own.insert(spare.extract(index)) : own.emplace(index, CudnnContext()))->second;
   }
 
   CudnnCall plan(const Gpu& gpu, const CudnnConvolution& conv) {
-    constexpr std::size_t most_plans = 4096;
-    if (plans_.size() >= most_plans) plans_.clear();
+    constexpr std::size_t max_plans = 4096;
+    if (plans_.size() >= max_plans) plans_.clear();
     std::shared_ptr<Plan>& plan = plans_[key_of(conv)];
     if (plan == nullptr) {
       auto fresh = std::make_shared<Plan>(conv);
@@ -184,7 +206,7 @@ class Library {
 
 }  // namespace
 
-CudnnCall plan_cudnn(const Gpu& gpu, const CudnnConvolution& conv) { return Library::of(gpu).plan(gpu, conv); }
+CudnnCall plan_cudnn(const Gpu& gpu, const CudnnConvolution& conv) { return CudnnContext::of(gpu).plan(gpu, conv); }
 
 }  // namespace detail::cuda
 

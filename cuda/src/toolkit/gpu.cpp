@@ -1,9 +1,12 @@
+// Gpu on the CUDA runtime and cuBLAS.
+
 #include "cuda/src/gpu.hpp"
 
 #include <cublas_v2.h>
 #include <cuda_runtime.h>
 
 #include <mutex>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -22,31 +25,43 @@ void check(cublasStatus_t status, const char* doing) {
   if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLAS failed while ", doing, ": ", cublasGetStatusString(status));
 }
 
-int narrowed(int64_t size) {
+int to_int(int64_t size) {
   require(size <= INT32_MAX, "cuBLAS takes matrices of fewer than 2^31 rows and columns, got ", size);
   return static_cast<int>(size);
 }
 
-template <class T, class Function>
-cublasStatus_t call_gemm(Function function, cublasHandle_t handle, const Gemm& gemm) {
-  const T one = 1;
-  const T kept = gemm.accumulate ? 1 : 0;
-  const auto op = [](const MatrixBatch& matrices) { return matrices.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
-  return function(handle, op(gemm.a), op(gemm.b), narrowed(gemm.m), narrowed(gemm.n), narrowed(gemm.k), &one,
-                  static_cast<const T*>(gemm.a.data), narrowed(gemm.a.leading_dim), gemm.a.batch_stride,
-                  static_cast<const T*>(gemm.b.data), narrowed(gemm.b.leading_dim), gemm.b.batch_stride, &kept,
-                  static_cast<T*>(gemm.c.data), narrowed(gemm.c.leading_dim), gemm.c.batch_stride,
-                  narrowed(gemm.config.batches));
+template <class T>
+auto cublas_gemm() {
+  if constexpr (std::is_same_v<T, float>) {
+    return cublasSgemmStridedBatched;
+  } else {
+    return cublasDgemmStridedBatched;
+  }
 }
 
-// For a call in a destructor, perhaps after the runtime has shut down. A lasting error shows at the next call.
+template <class T>
+cublasStatus_t call_gemm(cublasHandle_t handle, const Gemm& gemm) {
+  const T alpha = 1;
+  const T beta = gemm.accumulate ? 1 : 0;
+  const auto op = [](const MatrixBatch& matrices) { return matrices.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
+  return cublas_gemm<T>()(handle, op(gemm.a), op(gemm.b), to_int(gemm.m), to_int(gemm.n), to_int(gemm.k), &alpha,
+                          static_cast<const T*>(gemm.a.data), to_int(gemm.a.leading_dim), gemm.a.batch_stride,
+                          static_cast<const T*>(gemm.b.data), to_int(gemm.b.leading_dim), gemm.b.batch_stride, &beta,
+                          static_cast<T*>(gemm.c.data), to_int(gemm.c.leading_dim), gemm.c.batch_stride,
+                          to_int(gemm.config.batches));
+}
+
+// For calls that must not throw, such as those in a destructor, which may run after the runtime has shut down. A sticky
+// error is not lost, since the next checked call reports it again.
 void ignore_error(cudaError_t status) {
   if (status != cudaSuccess) static_cast<void>(cudaGetLastError());
 }
 
-// What NVIDIA advises for Hopper, and more than older cards need. With its own, cuBLAS would allocate inside a graph.
+// The size that NVIDIA advises for Hopper, which is more than older cards need. Left to manage its own workspace,
+// cuBLAS would allocate while a graph is being captured.
 constexpr int64_t blas_workspace_bytes = int64_t{32} << 20;
 
+// The graph that this thread is capturing, if any.
 struct OpenGraph {
   const Gpu* gpu = nullptr;
   cudaStream_t stream = nullptr;
@@ -71,10 +86,11 @@ struct Gpu::State {
   void* blas_workspace = nullptr;
   std::mutex blas_mutex;
 
-  // Freeing waits for every stream, which would spoil a graph that any thread is making.
+  // cudaFree waits for every stream, which would invalidate a graph that any thread is capturing. So blocks that are
+  // released meanwhile are only freed when the last capture ends.
   std::mutex release_mutex;
   int open_graphs = 0;
-  std::vector<void*> unreleased;
+  std::vector<void*> deferred_frees;
 
   ~State() {
     if (blas != nullptr) static_cast<void>(cublasDestroy(blas));
@@ -115,14 +131,14 @@ void* Gpu::allocate(int64_t bytes) const {
 
 void Gpu::release(void* block) const noexcept {
   const std::lock_guard lock(state_->release_mutex);
-  if (state_->open_graphs > 0) return state_->unreleased.push_back(block);
+  if (state_->open_graphs > 0) return state_->deferred_frees.push_back(block);
   ignore_error(cudaFree(block));
 }
 
-// A kernel's error lasts, and shows at the next call.
+// A kernel's error is sticky, so the next checked call reports it.
 void Gpu::wait() const noexcept { ignore_error(cudaStreamSynchronize(state_->stream)); }
 
-// The runtime stages pageable memory before it returns.
+// The runtime copies pageable memory to a staging buffer before it returns, so there is no need to wait.
 void Gpu::upload(void* target, const void* host, int64_t bytes) const {
   if (bytes > 0) check(cudaMemcpyAsync(target, host, bytes, cudaMemcpyHostToDevice, stream()), "copying to the GPU");
 }
@@ -135,45 +151,44 @@ void Gpu::download(void* host, const void* source, int64_t bytes) const {
 void Gpu::check_launch() const { check(cudaGetLastError(), "launching a kernel"); }
 
 void Gpu::gemm(const Gemm& gemm) const {
-  const bool is_float = gemm.config.dtype == DType::Float32;
   cublasHandle_t blas = state_->blas;
   const std::lock_guard lock(state_->blas_mutex);
   // Setting the stream resets the workspace.
   check(cublasSetStream(blas, stream()), "taking the stream");
   check(cublasSetWorkspace(blas, state_->blas_workspace, blas_workspace_bytes), "taking its workspace");
-  check(cublasSetMathMode(blas, is_float && gemm.config.tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
-        "setting the precision");
-  check(is_float ? call_gemm<float>(cublasSgemmStridedBatched, blas, gemm)
-                 : call_gemm<double>(cublasDgemmStridedBatched, blas, gemm),
-        "multiplying");
+  with_real_type(gemm.config.dtype, [&]<class T>(T) {
+    const bool tf32 = std::is_same_v<T, float> && gemm.config.tf32;
+    check(cublasSetMathMode(blas, tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH), "setting the precision");
+    check(call_gemm<T>(blas, gemm), "multiplying");
+  });
 }
 
 void Gpu::begin_graph() const {
   stream();
-  cudaStream_t own = nullptr;
-  check(cudaStreamCreateWithFlags(&own, cudaStreamNonBlocking), "creating a stream");
+  cudaStream_t capture_stream = nullptr;
+  check(cudaStreamCreateWithFlags(&capture_stream, cudaStreamNonBlocking), "creating a stream");
   const std::lock_guard lock(state_->release_mutex);
-  // The relaxed mode lets the allocator grow meanwhile.
-  const cudaError_t status = cudaStreamBeginCapture(own, cudaStreamCaptureModeRelaxed);
-  if (status != cudaSuccess) ignore_error(cudaStreamDestroy(own));
+  // The relaxed mode lets the allocator call cudaMalloc during the capture.
+  const cudaError_t status = cudaStreamBeginCapture(capture_stream, cudaStreamCaptureModeRelaxed);
+  if (status != cudaSuccess) ignore_error(cudaStreamDestroy(capture_stream));
   check(status, "starting a graph");
   ++state_->open_graphs;
-  open_graph = {this, own};
+  open_graph = {this, capture_stream};
 }
 
 std::function<void()> Gpu::end_graph() const {
-  cudaStream_t own = std::exchange(open_graph, {}).stream;
+  cudaStream_t capture_stream = std::exchange(open_graph, {}).stream;
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t executable = nullptr;
-  cudaError_t status = cudaStreamEndCapture(own, &graph);
+  cudaError_t status = cudaStreamEndCapture(capture_stream, &graph);
   stream();
   if (status == cudaSuccess) status = cudaGraphInstantiate(&executable, graph, 0);
   if (graph != nullptr) ignore_error(cudaGraphDestroy(graph));
-  ignore_error(cudaStreamDestroy(own));
+  ignore_error(cudaStreamDestroy(capture_stream));
   {
     const std::lock_guard lock(state_->release_mutex);
     if (--state_->open_graphs == 0) {
-      for (void* block : std::exchange(state_->unreleased, {})) ignore_error(cudaFree(block));
+      for (void* block : std::exchange(state_->deferred_frees, {})) ignore_error(cudaFree(block));
     }
   }
   check(status, "making a graph of the step; its own CUDA calls must only queue work on hem::cuda::stream()");

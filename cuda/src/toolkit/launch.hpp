@@ -6,7 +6,7 @@
 
 namespace hem::detail::cuda {
 
-// __grid_constant__ lets threads index the body's arrays without a copy each.
+// __grid_constant__ lets threads index the arrays inside `body` in place. Without it, each thread would copy them.
 template <class Body>
 __global__ void __launch_bounds__(block_size) run_grid(const __grid_constant__ Body body, int64_t count) {
   run_thread(body, count, gridDim.x, blockIdx.x, threadIdx.x);

@@ -7,7 +7,7 @@
 namespace hem::detail::cuda {
 namespace {
 
-// One block for each segment, in a fixed order of additions.
+// One block sums each segment. The order of the additions is fixed, so every run gives the same bits.
 __global__ void __launch_bounds__(block_size) sum_each_segment(double* sums, const double* values, int64_t length) {
   using BlockReduce = cub::BlockReduce<double, block_size>;
   __shared__ BlockReduce::TempStorage shared;

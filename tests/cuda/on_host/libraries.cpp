@@ -1,4 +1,4 @@
-// Stands in for cuBLAS, CUB and cuDNN, with naive loops and their rules for arguments.
+// Stands in for cuBLAS, CUB and cuDNN with naive loops, and checks arguments by the rules of those libraries.
 
 #include <algorithm>
 #include <bit>
@@ -58,15 +58,40 @@ int64_t source_of(const CudnnConvolution& conv, int64_t pixel, int64_t tap) {
   return source + pixel * stride;
 }
 
+// Of three things that stand for the input, the weights and the output, the one that a pass writes.
+template <class T>
+T written_by(Pass pass, T input, T weight, T output) {
+  switch (pass) {
+    case Pass::Forward:
+      return output;
+    case Pass::InputGrad:
+      return input;
+    case Pass::WeightGrad:
+      return weight;
+  }
+  unhandled("Pass", pass);
+}
+
 template <class T>
 void convolve(const CudnnConvolution& conv, T* input, T* weight, T* output) {
   const int64_t outputs = conv.weight[0];
   const int64_t inputs = conv.weight[1];
   const int64_t taps = conv.weight.numel() / (outputs * inputs);
-  const Shape& result = conv.pass == Pass::Forward     ? conv.output
-                        : conv.pass == Pass::InputGrad ? conv.input
-                                                       : conv.weight;
-  std::vector<double> sums(result.numel());
+  std::vector<double> sums(written_by(conv.pass, conv.input.numel(), conv.weight.numel(), conv.output.numel()));
+  const auto add_product = [&](int64_t x, int64_t w, int64_t y) {
+    switch (conv.pass) {
+      case Pass::Forward:
+        sums[y] += product(input[x], weight[w], conv.tf32);
+        return;
+      case Pass::InputGrad:
+        sums[x] += product(output[y], weight[w], conv.tf32);
+        return;
+      case Pass::WeightGrad:
+        sums[w] += product(output[y], input[x], conv.tf32);
+        return;
+    }
+    unhandled("Pass", conv.pass);
+  };
   for (int64_t pixel = 0; pixel < conv.output.numel() / outputs; ++pixel) {
     for (int64_t tap = 0; tap < taps; ++tap) {
       const int64_t source = source_of(conv, pixel, tap);
@@ -74,15 +99,22 @@ void convolve(const CudnnConvolution& conv, T* input, T* weight, T* output) {
         const int64_t x = source * conv.input[1] + out / (outputs / conv.groups) * inputs;
         const int64_t w = (out * taps + tap) * inputs;
         const int64_t y = pixel * outputs + out;
-        for (int64_t in = 0; in < inputs; ++in) {
-          if (conv.pass == Pass::Forward) sums[y] += product(input[x + in], weight[w + in], conv.tf32);
-          if (conv.pass == Pass::InputGrad) sums[x + in] += product(output[y], weight[w + in], conv.tf32);
-          if (conv.pass == Pass::WeightGrad) sums[w + in] += product(output[y], input[x + in], conv.tf32);
-        }
+        for (int64_t in = 0; in < inputs; ++in) add_product(x + in, w + in, y);
       }
     }
   }
-  std::ranges::copy(sums, conv.pass == Pass::Forward ? output : conv.pass == Pass::InputGrad ? input : weight);
+  std::ranges::copy(sums, written_by(conv.pass, input, weight, output));
+}
+
+bool declines_when_called(const CudnnConvolution& conv) {
+  switch (conv.pass) {
+    case Pass::Forward:
+      return false;
+    case Pass::InputGrad:
+    case Pass::WeightGrad:
+      return std::ranges::max(conv.dilation) > 2;
+  }
+  unhandled("Pass", conv.pass);
 }
 
 }  // namespace
@@ -103,7 +135,8 @@ void Gpu::sum_segments(double* sums, const double* values, int64_t segments, int
   });
 }
 
-// It turns some convolutions down, early and late, so that the way back to hem's own methods is tested too.
+// Declines some convolutions when they are planned and others when they are called, so that the fallback to hem's own
+// algorithms is tested too.
 CudnnCall plan_cudnn(const Gpu& gpu, const CudnnConvolution& conv) {
   require(conv.padding.rank() == 2 || conv.padding.rank() == 3, "cuDNN: two or three spatial axes");
   for (int64_t axis = 0; axis < conv.padding.rank(); ++axis) {
@@ -114,7 +147,7 @@ CudnnCall plan_cudnn(const Gpu& gpu, const CudnnConvolution& conv) {
   }
   if (conv.groups > 2) return nullptr;
   return [&gpu, conv](void* input, void* weight, void* output) {
-    if (conv.pass != Pass::Forward && std::ranges::max(conv.dilation) > 2) return false;
+    if (declines_when_called(conv)) return false;
     submit(gpu, [=] {
       with_real_type(conv.dtype, [&]<class T>(T) {
         convolve(conv, static_cast<T*>(input), static_cast<T*>(weight), static_cast<T*>(output));
