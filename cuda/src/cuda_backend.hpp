@@ -5,15 +5,17 @@
 
 namespace hem::detail::cuda {
 
-// A kernel that meets a bad index skips it and leaves this note in the GPU's memory. While the note is there, the
-// optimizer's kernels do nothing; the next read throws and clears it.
+// A deferred error, in the GPU's memory. A kernel cannot throw, so one that meets an index out of range skips the
+// access and records it here. While `op` is set, the optimizer's kernels do nothing. The next download or `synchronize`
+// throws the error and clears it.
 struct Fault {
-  const char* op = nullptr;  // a literal in the host's memory, which the GPU only carries
+  const char* op = nullptr;  // a string literal in host memory, which the GPU never dereferences
   int64_t index = 0;
   int64_t count = 0;
 };
 
-// Its methods queue kernels on the GPU's stream. That order is also what makes it safe to reuse a freed block at once.
+// The methods queue kernels on the GPU's one stream. Those run in order, so a freed block can be reused at once: its
+// next user runs after its last one.
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int index);
@@ -64,11 +66,12 @@ class CudaBackend final : public Backend {
   Fault* fault_;
 };
 
-// How many threads share each of `outputs` sums of `length` terms: enough to fill a GPU, and set by the shape alone.
+// Among how many threads to split each of `outputs` sums of `length` terms: enough to fill a GPU, unless that leaves a
+// thread too few terms. It depends on the shape alone, so the order of the additions does not vary with the GPU.
 inline int64_t split_count(int64_t outputs, int64_t length) {
-  constexpr int64_t wanted_threads = 1 << 16;
-  constexpr int64_t least_terms = 16;
-  return lesser(ceil_div(wanted_threads, outputs), ceil_div(length, least_terms));
+  constexpr int64_t target_threads = 1 << 16;
+  constexpr int64_t min_terms = 16;
+  return lesser(ceil_div(target_threads, outputs), ceil_div(length, min_terms));
 }
 
 }  // namespace hem::detail::cuda

@@ -1,3 +1,8 @@
+// Copies, elementwise ops and generated sequences, on arrays of any shape. Threads are numbered in the order of the
+// output's memory, and each computes one element. It finds its operands through their strides, which are zero along
+// broadcast axes. Where all the arrays of an op are Float32 and suitably aligned, a thread computes a Vec of four
+// elements instead.
+
 #include <algorithm>
 
 #include "cuda/src/cuda_backend.hpp"
@@ -19,10 +24,10 @@ void copy_bits(const Gpu& gpu, const Array& out, const Array& in) {
 
 using FloatVec = Vec<float, vec_width>;
 
-// An operand or a result, in the order of the result's memory.
+// An input or the output of an elementwise op, indexed in the order of the output's memory. An input may be a number.
 template <class T>
 struct MapOperand {
-  Elements elements{};  // no data for a number
+  Elements elements{};  // its data is null for a number
   OffsetCalculator offsets;
   T number = 0;
 
@@ -30,7 +35,7 @@ struct MapOperand {
     return elements.data ? elements.template load<T>(offsets.offset(index)) : number;
   }
 
-  // Whether each four places in a row are one aligned vec of floats, or else one float.
+  // Whether every group of four consecutive indices is either one aligned FloatVec or one value, broadcast.
   bool is_vectorizable() const {
     if (elements.data == nullptr) return true;
     if (elements.dtype != DType::Float32 || offsets.sizes[0] % vec_width != 0 || offsets.strides[0] > 1) return false;
@@ -40,17 +45,18 @@ struct MapOperand {
             std::all_of(offsets.strides + 1, offsets.strides + offsets.rank, keeps_alignment));
   }
 
-  HEM_PORTABLE float* address(int64_t vec) const {
-    return static_cast<float*>(elements.data) + offsets.offset(vec * vec_width);
+  HEM_PORTABLE float* address(int64_t vec_index) const {
+    return static_cast<float*>(elements.data) + offsets.offset(vec_index * vec_width);
   }
-  HEM_PORTABLE FloatVec load_vec(int64_t vec) const {
+  HEM_PORTABLE FloatVec load_vec(int64_t vec_index) const {
     if (elements.data == nullptr) return FloatVec::broadcast(number);
-    return offsets.strides[0] == 0 ? FloatVec::broadcast(*address(vec))
-                                   : *reinterpret_cast<const FloatVec*>(address(vec));
+    return offsets.strides[0] == 0 ? FloatVec::broadcast(*address(vec_index))
+                                   : *reinterpret_cast<const FloatVec*>(address(vec_index));
   }
 };
 
-// All threads take the same branch on the op and the dtypes, so one kernel serves them all.
+// The op and the dtypes are run-time values, so one kernel serves all of them. Every thread takes the same branches on
+// them, so warps do not diverge there.
 template <class T>
 struct MapKernel {
   MapOp op;
@@ -69,19 +75,19 @@ struct MapKernel {
 struct VectorizedMapKernel {
   MapKernel<float> map;
 
-  bool applies() const {
+  bool is_applicable() const {
     return map.out.is_vectorizable() && std::ranges::all_of(map.inputs, &MapOperand<float>::is_vectorizable);
   }
 
-  HEM_PORTABLE void operator()(int64_t vec) const {
-    const FloatVec values[max_operands] = {map.inputs[0].load_vec(vec), map.inputs[1].load_vec(vec),
-                                           map.inputs[2].load_vec(vec)};
+  HEM_PORTABLE void operator()(int64_t vec_index) const {
+    const FloatVec values[max_operands] = {map.inputs[0].load_vec(vec_index), map.inputs[1].load_vec(vec_index),
+                                           map.inputs[2].load_vec(vec_index)};
     FloatVec result{};
     with_formula<float>(map.op, [&](const auto& formula) {
       result = FloatVec::from_lanes(
           [&](int lane) { return evaluate<float>(formula, [&](int operand) { return values[operand][lane]; }); });
     });
-    *reinterpret_cast<FloatVec*>(map.out.address(vec)) = result;
+    *reinterpret_cast<FloatVec*>(map.out.address(vec_index)) = result;
   }
 };
 
@@ -94,19 +100,21 @@ void CudaBackend::copy(const Array& out, const Array& in) {
 void CudaBackend::map(MapOp op, DType compute, const Array& out, std::initializer_list<Operand> inputs) {
   const Shape order = out.layout();
   with_compute_type(compute, [&]<class T>(T) {
-    with_formula<T>(op, [](const auto&) {});  // throws for an op without a formula, which the kernel could not
-    MapKernel<T> kernel{op, {{out.data(), out.dtype}, OffsetCalculator(out, order)}, {}};
+    // A kernel cannot throw, so check here that the op has a formula for T.
+    with_formula<T>(op, [](const auto&) {});
+    MapKernel<T> kernel{
+        .op = op, .out = {.elements = {out.data(), out.dtype}, .offsets = OffsetCalculator(out, order)}, .inputs = {}};
     auto* input = kernel.inputs;
     for (const Operand& operand : inputs) {
       if (operand.array != nullptr) {
-        *input++ = {{operand.array->data(), operand.array->dtype},
-                    OffsetCalculator(operand.array->expand(out.shape), order)};
+        *input++ = {.elements = {operand.array->data(), operand.array->dtype},
+                    .offsets = OffsetCalculator(operand.array->expand(out.shape), order)};
       } else {
         (input++)->number = operand.number.to<T>();
       }
     }
     if constexpr (std::is_same_v<T, float>) {
-      if (const VectorizedMapKernel vectorized{kernel}; vectorized.applies())
+      if (const VectorizedMapKernel vectorized{kernel}; vectorized.is_applicable())
         return launch(gpu_, out.numel() / vec_width, vectorized);
     }
     launch(gpu_, out.numel(), kernel);

@@ -1,3 +1,6 @@
+// Softmax cross-entropy of (rows, classes) logits. A thread handles one whole row, and writes either its loss or its
+// row of the gradient. A label out of range is recorded in the Fault, and its row gives zeros.
+
 #include <launch.hpp>
 
 #include "cuda/src/cuda_backend.hpp"
@@ -6,14 +9,15 @@
 namespace hem::detail::cuda {
 namespace {
 
-// The losses, or with `grad` their gradient.
+// Writes the losses to `out` if `grad` is null, and otherwise the gradient of the logits.
 template <class T>
 void cross_entropy_rows(const Gpu& gpu, Fault* fault, T* out, const T* grad, const Array& logits, const Array& labels,
                         int64_t ignored) {
-  const CrossEntropy<T> rows{logits.data<T>(), labels.data<int64_t>(), logits.shape[1], ignored};
+  const CrossEntropy<T> rows{
+      .logits = logits.data<T>(), .labels = labels.data<int64_t>(), .classes = logits.shape[1], .ignored = ignored};
   const char* op = "cross_entropy";
   launch(gpu, logits.shape[0], [=] HEM_PORTABLE(int64_t row) {
-    if (rows.is_invalid(row)) *fault = {op, rows.labels[row], rows.classes};
+    if (rows.is_invalid(row)) *fault = {.op = op, .index = rows.labels[row], .count = rows.classes};
     if (grad != nullptr) {
       rows.gradient(out, row, grad[row]);
     } else {

@@ -1,15 +1,23 @@
+// The passes over the input that all norms share. The input is channels-last, seen as (instances, rows, channels),
+// where an instance is a sample or the whole batch and the rows are its pixels. There is one statistic for each channel
+// of each instance. The moments and the sums of the backward pass are sums over the rows, in double. Each is split
+// among several threads, of which thread s takes rows s, s + splits and so on for one Vec of channels, and a block
+// reduction then adds the partial sums. Normalising and its backward pass are elementwise, with one Vec for each
+// thread.
+
 #include "cuda/src/cuda_backend.hpp"
 #include "cuda/src/vectorized.hpp"
 
 namespace hem::detail::cuda {
 namespace {
 
-// The input as (instances, rows, columns), where a column is a vec of channels. A statistic is one (instance, column).
-struct Layout {
-  Layout(const Array& in, const Array& statistics, int width)
-      : columns(statistics.shape[1] / width),
-        rows(in.numel() / statistics.numel()),
-        count(statistics.numel() / width) {}
+// Converts between indices into the (instances, rows, columns) input and into the (instances, columns) statistics. A
+// column is one Vec of channels.
+struct NormIndexer {
+  NormIndexer(const Array& in, const Array& per_channel, int width)
+      : columns(per_channel.shape[1] / width),
+        rows(in.numel() / per_channel.numel()),
+        statistics(per_channel.numel() / width) {}
 
   HEM_PORTABLE int64_t first_element(int64_t statistic) const {
     const int64_t column = unravel(statistic, columns);
@@ -24,16 +32,17 @@ struct Layout {
 
   int64_t columns;
   int64_t rows;
-  int64_t count;
+  int64_t statistics;
 };
 
-// One statistic's coefficients.
+// The coefficients of y = (x - mean) * scale + shift for one Vec of channels, and whether a ReLU follows.
 template <class V>
 struct Affine {
   HEM_PORTABLE auto centred(const V& x, int lane) const { return x[lane] - mean[lane]; }
-  // An explicit fma, so that both passes see the same sign.
+  // The fma is explicit so that the forward and backward passes round alike, and so agree on which values the ReLU lets
+  // through.
   HEM_PORTABLE auto scaled(const V& x, int lane) const { return std::fma(centred(x, lane), scale[lane], shift[lane]); }
-  HEM_PORTABLE auto gated(typename V::Lane value, const V& x, int lane) const {
+  HEM_PORTABLE auto relu_gated(typename V::Lane value, const V& x, int lane) const {
     return relu ? relu_gate(scaled(x, lane), value) : value;
   }
 
@@ -44,11 +53,13 @@ struct Affine {
 };
 
 template <class V>
-struct Affines {
-  explicit Affines(const Normalization& norm)
+struct AffineArrays {
+  explicit AffineArrays(const Normalization& norm)
       : mean(norm.mean.data<V>()), scale(norm.scale.data<V>()), shift(norm.shift.data<V>()), relu(norm.relu) {}
 
-  HEM_PORTABLE Affine<V> operator[](int64_t at) const { return {mean[at], scale[at], shift[at], relu}; }
+  HEM_PORTABLE Affine<V> operator[](int64_t at) const {
+    return {.mean = mean[at], .scale = scale[at], .shift = shift[at], .relu = relu};
+  }
 
   const V* mean;
   const V* scale;
@@ -56,25 +67,26 @@ struct Affines {
   bool relu;
 };
 
-// Two sums for each channel of a vec.
+// For each channel of a Vec, the running sums of `term` and of `term * factor`.
 template <class V>
-struct Sums {
+struct SumPair {
   HEM_PORTABLE void add(int lane, double term, double factor) {
-    plain[lane] += term;
+    terms[lane] += term;
     products[lane] += term * factor;
   }
 
-  double plain[V::width] = {};
+  double terms[V::width] = {};
   double products[V::width] = {};
 };
 
-// Measured from the first row, so that a large mean does not swamp a small variance.
+// The terms of the moments: d and d * d, where d is the distance of x from the value in the first row. Summing x itself
+// would let a large mean swamp a small variance.
 template <class V>
 struct MomentTerms {
   const V* in;
 
   HEM_PORTABLE V prepare(int64_t /*statistic*/, int64_t first_element) const { return in[first_element]; }
-  HEM_PORTABLE void add(Sums<V>& sums, const V& origin, int64_t element) const {
+  HEM_PORTABLE void add(SumPair<V>& sums, const V& origin, int64_t element) const {
     const V x = in[element];
     HEM_UNROLL
     for (int lane = 0; lane < V::width; ++lane) {
@@ -84,85 +96,90 @@ struct MomentTerms {
   }
 };
 
+// The terms of the backward sums: g and g * (x - mean), where g is the gradient after passing back through any ReLU.
 template <class V>
 struct GradientTerms {
-  Affines<V> affines;
+  AffineArrays<V> affines;
   const V* in;
   const V* grad;
 
   HEM_PORTABLE Affine<V> prepare(int64_t statistic, int64_t /*first_element*/) const { return affines[statistic]; }
-  HEM_PORTABLE void add(Sums<V>& sums, const Affine<V>& affine, int64_t element) const {
+  HEM_PORTABLE void add(SumPair<V>& sums, const Affine<V>& affine, int64_t element) const {
     const V x = in[element];
     const V upstream = grad[element];
     HEM_UNROLL
     for (int lane = 0; lane < V::width; ++lane)
-      sums.add(lane, affine.gated(upstream[lane], x, lane), affine.centred(x, lane));
+      sums.add(lane, affine.relu_gated(upstream[lane], x, lane), affine.centred(x, lane));
   }
 };
 
-// Float64 (2, instances * channels, 1): the plain sums, then the products.
+// Sums `terms` over the rows. The result is Float64 (2, instances * channels, 1): the first sum of every SumPair, and
+// then the second. Each thread calls `terms.prepare` once, to load what is the same in all rows, and `terms.add` for
+// each of its rows.
 template <class V, class Terms>
-Array sum_terms(const Gpu& gpu, const Layout& layout, const Terms& terms) {
-  const int64_t splits = split_count(layout.count, layout.rows);
-  Array partial = Array::empty({2, layout.count * V::width, splits}, DType::Float64, gpu.device());
+Array sum_terms(const Gpu& gpu, const NormIndexer& indexer, const Terms& terms) {
+  const int64_t splits = split_count(indexer.statistics, indexer.rows);
+  Array partial = Array::empty({2, indexer.statistics * V::width, splits}, DType::Float64, gpu.device());
   auto* results = partial.data<double>();
-  launch(gpu, layout.count * splits, [=] HEM_PORTABLE(int64_t split) {
-    const int64_t statistic = unravel(split, layout.count);
-    const int64_t first = layout.first_element(statistic);
+  launch(gpu, indexer.statistics * splits, [=] HEM_PORTABLE(int64_t split) {
+    const int64_t statistic = unravel(split, indexer.statistics);
+    const int64_t first = indexer.first_element(statistic);
     const auto prepared = terms.prepare(statistic, first);
-    Sums<V> sums;
-    for (int64_t row = split; row < layout.rows; row += splits) terms.add(sums, prepared, first + row * layout.columns);
+    SumPair<V> sums;
+    for (int64_t row = split; row < indexer.rows; row += splits)
+      terms.add(sums, prepared, first + row * indexer.columns);
     HEM_UNROLL
     for (int lane = 0; lane < V::width; ++lane) {
-      results[(statistic * V::width + lane) * splits + split] = sums.plain[lane];
-      results[((layout.count + statistic) * V::width + lane) * splits + split] = sums.products[lane];
+      results[(statistic * V::width + lane) * splits + split] = sums.terms[lane];
+      results[((indexer.statistics + statistic) * V::width + lane) * splits + split] = sums.products[lane];
     }
   });
   if (splits == 1) return partial;
-  Array totals = partial.empty_like({2, layout.count * V::width, 1});
+  Array totals = partial.empty_like({2, indexer.statistics * V::width, 1});
   gpu.sum_segments(totals.data<double>(), results, totals.numel(), splits);
   return totals;
 }
 
 template <class T>
-void finish_moments(const Gpu& gpu, T* mean, T* variance, const T* in, const double* sums, const Layout& layout) {
-  launch(gpu, layout.count, [=] HEM_PORTABLE(int64_t statistic) {
-    const auto rows = static_cast<double>(layout.rows);
+void finish_moments(const Gpu& gpu, T* mean, T* variance, const T* in, const double* sums, const NormIndexer& indexer) {
+  launch(gpu, indexer.statistics, [=] HEM_PORTABLE(int64_t statistic) {
+    const auto rows = static_cast<double>(indexer.rows);
     const double distance = sums[statistic] / rows;
-    mean[statistic] = static_cast<T>(in[layout.first_element(statistic)] + distance);
-    variance[statistic] = static_cast<T>(greater(sums[layout.count + statistic] / rows - distance * distance, 0.0));
+    mean[statistic] = static_cast<T>(in[indexer.first_element(statistic)] + distance);
+    variance[statistic] =
+        static_cast<T>(greater(sums[indexer.statistics + statistic] / rows - distance * distance, 0.0));
   });
 }
 
 template <class T>
-void finish_sums(const Gpu& gpu, T* sum, T* centred_sum, const double* sums, int64_t count) {
-  launch(gpu, count, [=] HEM_PORTABLE(int64_t statistic) {
+void finish_sums(const Gpu& gpu, T* sum, T* centred_sum, const double* sums, int64_t statistics) {
+  launch(gpu, statistics, [=] HEM_PORTABLE(int64_t statistic) {
     sum[statistic] = static_cast<T>(sums[statistic]);
-    centred_sum[statistic] = static_cast<T>(sums[count + statistic]);
+    centred_sum[statistic] = static_cast<T>(sums[statistics + statistic]);
   });
 }
 
 template <class V>
-void forward(const Gpu& gpu, V* out, const V* in, const Affines<V>& affines, const Layout& layout) {
-  launch(gpu, layout.count * layout.rows, [=] HEM_PORTABLE(int64_t element) {
+void launch_normalize(const Gpu& gpu, V* out, const V* in, const AffineArrays<V>& affines, const NormIndexer& indexer) {
+  launch(gpu, indexer.statistics * indexer.rows, [=] HEM_PORTABLE(int64_t element) {
     const V x = in[element];
-    const Affine<V> affine = affines[layout.statistic(element)];
-    out[element] = V::from_lanes([&](int lane) { return affine.gated(affine.scaled(x, lane), x, lane); });
+    const Affine<V> affine = affines[indexer.statistic(element)];
+    out[element] = V::from_lanes([&](int lane) { return affine.relu_gated(affine.scaled(x, lane), x, lane); });
   });
 }
 
 template <class V>
-void backward(const Gpu& gpu, V* out, const GradientTerms<V>& terms, const V* slopes, const V* offsets,
-              const Layout& layout) {
-  launch(gpu, layout.count * layout.rows, [=] HEM_PORTABLE(int64_t element) {
+void launch_normalize_backward(const Gpu& gpu, V* out, const GradientTerms<V>& terms, const V* slopes, const V* offsets,
+                               const NormIndexer& indexer) {
+  launch(gpu, indexer.statistics * indexer.rows, [=] HEM_PORTABLE(int64_t element) {
     const V x = terms.in[element];
     const V upstream = terms.grad[element];
-    const int64_t statistic = layout.statistic(element);
+    const int64_t statistic = indexer.statistic(element);
     const Affine<V> affine = terms.affines[statistic];
     const V slope = slopes[statistic];
     const V offset = offsets[statistic];
     out[element] = V::from_lanes([&](int lane) {
-      return affine.gated(upstream[lane], x, lane) * affine.scale[lane] + affine.centred(x, lane) * slope[lane] +
+      return affine.relu_gated(upstream[lane], x, lane) * affine.scale[lane] + affine.centred(x, lane) * slope[lane] +
              offset[lane];
     });
   });
@@ -179,14 +196,15 @@ void with_norm_vec(const Array& in, const Array& grad, const Normalization& norm
 void CudaBackend::channel_moments(const Array& mean, const Array& variance, const Array& in) {
   with_real_vec(in.dtype, in.shape[1], {in.data()}, [&]<class V>(V) {
     using T = typename V::Lane;
-    const Array sums = sum_terms<V>(gpu_, Layout(in, mean, V::width), MomentTerms<V>{in.data<V>()});
-    finish_moments(gpu_, mean.data<T>(), variance.data<T>(), in.data<T>(), sums.data<double>(), Layout(in, mean, 1));
+    const Array sums = sum_terms<V>(gpu_, NormIndexer(in, mean, V::width), MomentTerms<V>{in.data<V>()});
+    finish_moments(gpu_, mean.data<T>(), variance.data<T>(), in.data<T>(), sums.data<double>(),
+                   NormIndexer(in, mean, 1));
   });
 }
 
 void CudaBackend::normalize(const Array& out, const Array& in, const Normalization& norm) {
   with_norm_vec(in, out, norm, [&]<class V>(V) {
-    forward(gpu_, out.data<V>(), in.data<V>(), Affines<V>(norm), Layout(in, norm.mean, V::width));
+    launch_normalize(gpu_, out.data<V>(), in.data<V>(), AffineArrays<V>(norm), NormIndexer(in, norm.mean, V::width));
   });
 }
 
@@ -194,18 +212,19 @@ void CudaBackend::normalize_backward_sums(const Array& sum, const Array& centred
                                           const Array& in, const Normalization& norm) {
   with_norm_vec(in, grad, norm, [&]<class V>(V) {
     using T = typename V::Lane;
-    const Array sums =
-        sum_terms<V>(gpu_, Layout(in, sum, V::width), GradientTerms<V>{Affines<V>(norm), in.data<V>(), grad.data<V>()});
+    const Array sums = sum_terms<V>(gpu_, NormIndexer(in, sum, V::width),
+                                    GradientTerms<V>{AffineArrays<V>(norm), in.data<V>(), grad.data<V>()});
     finish_sums(gpu_, sum.data<T>(), centred_sum.data<T>(), sums.data<double>(), sum.numel());
   });
 }
 
-// `out`, `slope` and `offset` are whole blocks, and so aligned.
+// `out`, `slope` and `offset` each start at the beginning of an allocation, so their alignment needs no check.
 void CudaBackend::normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
                                      const Array& slope, const Array& offset) {
   with_norm_vec(in, grad, norm, [&]<class V>(V) {
-    backward(gpu_, out.data<V>(), GradientTerms<V>{Affines<V>(norm), in.data<V>(), grad.data<V>()}, slope.data<V>(),
-             offset.data<V>(), Layout(in, norm.mean, V::width));
+    launch_normalize_backward(gpu_, out.data<V>(),
+                              GradientTerms<V>{AffineArrays<V>(norm), in.data<V>(), grad.data<V>()}, slope.data<V>(),
+                              offset.data<V>(), NormIndexer(in, norm.mean, V::width));
   });
 }
 

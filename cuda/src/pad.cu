@@ -1,3 +1,9 @@
+// Padding in any mode and on any axes, and its adjoint, `fold`. Both arrays are dense in one layout, and are seen as a
+// stack of planes. The slowest axes, as long as they are not padded, count the planes: NCHW with H and W padded has N *
+// C of them. In `pad`, a thread maps one padded offset to its source and copies that element. In `fold`, a thread sums
+// all the padded elements that read one input element. Either does so in several planes, and for a Vec of four where
+// the fastest axis is not padded and the alignment allows it.
+
 #include <algorithm>
 
 #include "cuda/src/cuda_backend.hpp"
@@ -6,9 +12,10 @@
 namespace hem::detail::cuda {
 namespace {
 
-// The maps of two dense arrays with one layout, fastest axis first. An unpadded slowest axis counts the planes.
-struct Maps {
-  Maps(const PadMap& map, const Shape& layout) {
+// The index map between a plane of the input and a plane of the padded array, with the fastest axis first. If the
+// slowest axis is padded, or is the only axis, the whole array is one plane.
+struct PlaneMap {
+  PlaneMap(const PadMap& map, const Shape& layout) {
     const std::vector<AxisMap> merged = map.merged(layout);
     const bool has_planes = merged.size() > 1 && merged.front().is_identity();
     planes = has_planes ? merged.front().size : 1;
@@ -19,15 +26,16 @@ struct Maps {
     }
   }
 
-  // The elements that stay together.
-  int64_t run() const { return axes[0].is_identity() ? axes[0].size : 1; }
+  // The length of the runs of elements that are adjacent both before and after padding.
+  int64_t run_length() const { return axes[0].is_identity() ? axes[0].size : 1; }
 
-  Maps in_vecs_of(int width) const {
-    Maps maps = *this;
-    if (width > 1) maps.axes[0] = AxisMap::identity(axes[0].size / width);
-    maps.plane_size /= width;
-    maps.padded_size /= width;
-    return maps;
+  // The same map, counted in Vecs of `width` elements.
+  PlaneMap in_vecs_of(int width) const {
+    PlaneMap result = *this;
+    if (width > 1) result.axes[0] = AxisMap::identity(axes[0].size / width);
+    result.plane_size /= width;
+    result.padded_size /= width;
+    return result;
   }
 
   // The input element that a padded one reads, or -1 for the fill value.
@@ -43,7 +51,8 @@ struct Maps {
     return offset;
   }
 
-  // The n-th padded element that reads an input element. It also counts those readers; n must be less than that.
+  // The offset of the n-th padded element that reads an input element. It also sets `count` to the number of such
+  // readers. The offset is only meaningful if n is less than that.
   HEM_PORTABLE int64_t reader(int64_t index, int64_t n, int64_t& count) const {
     int64_t offset = 0;
     int64_t stride = 1;
@@ -64,51 +73,52 @@ struct Maps {
   AxisMap axes[max_rank];
 };
 
-// Calls `body` with as many planes to a thread as keep 64 bytes in flight, or with the only one.
+// Picks the number of planes for each thread, and calls `body` with a Planes of that size. It takes enough to keep 64
+// bytes of loads in flight, but at most 16, and just one if the array is a single plane.
 template <class V, class Body>
-void with_planes(const Maps& maps, const Body& body) {
-  if (maps.planes == 1) return body(Planes<1>{});
+void with_planes(const PlaneMap& map, const Body& body) {
+  if (map.planes == 1) return body(Planes<1>{});
   body(Planes<(sizeof(V) > 4 ? 64 / sizeof(V) : 16)>{});
 }
 
 template <int PerThread, class V>
-void pad_planes(const Gpu& gpu, V* out, const V* in, const Maps& maps, V fill) {
+void pad_planes(const Gpu& gpu, V* out, const V* in, const PlaneMap& map, V fill) {
   launch_planes<PerThread>(
-      gpu, maps.planes, maps.padded_size, [=] HEM_PORTABLE(int64_t place, const Planes<PerThread>& planes) {
-        const int64_t source = maps.source(place);
+      gpu, map.planes, map.padded_size, [=] HEM_PORTABLE(int64_t offset, const Planes<PerThread>& planes) {
+        const int64_t source = map.source(offset);
         // All loads come first, or each would wait for the store before it.
         V values[PerThread] = {};
         planes.for_each([&](int slot, int64_t plane) {
           values[slot] = fill;
-          if (source >= 0) values[slot] = in[plane * maps.plane_size + source];
+          if (source >= 0) values[slot] = in[plane * map.plane_size + source];
         });
-        planes.for_each([&](int slot, int64_t plane) { out[plane * maps.padded_size + place] = values[slot]; });
+        planes.for_each([&](int slot, int64_t plane) { out[plane * map.padded_size + offset] = values[slot]; });
       });
 }
 
-// Each element gathers its own sum, so no atomics are needed and the bits never vary.
+// Each input element gathers its own sum in a fixed order, so no atomics are needed and the result is deterministic.
 template <int PerThread, class V>
-void fold_planes(const Gpu& gpu, V* out, const V* padded, const Maps& maps) {
+void fold_planes(const Gpu& gpu, V* out, const V* padded, const PlaneMap& map) {
   launch_planes<PerThread>(
-      gpu, maps.planes, maps.plane_size, [=] HEM_PORTABLE(int64_t place, const Planes<PerThread>& planes) {
+      gpu, map.planes, map.plane_size, [=] HEM_PORTABLE(int64_t offset, const Planes<PerThread>& planes) {
         V sums[PerThread] = {};
         for (int64_t n = 0, readers = 1; n < readers; ++n) {
-          const int64_t offset = maps.reader(place, n, readers);
+          const int64_t reader = map.reader(offset, n, readers);
           if (readers == 0) break;
-          planes.for_each([&](int slot, int64_t plane) { sums[slot] += padded[plane * maps.padded_size + offset]; });
+          planes.for_each([&](int slot, int64_t plane) { sums[slot] += padded[plane * map.padded_size + reader]; });
         }
-        planes.for_each([&](int slot, int64_t plane) { out[plane * maps.plane_size + place] = sums[slot]; });
+        planes.for_each([&](int slot, int64_t plane) { out[plane * map.plane_size + offset] = sums[slot]; });
       });
 }
 
 }  // namespace
 
 void CudaBackend::pad(const Array& out, const Array& in, const Shape& layout, const PadMap& map) {
-  const Maps maps(map, layout);
+  const PlaneMap plane_map(map, layout);
   with_bits_type(out.dtype, [&]<class Bits>(Bits) {
-    with_vec<Bits>(maps.run(), {out.data(), in.data()}, [&]<class V>(V) {
-      with_planes<V>(maps, [&]<int PerThread>(Planes<PerThread>) {
-        pad_planes<PerThread>(gpu_, out.data<V>(), in.data<V>(), maps.in_vecs_of(V::width),
+    with_vec<Bits>(plane_map.run_length(), {out.data(), in.data()}, [&]<class V>(V) {
+      with_planes<V>(plane_map, [&]<int PerThread>(Planes<PerThread>) {
+        pad_planes<PerThread>(gpu_, out.data<V>(), in.data<V>(), plane_map.in_vecs_of(V::width),
                               V::broadcast(bits_of<Bits>(map.fill, out.dtype)));
       });
     });
@@ -116,10 +126,10 @@ void CudaBackend::pad(const Array& out, const Array& in, const Shape& layout, co
 }
 
 void CudaBackend::fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) {
-  const Maps maps(map, layout);
-  with_real_vec(out.dtype, maps.run(), {out.data(), padded.data()}, [&]<class V>(V) {
-    with_planes<V>(maps, [&]<int PerThread>(Planes<PerThread>) {
-      fold_planes<PerThread>(gpu_, out.data<V>(), padded.data<V>(), maps.in_vecs_of(V::width));
+  const PlaneMap plane_map(map, layout);
+  with_real_vec(out.dtype, plane_map.run_length(), {out.data(), padded.data()}, [&]<class V>(V) {
+    with_planes<V>(plane_map, [&]<int PerThread>(Planes<PerThread>) {
+      fold_planes<PerThread>(gpu_, out.data<V>(), padded.data<V>(), plane_map.in_vecs_of(V::width));
     });
   });
 }

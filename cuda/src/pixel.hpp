@@ -4,13 +4,15 @@
 
 namespace hem::detail::cuda {
 
-// A pixel of a window op. Pixels are numbered through the whole batch, and taps through the whole kernel.
+// An input or output pixel of a convolution or a pooling, and the pixels on the other side that it is connected to. A
+// pixel's index is flat over (batch, depth, height, width), and a tap's over the kernel's (depth, height, width). The
+// readers of an input pixel are the output pixels whose windows cover it, directly or through the padding.
 class Pixel {
  public:
   HEM_PORTABLE static Pixel of_output(const Window& window, int64_t index) { return {window, index, true}; }
   HEM_PORTABLE static Pixel of_input(const Window& window, int64_t index) { return {window, index, false}; }
 
-  // For an output: the input pixel under a tap, or -1 for the fill value.
+  // For an output pixel: the input pixel under a tap, or -1 where the tap is on the fill value.
   HEM_PORTABLE int64_t source(int64_t tap) const {
     const WindowAxis* axes = window_.axes;
     const int64_t w = axes[2].source(w_, unravel(tap, axes[2].kernel));
@@ -20,7 +22,8 @@ class Pixel {
                                    : ((image_ * axes[0].map.size + d) * axes[1].map.size + h) * axes[2].map.size + w;
   }
 
-  // For an input: calls `visit(output pixel, tap)` for all that read it.
+  // For an input pixel: calls `visit(output pixel, tap)` for each time that it is read. `MayRepeat` can be false if the
+  // padding is constant, and so never repeats an input pixel.
   template <bool MayRepeat = true, class Visit>
   HEM_PORTABLE void for_each_reader(const Visit& visit) const {
     const WindowAxis* axes = window_.axes;
@@ -34,7 +37,7 @@ class Pixel {
     });
   }
 
-  // For an input: calls `visit(output pixel)` for all that read it under one tap.
+  // For an input pixel: calls `visit(output pixel)` for each output that reads it under the given tap.
   template <class Visit>
   HEM_PORTABLE void for_each_reader_at(int64_t tap, const Visit& visit) const {
     const WindowAxis* axes = window_.axes;

@@ -1,4 +1,8 @@
-
+// Max pooling of channels-last (batch, pixels, channels) arrays. In the forward pass, a thread scans one window for one
+// Vec of channels. It writes the maxima, and to `argmax` the taps that they were found at, or -1 if the window holds
+// only padding. Max-pool backward needs no atomics: a thread takes one Vec of an input pixel, in up to four images,
+// visits the windows that cover it, and adds the gradients of those whose argmax points to it. Max-pool gather, the
+// adjoint of that, has a thread for each output element, which copies the input that its argmax points to.
 
 #include "cuda/src/cuda_backend.hpp"
 #include "cuda/src/pixel.hpp"
@@ -7,7 +11,7 @@
 namespace hem::detail::cuda {
 namespace {
 
-// Sizes in Vecs.
+// The sizes of a pixel, an input image and an output image, counted in Vecs.
 struct Sizes {
   Sizes(const Window& window, int width)
       : pixel(window.channels / width), input(window.input_pixels() * pixel), output(window.output_pixels() * pixel) {}
@@ -18,59 +22,59 @@ struct Sizes {
 };
 
 template <class V>
-void pool_forward(const Gpu& gpu, V* out, V* argmax, const V* in, const Window& window) {
+void launch_max_pool(const Gpu& gpu, V* out, V* argmax, const V* in, const Window& window) {
   using T = typename V::Lane;
   const Sizes sizes(window, V::width);
   launch(gpu, window.batch * sizes.output, [=] HEM_PORTABLE(int64_t index) {
-    int64_t place = index;
-    const int64_t channel = unravel(place, sizes.pixel);
-    const Pixel pixel = Pixel::of_output(window, place);
+    int64_t rest = index;
+    const int64_t channel = unravel(rest, sizes.pixel);
+    const Pixel pixel = Pixel::of_output(window, rest);
     V best = V::broadcast(-INFINITY);
-    V chosen = V::broadcast(-1);
+    V best_tap = V::broadcast(-1);
     for (int64_t tap = 0; tap < window.taps(); ++tap) {
       const int64_t source = pixel.source(tap);
       if (source < 0) continue;
       const V value = in[source * sizes.pixel + channel];
       const auto wins = [&](int lane) {
-        return chosen[lane] < 0 || value[lane] > best[lane] || std::isnan(value[lane]);
+        return best_tap[lane] < 0 || value[lane] > best[lane] || std::isnan(value[lane]);
       };
       const V new_best = V::from_lanes([&](int lane) { return wins(lane) ? value[lane] : best[lane]; });
-      chosen = V::from_lanes([&](int lane) { return wins(lane) ? static_cast<T>(tap) : chosen[lane]; });
+      best_tap = V::from_lanes([&](int lane) { return wins(lane) ? static_cast<T>(tap) : best_tap[lane]; });
       best = new_best;
     }
     out[index] = best;
-    argmax[index] = chosen;
+    argmax[index] = best_tap;
   });
 }
 
 template <class T>
-void pool_gather(const Gpu& gpu, T* out, const T* in, const T* argmax, int64_t count, const Window& window) {
+void launch_max_pool_gather(const Gpu& gpu, T* out, const T* in, const T* argmax, int64_t count, const Window& window) {
   launch(gpu, count, [=] HEM_PORTABLE(int64_t index) {
-    int64_t place = index;
-    const int64_t channel = unravel(place, window.channels);
+    int64_t rest = index;
+    const int64_t channel = unravel(rest, window.channels);
     const auto tap = static_cast<int64_t>(argmax[index]);
-    out[index] = tap < 0 ? 0 : in[Pixel::of_output(window, place).source(tap) * window.channels + channel];
+    out[index] = tap < 0 ? 0 : in[Pixel::of_output(window, rest).source(tap) * window.channels + channel];
   });
 }
 
 template <class V>
-void pool_backward(const Gpu& gpu, V* out, const V* in, const V* argmax, const Window& window) {
+void launch_max_pool_backward(const Gpu& gpu, V* out, const V* grad, const V* argmax, const Window& window) {
   using T = typename V::Lane;
   const Sizes sizes(window, V::width);
   launch_planes<images_per_thread>(
-      gpu, window.batch, sizes.input, [=] HEM_PORTABLE(int64_t place, const Images& images) {
-        int64_t pixel = place;
+      gpu, window.batch, sizes.input, [=] HEM_PORTABLE(int64_t offset, const Images& images) {
+        int64_t pixel = offset;
         const int64_t channel = unravel(pixel, sizes.pixel);
         V sums[images_per_thread] = {};
         Pixel::of_input(window, pixel).for_each_reader<false>([&](int64_t reader, int64_t tap) {
           images.for_each([&](int slot, int64_t image) {
-            const V chosen = argmax[image * sizes.output + reader * sizes.pixel + channel];
-            const V value = in[image * sizes.output + reader * sizes.pixel + channel];
+            const V best_tap = argmax[image * sizes.output + reader * sizes.pixel + channel];
+            const V upstream = grad[image * sizes.output + reader * sizes.pixel + channel];
             sums[slot] +=
-                V::from_lanes([&](int lane) { return chosen[lane] == static_cast<T>(tap) ? value[lane] : 0; });
+                V::from_lanes([&](int lane) { return best_tap[lane] == static_cast<T>(tap) ? upstream[lane] : 0; });
           });
         });
-        images.for_each([&](int slot, int64_t image) { out[image * sizes.input + place] = sums[slot]; });
+        images.for_each([&](int slot, int64_t image) { out[image * sizes.input + offset] = sums[slot]; });
       });
 }
 
@@ -78,17 +82,18 @@ void pool_backward(const Gpu& gpu, V* out, const V* in, const V* argmax, const W
 
 void CudaBackend::max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) {
   with_real_vec(out.dtype, window.channels, {out.data(), argmax.data(), in.data()},
-                [&]<class V>(V) { pool_forward(gpu_, out.data<V>(), argmax.data<V>(), in.data<V>(), window); });
+                [&]<class V>(V) { launch_max_pool(gpu_, out.data<V>(), argmax.data<V>(), in.data<V>(), window); });
 }
 
 void CudaBackend::max_pool_backward(const Array& out, const Array& grad, const Array& argmax, const Window& window) {
-  with_real_vec(out.dtype, window.channels, {out.data(), argmax.data(), grad.data()},
-                [&]<class V>(V) { pool_backward(gpu_, out.data<V>(), grad.data<V>(), argmax.data<V>(), window); });
+  with_real_vec(out.dtype, window.channels, {out.data(), argmax.data(), grad.data()}, [&]<class V>(V) {
+    launch_max_pool_backward(gpu_, out.data<V>(), grad.data<V>(), argmax.data<V>(), window);
+  });
 }
 
 void CudaBackend::max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) {
   with_real_type(out.dtype, [&]<class T>(T) {
-    pool_gather(gpu_, out.data<T>(), in.data<T>(), argmax.data<T>(), out.numel(), window);
+    launch_max_pool_gather(gpu_, out.data<T>(), in.data<T>(), argmax.data<T>(), out.numel(), window);
   });
 }
 

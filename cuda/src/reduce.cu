@@ -1,3 +1,9 @@
+// Sums, means, extrema and their indices, over the middle axis of (outer, length, inner). It takes two stages. In the
+// first, each output is split among several threads: thread s reduces terms s, s + splits and so on, so that adjacent
+// threads read adjacent elements. In the second, one thread for each output merges the partial results in order and
+// stores the result. A floating-point sum with many partial results has them added by a block reduction in between;
+// other reductions limit their splits instead.
+
 #include <launch.hpp>
 
 #include "cuda/src/cuda_backend.hpp"
@@ -7,17 +13,17 @@
 namespace hem::detail::cuda {
 namespace {
 
-// Several threads share each output, and take every `splits`-th term, so that neighbours read neighbours.
 template <class Reducer>
 void reduce_with(const Gpu& gpu, const Reducer& reducer, const Array& out, const Array& in) {
   using State = typename Reducer::State;
-  constexpr bool sums_reals = std::is_same_v<State, double>;
-  constexpr int64_t most_serial_merges = 512;
+  constexpr bool is_real_sum = std::is_same_v<State, double>;
+  constexpr int64_t max_serial_merges = 512;
   const ReducePlan plan(reducer.op, out, in);
   const int64_t length = plan.length;
   const int64_t inner = plan.inner;
   const int64_t outputs = plan.outer * inner;
-  const int64_t splits = lesser(split_count(outputs, length), sums_reals ? length : most_serial_merges);
+  const int64_t splits = lesser(split_count(outputs, length), is_real_sum ? length : max_serial_merges);
+  // The partial results, followed by one total for each output.
   const Storage workspace((splits + 1) * outputs * int64_t{sizeof(State)}, in.device());
   auto* states = reinterpret_cast<State*>(workspace.data);
 
@@ -36,8 +42,9 @@ void reduce_with(const Gpu& gpu, const Reducer& reducer, const Array& out, const
 
   const State* partial = states;
   int64_t parts = splits;
-  if constexpr (sums_reals) {
-    if (splits > 32) {
+  if constexpr (is_real_sum) {
+    constexpr int64_t max_serial_sums = 32;
+    if (splits > max_serial_sums) {
       gpu.sum_segments(states + outputs * splits, states, outputs, splits);
       partial = states + outputs * splits;
       parts = 1;

@@ -1,3 +1,7 @@
+// Average pooling and resizing along one axis, from (outer, length, inner) to (outer, new length, inner). A thread
+// computes one output element as a weighted sum along that axis, in double. The adjoint is the same kernel with the
+// terms of the transposed map, so it needs no atomics.
+
 #include <launch.hpp>
 
 #include "cuda/src/cuda_backend.hpp"
@@ -6,12 +10,12 @@ namespace hem::detail::cuda {
 namespace {
 
 template <class T>
-void resample_axis(const Gpu& gpu, T* out, const T* in, AxisSplit from, int64_t targets, const Resampling& map,
+void resample_axis(const Gpu& gpu, T* out, const T* in, AxisSplit from, int64_t new_length, const Resampling& map,
                    bool adjoint) {
-  launch(gpu, from.outer * targets * from.inner, [=] HEM_PORTABLE(int64_t index) {
+  launch(gpu, from.outer * new_length * from.inner, [=] HEM_PORTABLE(int64_t index) {
     int64_t outer = index;
     const int64_t column = unravel(outer, from.inner);
-    const int64_t target = unravel(outer, targets);
+    const int64_t target = unravel(outer, new_length);
     double sum = 0;
     map.for_each_term(target, adjoint, [&](int64_t source, double weight) {
       sum += weight * in[(outer * from.length + source) * from.inner + column];

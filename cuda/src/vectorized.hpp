@@ -1,6 +1,8 @@
 #pragma once
 
-// Finding an element costs a GPU more than moving it. These two let one index serve many elements.
+// On a GPU, the index arithmetic that locates an element costs more than moving the element. This header has two ways
+// for a thread to use one index calculation for many elements. Vec is a vectorised load or store of adjacent elements.
+// launch_planes gives a thread the same offset in several planes, such as the images of a batch.
 
 #include <initializer_list>
 #include <launch.hpp>
@@ -14,7 +16,7 @@
 
 namespace hem::detail::cuda {
 
-// Neighbouring elements, which one instruction loads or stores.
+// Adjacent elements that one instruction loads or stores, like CUDA's float4.
 template <class T, int Width>
 struct alignas(sizeof(T) * Width) Vec {
   using Lane = T;
@@ -32,7 +34,7 @@ struct alignas(sizeof(T) * Width) Vec {
   }
 
   HEM_PORTABLE T operator[](int lane) const { return lanes[lane]; }
-  // By value, or its lanes would be loaded one by one.
+  // `other` is taken by value. Through a reference, its lanes would be loaded one by one.
   HEM_PORTABLE void operator+=(Vec other) {
     *this = from_lanes([&](int lane) { return lanes[lane] + other[lane]; });
   }
@@ -42,32 +44,35 @@ struct alignas(sizeof(T) * Width) Vec {
 
 inline constexpr int vec_width = 4;
 
-// Calls `body` with a Vec of four 32-bit elements if those tile runs of `run` elements in all the arrays, or else
-// with a Vec of one.
+// Calls `body` with the Vec type to use on `arrays`, which a kernel accesses in runs of `run_length` adjacent elements.
+// That is a Vec of four if T has 32 bits, the run length is a multiple of four and all the arrays are aligned.
+// Otherwise it is a Vec of one.
 template <class T, class Body>
-void with_vec(int64_t run, std::initializer_list<const void*> arrays, const Body& body) {
+void with_vec(int64_t run_length, std::initializer_list<const void*> arrays, const Body& body) {
   if constexpr (sizeof(T) == 4) {
-    bool fits = run % vec_width == 0;
+    bool fits = run_length % vec_width == 0;
     for (const void* data : arrays) fits = fits && is_vec_aligned(data);
     if (fits) return body(Vec<T, vec_width>{});
   }
   body(Vec<T, 1>{});
 }
 
-// The same for the C++ type of Float32 or Float64.
+// `with_vec` for float or double, as `dtype` says.
 template <class Body>
-void with_real_vec(DType dtype, int64_t run, std::initializer_list<const void*> arrays, const Body& body) {
-  with_real_type(dtype, [&]<class T>(T) { with_vec<T>(run, arrays, body); });
+void with_real_vec(DType dtype, int64_t run_length, std::initializer_list<const void*> arrays, const Body& body) {
+  with_real_type(dtype, [&]<class T>(T) { with_vec<T>(run_length, arrays, body); });
 }
 
-// The planes, or images, in which one thread serves the same place.
+// The planes that one thread works on: at most `PerThread` of them, `step` apart. A plane is a slice of an array along
+// its slowest axis.
 template <int PerThread>
 struct Planes {
   int64_t first;
   int64_t step;
   int64_t end;
 
-  // Calls `visit(slot, plane)`. Slots count from 0, and are constants once unrolled, so they can index registers.
+  // Calls `visit(slot, plane)` for each. Slots count from 0. They are constants once the loop is unrolled, so a local
+  // array indexed by slot stays in registers.
   template <class Visit>
   HEM_PORTABLE void for_each(const Visit& visit) const {
     HEM_UNROLL
@@ -85,19 +90,21 @@ struct PlanesKernel {
   int64_t end;
 
   HEM_PORTABLE void operator()(int64_t index) const {
-    const int64_t place = unravel(index, plane_size);
-    body(place, Planes<PerThread>{index, step, end});
+    const int64_t offset = unravel(index, plane_size);
+    body(offset, Planes<PerThread>{index, step, end});
   }
 };
 
-// Queues `body(place, planes)` to cover each place of each plane. Neighbouring threads get neighbouring elements.
+// Queues `body(offset, planes)` so that each offset within each plane is covered once. Adjacent threads get adjacent
+// offsets, so their accesses coalesce.
 template <int PerThread, class Body>
 void launch_planes(const Gpu& gpu, int64_t planes, int64_t plane_size, const Body& body) {
   const int64_t step = ceil_div(planes, PerThread);
-  launch(gpu, step * plane_size, PlanesKernel<PerThread, Body>{body, plane_size, step, planes});
+  launch(gpu, step * plane_size,
+         PlanesKernel<PerThread, Body>{.body = body, .plane_size = plane_size, .step = step, .end = planes});
 }
 
-// For kernels that slide a window over Vecs.
+// In convolution and pooling, the planes are the images of the batch.
 inline constexpr int images_per_thread = 4;
 using Images = Planes<images_per_thread>;
 
