@@ -3,8 +3,8 @@
 #include <hem/ops/math.hpp>
 
 #include "autograd/src/tensor_impl.hpp"
-#include "data/src/sets/formats.hpp"
 #include "data/src/sets/labelled.hpp"
+#include "data/src/sets/layouts.hpp"
 #include "data/src/text.hpp"
 #include "io/src/formats.hpp"
 

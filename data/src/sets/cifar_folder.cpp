@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "data/src/sets/formats.hpp"
+#include "data/src/sets/layouts.hpp"
 #include "data/src/text.hpp"
 
 namespace hem::detail {

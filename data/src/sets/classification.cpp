@@ -6,7 +6,7 @@
 #include "autograd/src/tensor_impl.hpp"
 #include "data/src/images/decode.hpp"
 #include "data/src/sets/cifar_batch.hpp"
-#include "data/src/sets/formats.hpp"
+#include "data/src/sets/layouts.hpp"
 #include "data/src/sets/pixel_csv.hpp"
 #include "data/src/text.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <hem/state_dict.hpp>
 
-#include "data/src/sets/formats.hpp"
+#include "data/src/sets/layouts.hpp"
 #include "io/src/file.hpp"
 
 namespace hem::detail {

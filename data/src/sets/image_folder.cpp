@@ -5,7 +5,7 @@
 #include <map>
 
 #include "data/src/images/decode.hpp"
-#include "data/src/sets/formats.hpp"
+#include "data/src/sets/layouts.hpp"
 #include "data/src/text.hpp"
 
 namespace hem {
