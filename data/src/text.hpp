@@ -8,13 +8,13 @@
 
 #include "io/src/file.hpp"
 
-namespace hem::detail::io {
+namespace hem::detail {
 
 inline constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 
 // Fewer if the file is shorter.
 inline std::string first_bytes(const std::filesystem::path& path, int64_t count) {
-  InputFile file(path);
+  io::InputFile file(path);
   std::string bytes(std::min(count, file.size()), '\0');
   file.read(bytes.data(), 0, std::ssize(bytes));
   return bytes;
@@ -37,4 +37,4 @@ inline std::string_view trimmed(std::string_view text) {
   return text;
 }
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail

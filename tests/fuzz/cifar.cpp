@@ -2,7 +2,7 @@
 #include "tests/fuzz/fuzz.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {
-  fuzz::check(hem::detail::io::read_cifar({fuzz::as_file(data, size)}).images);
+  fuzz::check(hem::detail::read_cifar({fuzz::as_file(data, size)}).images);
   return 0;
 } catch (const hem::Error&) {
   return 0;

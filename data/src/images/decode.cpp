@@ -4,8 +4,10 @@
 #include "data/src/images/png.hpp"
 #include "data/src/text.hpp"
 
-namespace hem::detail::io {
+namespace hem::detail {
 namespace {
+
+using io::require_of;
 
 // EXIF's orientations 2 to 8 mirror the stored axes, and from 5 on swap them as well.
 Array turned_upright(const DecodedImage& image) {
@@ -51,7 +53,7 @@ Array read_image(const std::filesystem::path& path, bool turn_upright) {
 }
 
 ImageSource::ImageSource(const std::filesystem::path& file_path)
-    : path(file_path), size(InputFile(path).size()), file(std::fopen(path.c_str(), "rbe")) {
+    : path(file_path), size(io::InputFile(path).size()), file(std::fopen(path.c_str(), "rbe")) {
   require_of(path, file != nullptr, "cannot read");
 }
 
@@ -68,4 +70,4 @@ void ImageSource::fail(const char* format, bool truncated, const char* cause) co
                cause);
 }
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail

@@ -6,7 +6,7 @@
 #include "framework/src/array.hpp"
 #include "io/src/file.hpp"
 
-namespace hem::detail::io {
+namespace hem::detail {
 
 inline constexpr int64_t max_pixels = int64_t{1} << 28;
 
@@ -37,7 +37,7 @@ struct ImageSource {
 
   std::filesystem::path path;
   int64_t size;
-  std::unique_ptr<std::FILE, FileCloser> file;
+  std::unique_ptr<std::FILE, io::FileCloser> file;
 };
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail

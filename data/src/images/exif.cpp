@@ -1,6 +1,6 @@
 #include "data/src/images/exif.hpp"
 
-namespace hem::detail::io {
+namespace hem::detail {
 
 int exif_orientation(std::span<const std::uint8_t> tiff) {
   const std::int64_t size = std::ssize(tiff);
@@ -24,4 +24,4 @@ int exif_orientation(std::span<const std::uint8_t> tiff) {
   return 1;
 }
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail

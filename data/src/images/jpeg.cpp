@@ -16,8 +16,10 @@
 
 #include "data/src/images/exif.hpp"
 
-namespace hem::detail::io {
+namespace hem::detail {
 namespace {
+
+using io::require_of;
 
 // Each scan of a progressive file is a pass over the whole image. Encoders write about ten.
 constexpr int max_scans = 500;
@@ -118,7 +120,7 @@ struct MemoryStream {
 
   char* bytes = nullptr;
   std::size_t size = 0;
-  std::unique_ptr<std::FILE, FileCloser> file{open_memstream(&bytes, &size)};
+  std::unique_ptr<std::FILE, io::FileCloser> file{open_memstream(&bytes, &size)};
 };
 
 }  // namespace
@@ -182,16 +184,16 @@ void write_jpeg(const Array& pixels, const std::filesystem::path& path) {
     jpeg_finish_compress(&info);
   });
   require_of(path, written, "cannot write: ", std::string_view(codec.cause.data()));
-  ReplacingFile file(path);
+  io::ReplacingFile file(path);
   file.write(encoded.bytes, static_cast<int64_t>(encoded.size));
   file.commit();
 }
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail
 
 #else
 
-namespace hem::detail::io {
+namespace hem::detail {
 namespace {
 
 [[noreturn]] void fail_without_library(const std::filesystem::path& path) {
@@ -204,6 +206,6 @@ namespace {
 DecodedImage read_jpeg(const std::filesystem::path& path) { fail_without_library(path); }
 void write_jpeg(const Array&, const std::filesystem::path& path) { fail_without_library(path); }
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail
 
 #endif

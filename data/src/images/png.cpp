@@ -10,8 +10,10 @@
 
 #include "data/src/images/exif.hpp"
 
-namespace hem::detail::io {
+namespace hem::detail {
 namespace {
+
+using io::require_of;
 
 class Decoder {
  public:
@@ -136,16 +138,16 @@ void write_png(const Array& pixels, const std::filesystem::path& path) {
   std::vector<std::byte> encoded(size);
   const bool written = png_image_write_to_memory(&image, encoded.data(), &size, 0, pixels.data(), 0, nullptr) != 0;
   require_of(path, written, "cannot write: ", std::string_view(image.message));
-  ReplacingFile file(path);
+  io::ReplacingFile file(path);
   file.write(encoded.data(), static_cast<int64_t>(size));
   file.commit();
 }
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail
 
 #else
 
-namespace hem::detail::io {
+namespace hem::detail {
 namespace {
 
 [[noreturn]] void fail_without_library(const std::filesystem::path& path) {
@@ -158,6 +160,6 @@ DecodedImage read_png(const std::filesystem::path& path) { fail_without_library(
 Array read_png_mask(const std::filesystem::path& path) { fail_without_library(path); }
 void write_png(const Array&, const std::filesystem::path& path) { fail_without_library(path); }
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "data/src/images/decode.hpp"
 
-namespace hem::detail::io {
+namespace hem::detail {
 
 // Drops alpha, keeps the high byte of 16 bits, and ignores gamma.
 DecodedImage read_png(const std::filesystem::path& path);
@@ -11,4 +11,4 @@ Array read_png_mask(const std::filesystem::path& path);
 // Takes contiguous UInt8 (H, W, 1) or (H, W, 3) on the CPU.
 void write_png(const Array& pixels, const std::filesystem::path& path);
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail

@@ -41,10 +41,10 @@ data::ClassificationSet pair_up(const fs::path& path, const Tensor& images, cons
   require_of(path, images.size(0) == labels.size(0), images_name, " has ", images.size(0), " images, but ", labels_name,
              " has ", labels.size(0), " labels");
   const Tensor classes = labels.to(DType::Int64).contiguous();
-  const Tensor faulty = (classes != labels) + (classes < 0) + (classes >= io::max_classes);
+  const Tensor faulty = (classes != labels) + (classes < 0) + (classes >= max_classes);
   if (faulty.sum().item<bool>()) {
     const auto place = faulty.to(DType::UInt8).argmax().item<int64_t>();
-    fail(path.string(), ": ", labels_name, ": labels must be whole numbers from 0 to ", io::max_classes - 1,
+    fail(path.string(), ": ", labels_name, ": labels must be whole numbers from 0 to ", max_classes - 1,
          ", and that of sample ", place, " is ", labels.select(0, place).item<double>());
   }
   return {planes, classes};

@@ -6,10 +6,11 @@
 
 #include "data/src/text.hpp"
 
-namespace hem::detail::io {
+namespace hem::detail {
 namespace {
 
 namespace fs = std::filesystem;
+using io::require_of;
 
 constexpr int64_t side = 32, image_bytes = 3 * side * side;
 constexpr int64_t max_names_bytes = 1 << 16;
@@ -27,7 +28,7 @@ constexpr Variant cifar10{"CIFAR-10", 1, {10, 0}, "batches.meta.txt"};
 constexpr Variant cifar100{"CIFAR-100", 2, {20, 100}, "fine_label_names.txt"};
 
 // Describes the first label that is out of range; empty if there is none.
-std::string label_fault(InputFile& file, const Variant& variant) {
+std::string label_fault(io::InputFile& file, const Variant& variant) {
   for (int64_t start = 0; start < file.size(); start += variant.record_bytes()) {
     std::array<std::uint8_t, 2> labels{};
     file.read(labels.data(), start, variant.label_bytes);
@@ -45,7 +46,7 @@ const Variant& variant_of(const fs::path& path) {
   require_of(path, !first_bytes(path, 1).starts_with('\x80'),
              "this is a Python pickle, as in CIFAR's Python version; hem needs the binary version, "
              "cifar-10-binary.tar.gz or cifar-100-binary.tar.gz");
-  InputFile file(path);
+  io::InputFile file(path);
   require_of(path, has_cifar_size(file.size()), "truncated, or not a CIFAR batch: its ", file.size(),
              " bytes are not a whole number of records of 3073 bytes (CIFAR-10) or 3074 (CIFAR-100)");
   std::string fault;
@@ -84,7 +85,7 @@ LabelledImages read_cifar(const std::vector<fs::path>& batches) {
     const Variant& own = counts.empty() ? variant : variant_of(batch);
     require_of(batch, &own == &variant, "it holds ", own.name, " records, but ", batches.front().filename(), " holds ",
                variant.name);
-    total += counts.emplace_back(InputFile(batch).size() / variant.record_bytes());
+    total += counts.emplace_back(io::InputFile(batch).size() / variant.record_bytes());
   }
 
   LabelledImages set{Array::empty({total, 3, side, side}, DType::UInt8), Array::empty({total}, DType::Int64), {}};
@@ -99,7 +100,7 @@ LabelledImages read_cifar(const std::vector<fs::path>& batches) {
   std::vector<std::uint8_t> record(variant.record_bytes());
   int64_t sample = 0;
   for (std::size_t batch = 0; batch < batches.size(); ++batch) {
-    InputFile file(batches[batch]);
+    io::InputFile file(batches[batch]);
     for (int64_t index = 0; index < counts[batch]; ++index, ++sample) {
       file.read(record.data(), index * variant.record_bytes(), variant.record_bytes());
       const int64_t label = record[variant.label_bytes - 1];
@@ -112,4 +113,4 @@ LabelledImages read_cifar(const std::vector<fs::path>& batches) {
   return set;
 }
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail

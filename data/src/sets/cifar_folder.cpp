@@ -12,14 +12,14 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string batch_name(const fs::path& file) {
-  const std::string name = io::lower_case(file.filename().string());
+  const std::string name = lower_case(file.filename().string());
   return name.ends_with(".bin") ? name.substr(0, name.size() - 4) : name;
 }
 
 bool is_numbered(const fs::path& file) {
   constexpr std::string_view prefix = "data_batch_";
   const std::string name = batch_name(file);
-  return name.starts_with(prefix) && std::all_of(name.begin() + prefix.size(), name.end(), io::is_digit);
+  return name.starts_with(prefix) && std::all_of(name.begin() + prefix.size(), name.end(), is_digit);
 }
 
 Paths batches_in(const fs::path& folder) {

@@ -20,14 +20,14 @@ using io::require_of;
 
 enum class FolderFormat : std::uint8_t { None, Idx, Cifar, Csv, Images };
 
-ClassificationSet wrapped(io::LabelledImages set) {
+ClassificationSet wrapped(LabelledImages set) {
   return {wrap(set.images), set.labels.defined() ? wrap(set.labels) : Tensor(), std::move(set.class_names)};
 }
 
 Paths csv_files(const fs::path& folder) {
   Paths files = list_folder(folder).files;
   std::erase_if(files, [](const fs::path& file) {
-    const std::string extension = io::lower_case(file.extension().string());
+    const std::string extension = lower_case(file.extension().string());
     return (extension != ".csv" && extension != ".tsv") || !is_named_for_a_split(file);
   });
   return files;
@@ -49,9 +49,8 @@ ClassificationSet load_csv_set(const fs::path& folder, Split split) {
   const fs::path file = pick_split(folder, files, split, "CSV file");
   if (split == Split::Train ||
       std::ranges::none_of(files, [](const fs::path& other) { return is_named_for(other, Split::Train); }))
-    return wrapped(io::read_pixel_csv(file));
-  return wrapped(
-      io::read_pixel_csv(file, io::read_pixel_csv_names(pick_split(folder, files, Split::Train, "CSV file"))));
+    return wrapped(read_pixel_csv(file));
+  return wrapped(read_pixel_csv(file, read_pixel_csv_names(pick_split(folder, files, Split::Train, "CSV file"))));
 }
 
 // A zip file, or safetensors: a header's length, which is below 2^32, and then JSON.
@@ -70,32 +69,32 @@ bool is_text(std::string_view start) {
   if (std::ranges::any_of(start, is_control)) return false;
   const auto beyond_ascii = std::ranges::count_if(start, [](unsigned char byte) { return byte > 127; });
   return static_cast<unsigned char>(start[0]) >= ' ' ||
-         (beyond_ascii * 10 < std::ssize(start) && std::ranges::any_of(start, io::is_digit));
+         (beyond_ascii * 10 < std::ssize(start) && std::ranges::any_of(start, is_digit));
 }
 
 ClassificationSet load_file(const fs::path& path, Split split) {
   using namespace std::string_view_literals;
-  const std::string start = io::first_bytes(path, 4096);
+  const std::string start = first_bytes(path, 4096);
   if (is_archive(start)) return load_archive_set(path, split);
   require_of(path, split == Split::Train || is_named_for(path, split), "there is no ", name_of(split),
              " split: the file holds one set of images");
-  if (is_text(start)) return wrapped(io::read_pixel_csv(path));
+  if (is_text(start)) return wrapped(read_pixel_csv(path));
 
-  require_of(path, io::image_format(path) == io::ImageFormat::None,
+  require_of(path, image_format(path) == ImageFormat::None,
              "this is one image; give the folder that has a subfolder for each class");
   require_of(path, !start.starts_with("\x1f\x8b"),
              "this is a gzip file; unpack it, or if it is an IDX file give its folder");
   const bool like_idx = start.starts_with("\0\0"sv) && start.size() > 3 && start[2] >= 8 && start[2] <= 14 &&
                         start[3] >= 1 && start[3] <= 4;
-  require_of(path, !like_idx || io::has_cifar_size(io::InputFile(path).size()),
+  require_of(path, !like_idx || has_cifar_size(io::InputFile(path).size()),
              "this looks like one IDX file; give the folder that has both the images and the labels");
-  const bool like_cifar = static_cast<unsigned char>(start[0]) < ' ' || start[0] == '\x80' ||
-                          io::has_cifar_size(io::InputFile(path).size());
+  const bool like_cifar =
+      static_cast<unsigned char>(start[0]) < ' ' || start[0] == '\x80' || has_cifar_size(io::InputFile(path).size());
   require_of(path, like_cifar,
              "not a data set that hem reads: it is neither a CIFAR batch nor .npz, and pixel CSV cannot have the "
              "control character at byte ",
              std::ranges::find_if(start, is_control) - start.begin());
-  return wrapped(io::read_cifar({path}));
+  return wrapped(read_cifar({path}));
 }
 
 ClassificationSet load_folder(const fs::path& path, const data::ClassificationOptions& options) {
@@ -105,7 +104,7 @@ ClassificationSet load_folder(const fs::path& path, const data::ClassificationOp
              "(data_batch_1.bin or train.bin), train.csv, or subfolders with PNG or JPEG files; for any other CSV or "
              ".npz file, give its own path");
   if (format == FolderFormat::Idx) return load_idx_set(path, options.split);
-  if (format == FolderFormat::Cifar) return wrapped(io::read_cifar(find_cifar_batches(path, options.split)));
+  if (format == FolderFormat::Cifar) return wrapped(read_cifar(find_cifar_batches(path, options.split)));
   return format == FolderFormat::Csv ? load_csv_set(path, options.split) : load_image_set(path, options);
 }
 

@@ -5,8 +5,10 @@
 
 #include "data/src/text.hpp"
 
-namespace hem::detail::io {
+namespace hem::detail {
 namespace {
+
+using io::require_of;
 
 constexpr int64_t buffer_bytes = 1 << 16;
 constexpr std::size_t max_row_bytes = std::size_t{1} << 25;
@@ -130,4 +132,4 @@ std::optional<double> parse_number(std::string_view cell) {
   return value;
 }
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail

@@ -7,7 +7,7 @@
 
 #include "io/src/file.hpp"
 
-namespace hem::detail::io {
+namespace hem::detail {
 
 // Streams the rows of delimited text, with RFC 4180's quotes and any line ends.
 class CsvReader {
@@ -32,7 +32,7 @@ class CsvReader {
   void read_row();
 
   std::filesystem::path path_;
-  InputFile file_;
+  io::InputFile file_;
   char separator_;
   std::string buffer_;
   std::size_t place_ = 0;  // in the buffer
@@ -50,4 +50,4 @@ char find_separator(const std::filesystem::path& path);
 // A finite number with a decimal point or comma, whatever the locale.
 std::optional<double> parse_number(std::string_view cell);
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail

@@ -32,8 +32,8 @@ Listing list_folder(const fs::path& folder) {
 
 std::vector<std::string> words_of(const fs::path& path) {
   std::vector<std::string> words(1);
-  for (const char letter : io::lower_case(path.filename().string())) {
-    if (io::is_digit(letter) || (letter >= 'a' && letter <= 'z')) {
+  for (const char letter : lower_case(path.filename().string())) {
+    if (is_digit(letter) || (letter >= 'a' && letter <= 'z')) {
       words.back() += letter;
     } else {
       words.emplace_back();

@@ -12,14 +12,14 @@ namespace hem {
 namespace {
 
 namespace fs = std::filesystem;
-namespace io = detail::io;
 using data::Split;
+using detail::ImageFormat;
 using detail::Paths;
-using io::require_of;
+using detail::io::require_of;
 
 // A file that is only named as an image counts too: it is damaged, and reading it will say so.
 bool is_image(const fs::path& file) {
-  return io::named_image_format(file) != io::ImageFormat::None || io::image_format(file) != io::ImageFormat::None;
+  return detail::named_image_format(file) != ImageFormat::None || detail::image_format(file) != ImageFormat::None;
 }
 
 // Gives `visit` the listing of the last folder of `trail` and of all below it, until it returns true. Links are
@@ -95,10 +95,10 @@ ImageFolder::ImageFolder(const fs::path& path, const ClassificationOptions& opti
   require_of(path, !folders.empty(), "there is no subfolder with PNG or JPEG files; each class needs one");
   const bool split = has_splits(path, folders);
   const fs::path own_name = (path.has_filename() ? path : path.parent_path()).filename();
-  require_of(
-      path,
-      split || options.split == Split::Train || detail::is_word_for(io::lower_case(own_name.string()), options.split),
-      "there is no ", detail::name_of(options.split), " split: the subfolders are classes");
+  require_of(path,
+             split || options.split == Split::Train ||
+                 detail::is_word_for(detail::lower_case(own_name.string()), options.split),
+             "there is no ", detail::name_of(options.split), " split: the subfolders are classes");
   const auto folder_of = [&](Split which) {
     return split ? detail::pick_split(path, folders, which, "subfolder with images") : path;
   };

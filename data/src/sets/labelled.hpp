@@ -5,7 +5,7 @@
 
 #include "framework/src/array.hpp"
 
-namespace hem::detail::io {
+namespace hem::detail {
 
 // Every class up to the largest label gets a name, so one stray number must not ask for billions.
 inline constexpr int64_t max_classes = 1'000'000;
@@ -16,4 +16,4 @@ struct LabelledImages {
   std::vector<std::string> class_names;  // empty if the labels are plain numbers
 };
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail

@@ -9,10 +9,11 @@
 #include "data/src/sets/csv.hpp"
 #include "data/src/text.hpp"
 
-namespace hem::detail::io {
+namespace hem::detail {
 namespace {
 
 namespace fs = std::filesystem;
+using io::require_of;
 using Cells = std::vector<std::string_view>;
 using Names = std::span<const std::string_view>;
 
@@ -282,4 +283,4 @@ std::vector<std::string> read_pixel_csv_names(const fs::path& path) {
   return labels.names();
 }
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail

@@ -4,7 +4,7 @@
 
 #include "data/src/sets/labelled.hpp"
 
-namespace hem::detail::io {
+namespace hem::detail {
 
 // One grey square for each row: UInt8 if all values are whole and from 0 to 255, or else Float32. Text labels become
 // indices into their sorted names, or into `class_names` if those are given.
@@ -12,4 +12,4 @@ LabelledImages read_pixel_csv(const std::filesystem::path& path, const std::vect
 // The names that `read_pixel_csv` would give, without the pixels.
 std::vector<std::string> read_pixel_csv_names(const std::filesystem::path& path);
 
-}  // namespace hem::detail::io
+}  // namespace hem::detail
