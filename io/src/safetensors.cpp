@@ -19,7 +19,7 @@ constexpr int64_t max_header_bytes = 100'000'000;
 constexpr int64_t length_bytes = 8;
 constexpr const char* metadata_key = "__metadata__";
 
-// The first eight are in the order of DType.
+// The writer takes the first row that has its dtype, so the types that are widened on reading come last.
 constexpr std::array<NamedType, 13> types{{{"BOOL", stored::boolean},
                                            {"U8", stored::uint8},
                                            {"I32", stored::int32},
@@ -33,6 +33,12 @@ constexpr std::array<NamedType, 13> types{{{"BOOL", stored::boolean},
                                            {"U16", stored::uint16},
                                            {"U32", stored::uint32},
                                            {"U64", stored::uint64}}};
+
+std::string_view type_name(DType dtype) {
+  const auto* const row = std::ranges::find(types, dtype, [](const NamedType& named) { return named.type.dtype; });
+  if (row == types.end()) unhandled("DType", dtype);
+  return row->name;
+}
 
 struct Entry {
   std::string name;
@@ -164,7 +170,7 @@ std::string make_header(const Archive& archive) {
   int64_t offset = 0;
   for (const auto& [name, array] : archive.arrays) {
     require(name != metadata_key, "the name ", metadata_key, " is reserved");
-    append(name, {{"dtype", types.at(static_cast<std::size_t>(array.dtype)).name},
+    append(name, {{"dtype", type_name(array.dtype)},
                   {"shape", std::vector<int64_t>(array.shape.begin(), array.shape.end())},
                   {"data_offsets", {offset, offset + array.bytes()}}});
     offset += array.bytes();

@@ -99,17 +99,29 @@ class TensorFinder {
     }
   }
 
+  std::string key_name(Value key) const {
+    switch (key.kind) {
+      case Kind::Text:
+        return std::string(pickle_.string(key));
+      case Kind::Integer:
+        return std::to_string(key.number);
+      case Kind::Other:
+      case Kind::Tuple:
+      case Kind::Global:
+      case Kind::Persistent:
+      case Kind::Object:
+        return "?";
+    }
+    unhandled("Pickle::Kind", key.kind);
+  }
+
   void visit_item(Value key, Value value, int depth) {
     spend(1);
     if (value.kind != Kind::Tuple && value.kind != Kind::Object) return;
     const std::size_t outer = name_.size();
     spend(8 + int64_t{key.size});
     name_ += '.';
-    if (key.kind == Kind::Text) {
-      name_ += pickle_.string(key);
-    } else {
-      name_ += key.kind == Kind::Integer ? std::to_string(key.number) : "?";
-    }
+    name_ += key_name(key);
     visit(value, depth + 1);
     name_.resize(outer);
   }

@@ -452,3 +452,20 @@ TEST_CASE("an image folder that is incomplete or damaged is refused") {
     check("dog/up", "leads back");
   }
 }
+
+TEST_CASE("a number that is no Split is refused") {
+  // Each kind of data has a validation split, which the number must not be taken for.
+  const test::TemporaryFolder folder;
+  add_image(folder / "photos/train/cat/a.png");
+  add_image(folder / "photos/val/cat/b.png");
+  test::write_bytes(folder / "idx/val-images-idx3-ubyte", test::idx_bytes(0x08, {1, 1, 1}, "a"));
+  test::write_bytes(folder / "idx/val-labels-idx1-ubyte", test::idx_bytes(0x08, {1}, "b"));
+  test::write_bytes(folder / "csv/val.csv", "0,1,2,3,4\n");
+
+  const data::ClassificationOptions options{.split = static_cast<Split>(9)};
+  for (const char* name : {"photos", "idx", "csv", "csv/val.csv"}) {
+    CAPTURE(name);
+    CHECK_REFUSES(data::load_classification(folder / name, options), "no Split with the value 9");
+  }
+  CHECK_REFUSES(data::ImageFolder(folder / "photos", options), "no Split with the value 9");
+}

@@ -31,6 +31,19 @@ Array turned_upright(const DecodedImage& image) {
   return result;
 }
 
+DecodedImage decode(const std::filesystem::path& path) {
+  const ImageFormat format = image_format(path);
+  switch (format) {
+    case ImageFormat::Png:
+      return read_png(path);
+    case ImageFormat::Jpeg:
+      return read_jpeg(path);
+    case ImageFormat::None:
+      fail(path.string(), ": not a PNG or JPEG file: it starts with neither's signature");
+  }
+  unhandled("ImageFormat", format);
+}
+
 }  // namespace
 
 ImageFormat image_format(const std::filesystem::path& path) {
@@ -46,9 +59,7 @@ ImageFormat named_image_format(const std::filesystem::path& path) {
 }
 
 Array read_image(const std::filesystem::path& path, bool turn_upright) {
-  const ImageFormat format = image_format(path);
-  require_of(path, format != ImageFormat::None, "not a PNG or JPEG file: it starts with neither's signature");
-  const DecodedImage image = format == ImageFormat::Png ? read_png(path) : read_jpeg(path);
+  const DecodedImage image = decode(path);
   return turn_upright && image.orientation != 1 ? turned_upright(image) : image.planes;
 }
 

@@ -6,9 +6,27 @@
 #include "data/src/images/png.hpp"
 
 namespace hem::data {
+namespace {
 
 using detail::ImageFormat;
 using detail::io::require_of;
+
+using ImageWriter = void (*)(const detail::Array& pixels, const std::filesystem::path& path);
+
+ImageWriter writer_for(const std::filesystem::path& path) {
+  const ImageFormat format = detail::named_image_format(path);
+  switch (format) {
+    case ImageFormat::Png:
+      return detail::write_png;
+    case ImageFormat::Jpeg:
+      return detail::write_jpeg;
+    case ImageFormat::None:
+      detail::fail(path.string(), ": cannot write: the name must end in .png, .jpg or .jpeg");
+  }
+  detail::unhandled("ImageFormat", format);
+}
+
+}  // namespace
 
 Tensor load_image(const std::filesystem::path& path, const ImageOptions& options) {
   return detail::wrap(detail::read_image(path, options.exif_orientation));
@@ -21,8 +39,7 @@ Tensor load_mask(const std::filesystem::path& path) {
 }
 
 void save_image(const Tensor& image, const std::filesystem::path& path) {
-  const detail::ImageFormat format = detail::named_image_format(path);
-  require_of(path, format != ImageFormat::None, "cannot write: the name must end in .png, .jpg or .jpeg");
+  const ImageWriter write = writer_for(path);
   require_of(path, image.defined(), "cannot write: the image is an undefined tensor");
   require_of(path, image.dtype() == DType::UInt8, "cannot write: the image must be uint8, got ", image.dtype(),
              "; scale it to the range 0 to 255 and convert it");
@@ -33,7 +50,7 @@ void save_image(const Tensor& image, const std::filesystem::path& path) {
   require_of(path, planes.size(1) * planes.size(2) <= detail::max_pixels, "cannot write: shape ", image.shape(),
              " has more than the limit of ", detail::max_pixels, " pixels");
   const Tensor pixels = planes.to(Device()).permute({1, 2, 0}).contiguous();
-  (format == ImageFormat::Png ? detail::write_png : detail::write_jpeg)(detail::array_of(pixels), path);
+  write(detail::array_of(pixels), path);
 }
 
 }  // namespace hem::data

@@ -109,6 +109,24 @@ Tensor resized_as(const Tensor& image, const Shape& shape) {
   return result;
 }
 
+// The result is on the CPU, in the dtype that the filter ran in.
+Tensor resized(const Tensor& image, const Shape& shape) {
+  switch (image.dtype()) {
+    case DType::Bool:
+    case DType::UInt8:
+      return resized_as<std::uint8_t>(image, shape);
+    case DType::Float16:
+    case DType::BFloat16:
+    case DType::Float32:
+      return resized_as<float>(image, shape);
+    case DType::Int32:
+    case DType::Int64:
+    case DType::Float64:
+      return resized_as<double>(image, shape);
+  }
+  detail::unhandled("DType", image.dtype());
+}
+
 }  // namespace
 
 Tensor resize_image(const Tensor& image, const Ints& size) {
@@ -119,11 +137,7 @@ Tensor resize_image(const Tensor& image, const Ints& size) {
   std::ranges::copy(sides, shape.end() - 2);
   if (shape == image.shape()) return image.detach().clone();
 
-  const DType dtype = image.dtype();
-  const auto resized = element_size(dtype) == 1                              ? resized_as<std::uint8_t>
-                       : is_floating_point(dtype) && dtype != DType::Float64 ? resized_as<float>
-                                                                             : resized_as<double>;
-  return resized(image, shape).to(dtype).to(image.device());
+  return resized(image, shape).to(image.dtype()).to(image.device());
 }
 
 }  // namespace hem::data

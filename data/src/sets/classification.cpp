@@ -99,13 +99,22 @@ ClassificationSet load_file(const fs::path& path, Split split) {
 
 ClassificationSet load_folder(const fs::path& path, const data::ClassificationOptions& options) {
   const FolderFormat format = format_of(path);
-  require_of(path, format != FolderFormat::None,
-             "there is no data set in the folder: no IDX files (such as train-images-idx3-ubyte), CIFAR batches "
-             "(data_batch_1.bin or train.bin), train.csv, or subfolders with PNG or JPEG files; for any other CSV or "
-             ".npz file, give its own path");
-  if (format == FolderFormat::Idx) return load_idx_set(path, options.split);
-  if (format == FolderFormat::Cifar) return wrapped(read_cifar(find_cifar_batches(path, options.split)));
-  return format == FolderFormat::Csv ? load_csv_set(path, options.split) : load_image_set(path, options);
+  switch (format) {
+    case FolderFormat::Idx:
+      return load_idx_set(path, options.split);
+    case FolderFormat::Cifar:
+      return wrapped(read_cifar(find_cifar_batches(path, options.split)));
+    case FolderFormat::Csv:
+      return load_csv_set(path, options.split);
+    case FolderFormat::Images:
+      return load_image_set(path, options);
+    case FolderFormat::None:
+      fail(path.string(),
+           ": there is no data set in the folder: no IDX files (such as train-images-idx3-ubyte), CIFAR batches "
+           "(data_batch_1.bin or train.bin), train.csv, or subfolders with PNG or JPEG files; for any other CSV or "
+           ".npz file, give its own path");
+  }
+  unhandled("FolderFormat", format);
 }
 
 }  // namespace

@@ -44,14 +44,28 @@ std::vector<std::string> words_of(const fs::path& path) {
 }
 
 const char* name_of(Split split) {
-  if (split == Split::Train) return "train";
-  return split == Split::Test ? "test" : "val";
+  switch (split) {
+    case Split::Train:
+      return "train";
+    case Split::Test:
+      return "test";
+    case Split::Validation:
+      return "val";
+  }
+  unhandled("Split", split);
 }
 
 bool is_word_for(const std::string& word, Split split) {
   if (word == name_of(split)) return true;
-  if (split == Split::Train) return word == "training";
-  return split == Split::Test ? word == "t10k" || word == "testing" : word == "valid" || word == "validation";
+  switch (split) {
+    case Split::Train:
+      return word == "training";
+    case Split::Test:
+      return word == "t10k" || word == "testing";
+    case Split::Validation:
+      return word == "valid" || word == "validation";
+  }
+  unhandled("Split", split);
 }
 
 bool is_named_for(const fs::path& path, Split split) {
