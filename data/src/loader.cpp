@@ -35,8 +35,8 @@ void skip_to_next_slice(const Shard& shard) {
 int64_t share_start(int64_t shard, int64_t samples, const LoaderOptions& options) {
   const int64_t count = options.shard.count;
   // BatchNorm may refuse a single sample, so a short batch goes to fewer shards if a full one gives each two.
-  const int64_t takers = options.batch_size < 2 * count ? count : std::clamp<int64_t>(samples / 2, 1, count);
-  return std::min(shard * (samples / takers) + std::min(shard, samples % takers), samples);
+  const int64_t used_shards = options.batch_size < 2 * count ? count : std::clamp<int64_t>(samples / 2, 1, count);
+  return std::min(shard * (samples / used_shards) + std::min(shard, samples % used_shards), samples);
 }
 
 }  // namespace
@@ -45,10 +45,12 @@ class DataLoader::Epoch {
  public:
   Epoch(DataLoader& loader, int64_t number)
       : loader_(loader), number_(number), seed_(loader.seed_), shard_(loader.options_.shard) {
-    Generator generator(seed_, place_of(0));
+    Generator generator(seed_, stream_offset(0));
     // Transforms take one sample at a time, and so need its number on the host.
-    const TensorOptions place{.device = loader.options_.transforms.empty() ? loader.dataset_->device() : Device::cpu()};
-    order_ = loader.options_.shuffle ? randperm(loader.samples_, place, generator) : arange(loader.samples_, place);
+    const TensorOptions order_options{.device = loader.options_.transforms.empty() ? loader.dataset_->device()
+                                                                                   : Device::cpu()};
+    order_ = loader.options_.shuffle ? randperm(loader.samples_, order_options, generator)
+                                     : arange(loader.samples_, order_options);
   }
   Epoch(const Epoch&) = delete;
   Epoch& operator=(const Epoch&) = delete;
@@ -70,11 +72,11 @@ class DataLoader::Epoch {
 
  private:
   // Far along the stream, away from the draws of a default generator with the same seed.
-  std::uint64_t place_of(int64_t sample) const {
+  std::uint64_t stream_offset(int64_t sample) const {
     return (std::uint64_t{1} << 63) + static_cast<std::uint64_t>(number_) * loader_.samples_ + sample;
   }
 
-  Batch make(int64_t index) const {
+  Batch make_batch(int64_t index) const {
     const NoGrad no_grad;
     const LoaderOptions& options = loader_.options_;
     const int64_t first = index * options.batch_size;
@@ -92,7 +94,7 @@ class DataLoader::Epoch {
     if (options.transforms.empty()) return loader_.dataset_->get_batch(indices);
     return detail::collate(indices.to_vector<int64_t>(), [&](int64_t number) {
       // Each sample's stream is seeded by a draw from a stream that the shuffle does not use.
-      Generator seeds(~seed_, place_of(number));
+      Generator seeds(~seed_, stream_offset(number));
       Generator generator(randint(0, INT64_MAX, {}, {}, seeds).item<std::uint64_t>());
       Sample sample = loader_.dataset_->get(number);
       for (const Transform& transform : options.transforms) sample = transform(sample, generator);
@@ -105,11 +107,11 @@ class DataLoader::Epoch {
       if (!has(next) || ahead_.contains(next)) return;
       ahead_[next] = std::async(std::launch::async, [this, next] {
         detail::stay_on_this_thread();
-        return make(next);
+        return make_batch(next);
       });
     };
     const int64_t workers = loader_.options_.num_workers;
-    if (workers == 0) return make(index);
+    if (workers == 0) return make_batch(index);
     ahead_.erase(ahead_.begin(), ahead_.lower_bound(index));
     for (int64_t next = index; next < index + workers; ++next) start(next);
     Batch batch = ahead_.extract(index).mapped().get();

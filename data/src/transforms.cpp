@@ -14,7 +14,7 @@ using detail::require;
 
 namespace {
 
-Shape plane_of(const char* op, const Tensor& image) {
+Shape height_and_width(const char* op, const Tensor& image) {
   require(image.dim() >= 2, op, ": needs an image of (..., H, W), got shape ", image.shape());
   return {image.size(-2), image.size(-1)};
 }
@@ -22,9 +22,9 @@ Shape plane_of(const char* op, const Tensor& image) {
 // Applies `change(tensor, is_mask)` to the input, and to the target if that is a mask.
 template <class Change>
 Sample with_mask(const char* op, const Sample& sample, const Change& change) {
-  const Shape plane = plane_of(op, sample.input);
+  const Shape plane = height_and_width(op, sample.input);
   if (!sample.target.defined() || sample.target.dim() < 2) return {change(sample.input, false), sample.target};
-  require(plane_of(op, sample.target) == plane, op, ": the target of shape ", sample.target.shape(),
+  require(height_and_width(op, sample.target) == plane, op, ": the target of shape ", sample.target.shape(),
           " is no mask for the input of shape ", sample.input.shape(), "; write a transform of your own for it");
   return {change(sample.input, false), change(sample.target, true)};
 }
@@ -39,7 +39,7 @@ Tensor cropped(const Tensor& image, int64_t top, int64_t left, const Shape& size
 }
 
 // The input pixel under the centre of each output pixel.
-Tensor nearest(const Tensor& mask, int64_t axis, int64_t size) {
+Tensor resize_nearest(const Tensor& mask, int64_t axis, int64_t size) {
   const Tensor centres = arange(size, {.dtype = DType::Float64, .device = mask.device()}) + 0.5;
   return mask.index_select(axis, (centres * mask.size(axis) / size).to(DType::Int64));
 }
@@ -84,7 +84,7 @@ Transform resize(const Ints& size) {
   return [size, plane = detail::expand_sizes("resize", "size", size, 2, 1)](const Sample& sample, Generator&) {
     return with_mask("resize", sample, [&](const Tensor& image, bool is_mask) {
       if (!is_mask || is_floating_point(image.dtype())) return resize_image(image, size);
-      return nearest(nearest(image, -2, plane[0]), -1, plane[1]);
+      return resize_nearest(resize_nearest(image, -2, plane[0]), -1, plane[1]);
     });
   };
 }
@@ -92,7 +92,7 @@ Transform resize(const Ints& size) {
 Transform center_crop(const Ints& size) {
   constexpr const char* op = "center_crop";
   return [plane = detail::expand_sizes(op, "size", size, 2, 1)](const Sample& sample, Generator&) {
-    const Shape slack = crop_slack(op, plane_of(op, sample.input), plane);
+    const Shape slack = crop_slack(op, height_and_width(op, sample.input), plane);
     // Halves round to even, as in torchvision.
     const auto half = [](int64_t count) { return std::llrint(static_cast<double>(count) / 2); };
     return with_mask(op, sample,
@@ -105,7 +105,7 @@ Transform random_crop(const Ints& size, const RandomCropOptions& options) {
   return [options, plane = detail::expand_sizes(op, "size", size, 2, 1),
           amounts = detail::expand_sizes(op, "padding", options.padding, 2, 0)](const Sample& sample,
                                                                                 Generator& generator) {
-    const Shape whole = plane_of(op, sample.input);
+    const Shape whole = height_and_width(op, sample.input);
     const Shape slack = crop_slack(op, {whole[0] + 2 * amounts[0], whole[1] + 2 * amounts[1]}, plane);
     const auto top = randint(0, slack[0] + 1, {}, {}, generator).item<int64_t>();
     const auto left = randint(0, slack[1] + 1, {}, {}, generator).item<int64_t>();

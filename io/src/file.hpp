@@ -20,7 +20,7 @@ void require_of(const std::filesystem::path& path, bool holds, const Parts&... p
 
 // Runs code that knows no path, and puts one, or a longer place, before its errors.
 template <class Work>
-auto about(const std::string& place, const Work& work) {
+auto with_error_prefix(const std::string& place, const Work& work) {
   try {
     return work();
   } catch (const Error& error) {

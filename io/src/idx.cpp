@@ -79,7 +79,7 @@ Array read_idx(const std::filesystem::path& path) {
     require_of(path, file.read(word.data(), 4) == 4, "truncated: the header ends at the size of axis ", axis);
     shape.push_back(int64_t{word[0]} << 24 | word[1] << 16 | word[2] << 8 | word[3]);
   }
-  const int64_t bytes = about(path, [&] { return shape.numel(); }) * type->stored.size;
+  const int64_t bytes = with_error_prefix(path, [&] { return shape.numel(); }) * type->stored.size;
   const int64_t limit = max_inflated_bytes(file.file_size());
   require_of(path, bytes <= limit, "truncated or oversized: shape ", shape, " needs ", bytes,
              " bytes, and the limit for a file of this size is ", limit);
@@ -88,7 +88,7 @@ Array read_idx(const std::filesystem::path& path) {
              present);
   require_of(path, present == bytes, "there is more data than the ", bytes, " bytes of shape ", shape);
 
-  Array array = about(path, [&] { return Array::empty(shape, type->stored.dtype); });
+  Array array = with_error_prefix(path, [&] { return Array::empty(shape, type->stored.dtype); });
   require_of(path, file.read(array.data(), bytes) == bytes, "the file changed while it was read");
   decode_elements(array, type->stored, std::endian::big);
   return array;

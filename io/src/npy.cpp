@@ -46,7 +46,7 @@ class HeaderParser {
       require(keys.insert(key).second, "the header names ", Quoted{key}, " twice");
       expect(take(":"), ":");
       if (key == "descr") {
-        header.descr = comes("[") ? record_fields() : quoted_text();
+        header.descr = next_is("[") ? record_fields() : quoted_text();
       } else if (key == "fortran_order") {
         header.fortran_order = take("True");
         expect(header.fortran_order || take("False"), "True or False");
@@ -54,7 +54,7 @@ class HeaderParser {
         require(key == "shape", "the header has the unknown key ", Quoted{key});
         header.shape = shape();
       }
-      expect(take(",") || comes("}"), "a comma or }");
+      expect(take(",") || next_is("}"), "a comma or }");
     }
     skip_spaces();
     expect(rest_.empty(), "its end");
@@ -70,19 +70,19 @@ class HeaderParser {
 
   void skip_spaces() { rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size())); }
 
-  bool comes(std::string_view token) {
+  bool next_is(std::string_view token) {
     skip_spaces();
     return rest_.starts_with(token);
   }
 
   bool take(std::string_view token) {
-    if (!comes(token)) return false;
+    if (!next_is(token)) return false;
     rest_.remove_prefix(token.size());
     return true;
   }
 
   std::string_view quoted_text() {
-    expect(comes("'") || comes("\""), "a string");
+    expect(next_is("'") || next_is("\""), "a string");
     std::size_t end = 1;
     while (end < rest_.size() && rest_[end] != rest_[0]) end += rest_[end] == '\\' ? 2 : 1;
     expect(end < rest_.size(), "a string that ends");
@@ -96,7 +96,7 @@ class HeaderParser {
     const std::string_view start = rest_;
     int64_t depth = 0;
     do {
-      if (comes("'") || comes("\"")) {
+      if (next_is("'") || next_is("\"")) {
         quoted_text();
       } else {
         expect(!rest_.empty(), "]");
@@ -118,7 +118,7 @@ class HeaderParser {
       take("L");  // Python 2's long integers
       require(sizes.rank() < max_rank, "the shape has more than ", max_rank, " axes");
       sizes.push_back(size);
-      expect(take(",") || comes(")"), "a comma or )");
+      expect(take(",") || next_is(")"), "a comma or )");
     }
     return sizes;
   }
@@ -156,7 +156,7 @@ NpyHeader read_npy_header(const ByteStream& stream) {
           max_header_bytes);
   std::string literal(std::min(length, stream.size), '\0');
   read(literal.data(), length);
-  NpyHeader header = about(stream.place, [&] { return HeaderParser(literal).parse(); });
+  NpyHeader header = with_error_prefix(stream.place, [&] { return HeaderParser(literal).parse(); });
   header.bytes = position;
   return header;
 }
@@ -165,7 +165,7 @@ Array read_npy_data(const ByteStream& stream, const NpyHeader& header) {
   if (!header.type) fail(stream.place, ": cannot read dtype ", Quoted{header.descr}, ": ", advice_for(header.descr));
   const StoredType type = *header.type;
   const int64_t present = stream.size - header.bytes;
-  const Array array = about(stream.place, [&] {
+  const Array array = with_error_prefix(stream.place, [&] {
     const int64_t bytes = header.shape.numel() * type.size;
     require(bytes == present, bytes > present ? "truncated: " : "", "shape ", header.shape, " needs ", bytes,
             " bytes of data, and there are ", present);
@@ -175,7 +175,7 @@ Array read_npy_data(const ByteStream& stream, const NpyHeader& header) {
   });
   stream.read(array.data(), present);
   const std::endian order = header.descr.starts_with('>') ? std::endian::big : std::endian::little;
-  about(stream.place, [&] { decode_elements(array, type, order); });
+  with_error_prefix(stream.place, [&] { decode_elements(array, type, order); });
   return array;
 }
 

@@ -123,8 +123,8 @@ class Pickle::Machine {
       case Opcode::Global: push_line(); push_line(); return pack(Kind::Global, 2);
       case Opcode::StackGlobal: return pack(Kind::Global, 2);
       case Opcode::BinPersId: return pack(Kind::Persistent, 1);
-      case Opcode::NewObjEx: drop(1); return note_call();
-      case Opcode::Reduce: case Opcode::NewObj: return note_call();
+      case Opcode::NewObjEx: drop(1); return push_call();
+      case Opcode::Reduce: case Opcode::NewObj: return push_call();
       case Opcode::Build: return set_state();
 
       case Opcode::BinPut: return remember(read_number(1));
@@ -210,13 +210,13 @@ class Pickle::Machine {
     stack_.push_back(packed);
   }
 
-  Object& changeable(Value value) {
+  Object& mutable_object(Value value) {
     require(value.kind == Kind::Object, "it changes a value that is no list, dict or object");
     return pickle_.objects_[value.number];
   }
 
   void add_items(std::size_t count, bool with_keys) {
-    Object& target = changeable(*top(count + 1));
+    Object& target = mutable_object(*top(count + 1));
     require(!with_keys || count % 2 == 0, "a key has no value");
     require(target.items.empty() || target.has_keys == with_keys, "it uses one object as a list and as a dict");
     target.has_keys = with_keys;
@@ -224,14 +224,14 @@ class Pickle::Machine {
     drop(count);
   }
 
-  void note_call() {
+  void push_call() {
     const Value arguments = pop();
     push_object(pop(), arguments);
   }
 
   void set_state() {
     const Value state = pop();
-    changeable(*top(1)).state = state;
+    mutable_object(*top(1)).state = state;
   }
 
   // Writers number the memo from 0 or 1 without gaps, so an index cannot claim memory.

@@ -92,12 +92,12 @@ class HeaderCheck : public Json::json_sax_t {
   int values_ = 0;  // in the current entry, without its own strings: metadata may have any number
 };
 
-Shape read_counts(const Json& entry, const char* field) {
-  require(entry.contains(field) && entry[field].is_array(), "has no list \"", field, "\"");
-  require(std::ssize(entry[field]) <= max_rank, "has more than ", max_rank, " numbers in \"", field, "\"");
+Shape read_sizes(const Json& entry, const char* key) {
+  require(entry.contains(key) && entry[key].is_array(), "has no list \"", key, "\"");
+  require(std::ssize(entry[key]) <= max_rank, "has more than ", max_rank, " numbers in \"", key, "\"");
   Shape counts;
-  for (const Json& count : entry[field]) {
-    require(count.is_number_unsigned() && count.get<std::uint64_t>() <= max_extent, "has a bad number in \"", field,
+  for (const Json& count : entry[key]) {
+    require(count.is_number_unsigned() && count.get<std::uint64_t>() <= max_extent, "has a bad number in \"", key,
             "\"");
     counts.push_back(count.get<int64_t>());
   }
@@ -109,13 +109,13 @@ Entry read_entry(const std::string& name, const Json& entry) try {
   const auto dtype_name = entry["dtype"].get<std::string>();
   const auto* const known = std::ranges::find(types, dtype_name, &NamedType::name);
   require(known != types.end(), "has dtype ", dtype_name, "; hem reads BOOL, the integers, F16, BF16, F32 and F64");
-  const Shape shape = read_counts(entry, "shape");
-  const Shape offsets = read_counts(entry, "data_offsets");
+  const Shape shape = read_sizes(entry, "shape");
+  const Shape offsets = read_sizes(entry, "data_offsets");
   require(offsets.rank() == 2, "needs two \"data_offsets\"");
   const int64_t bytes = shape.numel() * known->type.size;
   require(offsets[1] - offsets[0] == bytes, "needs ", bytes, " bytes for ", dtype_name, " ", shape,
           " but has the offsets ", offsets);
-  return {name, known->type, shape, offsets[0], offsets[1]};
+  return {.name = name, .type = known->type, .shape = shape, .begin = offsets[0], .end = offsets[1]};
 } catch (const Error& error) {
   fail("tensor \"", name, "\" ", error.what());
 }
@@ -199,12 +199,12 @@ Archive read_safetensors(const std::filesystem::path& path) {
   std::deque<Entry> entries;
   {
     const std::string header = file.read_text(length_bytes, data_start - length_bytes);
-    entries = about(path, [&] { return read_header(header, file.size() - data_start, archive); });
+    entries = with_error_prefix(path, [&] { return read_header(header, file.size() - data_start, archive); });
   }
   archive.arrays.reserve(entries.size());
   for (; !entries.empty(); entries.pop_front()) {
     const Entry& entry = entries.front();
-    const Array array = about(path, [&] { return Array::empty(entry.shape, entry.type.dtype); });
+    const Array array = with_error_prefix(path, [&] { return Array::empty(entry.shape, entry.type.dtype); });
     file.read(array.data(), data_start + entry.begin, entry.end - entry.begin);
     try {
       decode_elements(array, entry.type, std::endian::little);

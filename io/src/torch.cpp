@@ -14,7 +14,7 @@ std::deque<TorchTensor> read_descriptions(ZipFile& zip, const ZipMember& pickle)
   require_of(zip.path(), pickle.size <= max_pickle_bytes, "oversized: the pickle has ", pickle.size,
              " bytes, and the limit is ", max_pickle_bytes);
   std::string bytes = zip.read(pickle);
-  return about(zip.path(), [&] { return find_torch_tensors(Pickle(std::move(bytes))); });
+  return with_error_prefix(zip.path(), [&] { return find_torch_tensors(Pickle(std::move(bytes))); });
 }
 
 std::endian read_byte_order(ZipFile& zip, const std::string& folder) {
@@ -32,7 +32,7 @@ class Storages {
       : zip_(zip), prefix_(folder + "data/"), order_(read_byte_order(zip, folder)) {}
 
   // Checks what a tensor says of its storage, and reads nothing.
-  void note(const TorchTensor& tensor) {
+  void check_and_add(const TorchTensor& tensor) {
     const std::string name = prefix_ + tensor.storage_key;
     const ZipMember* const member = zip_.find(name);
     if (member == nullptr) fail("its storage ", Quoted{name}, " is missing");
@@ -51,7 +51,11 @@ class Storages {
     const ZipMember* const member = zip_.find(prefix_ + tensor.storage_key);
     std::shared_ptr<Storage>& storage = entries_.at(member).storage;
     if (storage == nullptr) storage = read(*member, tensor.type);
-    Array array{storage, tensor.offset, tensor.shape, tensor.strides, tensor.type.dtype};
+    Array array{.storage = storage,
+                .offset = tensor.offset,
+                .shape = tensor.shape,
+                .strides = tensor.strides,
+                .dtype = tensor.type.dtype};
     // The stride of an axis of size 1 is unchecked, and must not overflow a later product.
     for (int64_t axis = 0; axis < array.rank(); ++axis)
       array.strides[axis] = std::min(array.strides[axis], member->size);
@@ -66,10 +70,11 @@ class Storages {
 
   std::shared_ptr<Storage> read(const ZipMember& member, StoredType type) {
     const ByteStream stream = zip_.open(member);
-    const Array array = about(stream.place, [&] { return Array::empty({member.size / type.size}, type.dtype); });
+    const Array array =
+        with_error_prefix(stream.place, [&] { return Array::empty({member.size / type.size}, type.dtype); });
     stream.read(array.data(), array.numel() * type.size);
     stream.read(nullptr, member.size % type.size);
-    about(stream.place, [&] { decode_elements(array, type, order_); });
+    with_error_prefix(stream.place, [&] { decode_elements(array, type, order_); });
     return array.storage;
   }
 
@@ -81,7 +86,7 @@ class Storages {
 };
 
 // Views cost nothing here, but whoever copies or saves them pays for every element.
-void check_repetition(const std::deque<TorchTensor>& tensors, int64_t stored_bytes) {
+void check_total_size(const std::deque<TorchTensor>& tensors, int64_t stored_bytes) {
   const int64_t limit = (int64_t{1} << 28) + 256 * stored_bytes;
   int64_t total = 0;
   for (const TorchTensor& tensor : tensors) {
@@ -108,12 +113,12 @@ Archive read_torch(ZipFile& zip, const ZipMember& pickle) {
   Storages storages(zip, folder);
   for (const TorchTensor& tensor : tensors) {
     try {
-      storages.note(tensor);
+      storages.check_and_add(tensor);
     } catch (const Error& error) {
       require_of(zip.path(), false, "at ", Quoted{tensor.name}, ": ", error.what());
     }
   }
-  about(zip.path(), [&] { check_repetition(tensors, storages.bytes()); });
+  with_error_prefix(zip.path(), [&] { check_total_size(tensors, storages.bytes()); });
 
   Archive archive;
   archive.arrays.reserve(tensors.size());

@@ -84,13 +84,14 @@ class TensorFinder {
     }
     require(value.kind == Kind::Object, "the file holds neither a tensor nor a dict of tensors");
     const Pickle::Object& object = pickle_.object(value);
-    const std::string maker = pickle_.global_name(object.callable);
-    spend(std::ssize(maker));
-    if (maker.starts_with("torch._utils._rebuild_") || maker.starts_with("torch._tensor._rebuild_"))
-      return rebuild(maker, object.arguments, depth);
+    const std::string callable_name = pickle_.global_name(object.callable);
+    spend(std::ssize(callable_name));
+    if (callable_name.starts_with("torch._utils._rebuild_") || callable_name.starts_with("torch._tensor._rebuild_"))
+      return rebuild(callable_name, object.arguments, depth);
 
-    const bool is_foreign = !maker.empty() && maker != "collections.OrderedDict" && object.items.empty();
-    require(!is_module(object) && (depth > 0 || !is_foreign), "a pickled ", Quoted{maker},
+    const bool needs_its_class =
+        !callable_name.empty() && callable_name != "collections.OrderedDict" && object.items.empty();
+    require(!is_module(object) && (depth > 0 || !needs_its_class), "a pickled ", Quoted{callable_name},
             " needs its Python code; export the weights with torch.save(model.state_dict(), path)");
     const int64_t step = object.has_keys ? 2 : 1;
     for (int64_t index = 0; index < std::ssize(object.items); index += step) {
@@ -136,33 +137,33 @@ class TensorFinder {
   }
 
   // Does what PyTorch's function of that name would.
-  void rebuild(std::string_view maker, Value arguments, int depth) {
+  void rebuild(std::string_view callable_name, Value arguments, int depth) {
     check_depth(depth);
-    spend(std::ssize(maker));
+    spend(std::ssize(callable_name));
     const auto argument = [&](int64_t index) { return pickle_.element(arguments, index); };
-    const std::string_view function = maker.substr(maker.rfind('.') + 1);
+    const std::string_view function = callable_name.substr(callable_name.rfind('.') + 1);
     if (function == "_rebuild_tensor_v2") return add_tensor(arguments, false);
     if (function == "_rebuild_tensor_v3") return add_tensor(arguments, true);
     if (function == "_rebuild_from_type_v2") return rebuild(pickle_.global_name(argument(0)), argument(2), depth + 1);
     require(function == "_rebuild_parameter" || function == "_rebuild_parameter_with_state" ||
                 function == "_rebuild_device_tensor_from_cpu_tensor",
-            "hem reads plain dense tensors, and this one is made by ", Quoted{maker},
+            "hem reads plain dense tensors, and this one is made by ", Quoted{callable_name},
             "; convert it in PyTorch, with to_dense(), dequantize() or cpu()");
     const Pickle::Object& inner = pickle_.object(argument(0));
     rebuild(pickle_.global_name(inner.callable), inner.arguments, depth + 1);
   }
 
-  int64_t count(Value value) const {
+  int64_t checked_size(Value value) const {
     const int64_t number = pickle_.integer(value);
     require(number >= 0 && number <= max_extent, number, " cannot be a size, a stride or an offset");
     return number;
   }
 
-  Shape counts(Value tuple) const {
+  Shape checked_sizes(Value tuple) const {
     require(tuple.kind == Kind::Tuple && tuple.size <= max_rank, "a shape and its strides must be tuples of at most ",
             max_rank, " numbers");
     Shape result;
-    for (int64_t index = 0; index < tuple.size; ++index) result.push_back(count(pickle_.element(tuple, index)));
+    for (int64_t index = 0; index < tuple.size; ++index) result.push_back(checked_size(pickle_.element(tuple, index)));
     return result;
   }
 
@@ -182,11 +183,11 @@ class TensorFinder {
     const TorchTensor& tensor = tensors_.emplace_back(
         TorchTensor{.name = name_.empty() ? "tensor" : name_.substr(1),
                     .storage_key = std::string(key),
-                    .storage_bytes = count(pickle_.element(storage, 4)) * (has_dtype ? 1 : type.size),
+                    .storage_bytes = checked_size(pickle_.element(storage, 4)) * (has_dtype ? 1 : type.size),
                     .type = type,
-                    .offset = count(argument(1)),
-                    .shape = counts(argument(2)),
-                    .strides = counts(argument(3))});
+                    .offset = checked_size(argument(1)),
+                    .shape = checked_sizes(argument(2)),
+                    .strides = checked_sizes(argument(3))});
     check_view(tensor);
     require(names_.insert(tensor.name).second, "two tensors get this name");
   }

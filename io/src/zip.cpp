@@ -16,7 +16,7 @@ constexpr int64_t directory_entry_bytes = 46;
 constexpr int64_t chunk_bytes = 1 << 18;
 
 // A little-endian field.
-int64_t field(std::string_view record, int64_t offset, int64_t bytes) {
+int64_t read_number(std::string_view record, int64_t offset, int64_t bytes) {
   require(offset + bytes <= std::ssize(record), "a record of the zip directory is cut short");
   std::uint64_t value = 0;
   std::memcpy(&value, record.data() + offset, bytes);
@@ -34,30 +34,33 @@ struct Directory {
 Directory find_directory(InputFile& file, const std::filesystem::path& path) {
   constexpr int64_t end_bytes = 22;
   constexpr int64_t locator_bytes = 20;
-  constexpr int64_t wide_end_bytes = 56;
+  constexpr int64_t zip64_end_bytes = 56;
   const int64_t tail_bytes = std::min(file.size(), locator_bytes + end_bytes + 0xFFFF);
   const std::string tail = file.read_text(file.size() - tail_bytes, tail_bytes);
   const std::size_t end = tail_bytes < end_bytes ? tail.npos : tail.rfind("PK\5\6", tail_bytes - end_bytes);
   require_of(path, end != tail.npos, "truncated: the zip directory, which comes last, is missing");
   const std::string_view record = std::string_view(tail).substr(end);
   if (end < locator_bytes || tail.compare(end - locator_bytes, 4, "PK\6\7") != 0)
-    return {field(record, 10, 2), field(record, 12, 4), field(record, 16, 4)};
+    return {read_number(record, 10, 2), read_number(record, 12, 4), read_number(record, 16, 4)};
 
-  const int64_t place = about(path, [&] { return field(tail, static_cast<int64_t>(end) - locator_bytes + 8, 8); });
-  const std::string wide = file.read_text(place, wide_end_bytes);
-  require_of(path, wide.starts_with("PK\6\6"), "there is no zip64 end record at byte ", place);
-  return about(path, [&] { return Directory{field(wide, 32, 8), field(wide, 40, 8), field(wide, 48, 8)}; });
+  const int64_t place =
+      with_error_prefix(path, [&] { return read_number(tail, static_cast<int64_t>(end) - locator_bytes + 8, 8); });
+  const std::string zip64_end = file.read_text(place, zip64_end_bytes);
+  require_of(path, zip64_end.starts_with("PK\6\6"), "there is no zip64 end record at byte ", place);
+  return with_error_prefix(path, [&] {
+    return Directory{read_number(zip64_end, 32, 8), read_number(zip64_end, 40, 8), read_number(zip64_end, 48, 8)};
+  });
 }
 
 // The zip64 field holds, in this order, those numbers that did not fit in 32 bits.
-void read_wide_fields(std::string_view extra, ZipMember& member) {
+void read_zip64_numbers(std::string_view extra, ZipMember& member) {
   while (extra.size() >= 4) {
-    const std::string_view body = extra.substr(4, field(extra, 2, 2));
-    if (field(extra, 0, 2) == 1) {
+    const std::string_view body = extra.substr(4, read_number(extra, 2, 2));
+    if (read_number(extra, 0, 2) == 1) {
       int64_t offset = 0;
       for (int64_t* number : {&member.size, &member.packed_size, &member.offset}) {
         if (*number != 0xFFFFFFFF) continue;
-        *number = field(body, offset, 8);
+        *number = read_number(body, offset, 8);
         offset += 8;
       }
       return;
@@ -73,18 +76,18 @@ std::vector<ZipMember> read_entries(std::string_view directory, int64_t count) {
   members.reserve(count);
   while (!directory.empty()) {
     require(directory.starts_with("PK\1\2"), "entry ", members.size(), " of the zip directory is damaged");
-    const int64_t name_bytes = field(directory, 28, 2);
-    const int64_t extra_bytes = field(directory, 30, 2);
-    const int64_t bytes = directory_entry_bytes + name_bytes + extra_bytes + field(directory, 32, 2);
+    const int64_t name_bytes = read_number(directory, 28, 2);
+    const int64_t extra_bytes = read_number(directory, 30, 2);
+    const int64_t bytes = directory_entry_bytes + name_bytes + extra_bytes + read_number(directory, 32, 2);
     require(bytes <= std::ssize(directory), "entry ", members.size(), " of the zip directory is cut short");
     members.push_back({.name = std::string(directory.substr(directory_entry_bytes, name_bytes)),
-                       .offset = field(directory, 42, 4),
-                       .packed_size = field(directory, 20, 4),
-                       .size = field(directory, 24, 4),
-                       .checksum = static_cast<std::uint32_t>(field(directory, 16, 4)),
-                       .method = static_cast<std::uint16_t>(field(directory, 10, 2)),
-                       .is_encrypted = (field(directory, 8, 2) & 1) != 0});
-    read_wide_fields(directory.substr(directory_entry_bytes + name_bytes, extra_bytes), members.back());
+                       .offset = read_number(directory, 42, 4),
+                       .packed_size = read_number(directory, 20, 4),
+                       .size = read_number(directory, 24, 4),
+                       .checksum = static_cast<std::uint32_t>(read_number(directory, 16, 4)),
+                       .method = static_cast<std::uint16_t>(read_number(directory, 10, 2)),
+                       .is_encrypted = (read_number(directory, 8, 2) & 1) != 0});
+    read_zip64_numbers(directory.substr(directory_entry_bytes + name_bytes, extra_bytes), members.back());
     directory.remove_prefix(bytes);
   }
   require(std::ssize(members) == count, "the zip directory claims ", count, " entries and has ", members.size());
@@ -112,14 +115,14 @@ class MemberReader {
       Bytef* const chunk = target == nullptr ? discarded.data() : static_cast<Bytef*>(target) + done;
       const int64_t count = std::min(bytes - done, chunk_bytes);
       if (member_.method == stored_method) {
-        file_.read(chunk, start_ + given_, count);
+        file_.read(chunk, start_ + unpacked_read_, count);
       } else {
         require(inflate_into(chunk, count), place_, ": it inflates to less than the stated ", member_.size, " bytes");
       }
       checksum_ = crc32_z(checksum_, chunk, count);
-      given_ += count;
+      unpacked_read_ += count;
     }
-    if (given_ < member_.size) return;
+    if (unpacked_read_ < member_.size) return;
     Bytef surplus = 0;
     require(member_.method == stored_method || !inflate_into(&surplus, 1), place_,
             ": it inflates to more than the stated ", member_.size, " bytes");
@@ -133,9 +136,9 @@ class MemberReader {
     stream_.avail_out = static_cast<uInt>(bytes);
     while (stream_.avail_out > 0 && status_ != Z_STREAM_END) {
       if (stream_.avail_in == 0) {
-        const int64_t count = std::min(member_.packed_size - taken_, chunk_bytes);
-        file_.read(input_.data(), start_ + taken_, count);
-        taken_ += count;
+        const int64_t count = std::min(member_.packed_size - packed_read_, chunk_bytes);
+        file_.read(input_.data(), start_ + packed_read_, count);
+        packed_read_ += count;
         stream_.next_in = input_.data();
         stream_.avail_in = static_cast<uInt>(count);
       }
@@ -152,8 +155,8 @@ class MemberReader {
   int64_t start_;
   std::string place_;
   bool has_checksum_;
-  int64_t taken_ = 0;
-  int64_t given_ = 0;
+  int64_t packed_read_ = 0;
+  int64_t unpacked_read_ = 0;
   uLong checksum_ = 0;
   std::vector<Bytef> input_;
   z_stream stream_{};
@@ -167,7 +170,7 @@ std::string_view name_of(const ZipMember* member) { return member->name; }
 ZipFile::ZipFile(const std::filesystem::path& path) : path_(path), file_(path) {
   const Directory directory = find_directory(file_, path);
   const std::string entries = file_.read_text(directory.offset, directory.bytes);
-  about(path, [&] {
+  with_error_prefix(path, [&] {
     members_ = read_entries(entries, directory.entries);
     check_members(directory.offset);
   });
@@ -192,8 +195,8 @@ void ZipFile::check_members(int64_t directory_offset) {
             " bytes, and the limit for a file of this size is ", limit);
   }
   std::ranges::sort(sorted, {}, name_of);
-  const auto twin = std::ranges::adjacent_find(sorted, {}, name_of);
-  if (twin != sorted.end()) fail("two members are named ", Quoted{(*twin)->name});
+  const auto duplicate = std::ranges::adjacent_find(sorted, {}, name_of);
+  if (duplicate != sorted.end()) fail("two members are named ", Quoted{(*duplicate)->name});
   by_name_ = std::move(sorted);
 }
 
@@ -212,12 +215,12 @@ ByteStream ZipFile::open(const ZipMember& member) {
   const std::string header = file_.read_text(member.offset, local_header_bytes + std::ssize(member.name));
   require(header.starts_with("PK\3\4") && header.ends_with(member.name), place, ": its header is not at byte ",
           member.offset);
-  const int64_t start = member.offset + local_header_bytes + field(header, 26, 2) + field(header, 28, 2);
+  const int64_t start = member.offset + local_header_bytes + read_number(header, 26, 2) + read_number(header, 28, 2);
   require(start + member.packed_size <= file_.size(), place, ": truncated: it runs past the end of the file");
 
   // A size far above the bytes that are there is proved before anybody allocates it.
-  constexpr int64_t unproved_ratio = 8;
-  if (member.size > unproved_ratio * member.packed_size)
+  constexpr int64_t trusted_ratio = 8;
+  if (member.size > trusted_ratio * member.packed_size)
     MemberReader(file_, member, start, place, has_checksums_).read(nullptr, member.size);
   const auto reader = std::make_shared<MemberReader>(file_, member, start, place, has_checksums_);
   return {place, member.size, [reader](void* target, int64_t bytes) { reader->read(target, bytes); }};

@@ -32,7 +32,7 @@ Array turned_upright(const DecodedImage& image) {
 }
 
 DecodedImage decode(const std::filesystem::path& path) {
-  const ImageFormat format = image_format(path);
+  const ImageFormat format = format_by_content(path);
   switch (format) {
     case ImageFormat::Png:
       return read_png(path);
@@ -46,13 +46,13 @@ DecodedImage decode(const std::filesystem::path& path) {
 
 }  // namespace
 
-ImageFormat image_format(const std::filesystem::path& path) {
+ImageFormat format_by_content(const std::filesystem::path& path) {
   const std::string start = first_bytes(path, 4);
   if (start == "\x89PNG") return ImageFormat::Png;
   return start.starts_with("\xff\xd8\xff") ? ImageFormat::Jpeg : ImageFormat::None;
 }
 
-ImageFormat named_image_format(const std::filesystem::path& path) {
+ImageFormat format_by_extension(const std::filesystem::path& path) {
   const std::string extension = lower_case(path.extension().string());
   if (extension == ".png") return ImageFormat::Png;
   return extension == ".jpg" || extension == ".jpeg" ? ImageFormat::Jpeg : ImageFormat::None;
@@ -68,7 +68,7 @@ ImageSource::ImageSource(const std::filesystem::path& file_path)
   require_of(path, file != nullptr, "cannot read");
 }
 
-void ImageSource::require_room(int64_t height, int64_t width, int64_t least_bytes) const {
+void ImageSource::check_size(int64_t height, int64_t width, int64_t least_bytes) const {
   require_of(path, height * width <= max_pixels, "the header gives ", width, " x ", height,
              " pixels, and the limit is ", max_pixels, " in all");
   require_of(path, least_bytes <= size, "truncated: the header gives ", width, " x ", height, " pixels, which ", size,

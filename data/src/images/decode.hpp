@@ -13,9 +13,9 @@ inline constexpr int64_t max_pixels = int64_t{1} << 28;
 enum class ImageFormat : std::uint8_t { None, Png, Jpeg };
 
 // By the file's first bytes.
-ImageFormat image_format(const std::filesystem::path& path);
+ImageFormat format_by_content(const std::filesystem::path& path);
 // By its extension, in any letter case.
-ImageFormat named_image_format(const std::filesystem::path& path);
+ImageFormat format_by_extension(const std::filesystem::path& path);
 // A PNG or JPEG file as UInt8 (3, H, W).
 Array read_image(const std::filesystem::path& path, bool turn_upright);
 
@@ -31,7 +31,7 @@ struct ImageSource {
   explicit ImageSource(const std::filesystem::path& file_path);
 
   // Throws unless the image is within the limit, and the file has the fewest bytes that could encode it.
-  void require_room(int64_t height, int64_t width, int64_t least_bytes) const;
+  void check_size(int64_t height, int64_t width, int64_t least_bytes) const;
   // Reports a decoder's failure, with the place that it had reached.
   [[noreturn]] void fail(const char* format, bool truncated, const char* cause) const;
 

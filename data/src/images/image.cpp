@@ -14,7 +14,7 @@ using detail::io::require_of;
 using ImageWriter = void (*)(const detail::Array& pixels, const std::filesystem::path& path);
 
 ImageWriter writer_for(const std::filesystem::path& path) {
-  const ImageFormat format = detail::named_image_format(path);
+  const ImageFormat format = detail::format_by_extension(path);
   switch (format) {
     case ImageFormat::Png:
       return detail::write_png;
@@ -33,7 +33,7 @@ Tensor load_image(const std::filesystem::path& path, const ImageOptions& options
 }
 
 Tensor load_mask(const std::filesystem::path& path) {
-  require_of(path, detail::image_format(path) == ImageFormat::Png,
+  require_of(path, detail::format_by_content(path) == ImageFormat::Png,
              "not a PNG file, which a mask must be to keep exact values");
   return detail::wrap(detail::read_png_mask(path));
 }

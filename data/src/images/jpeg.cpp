@@ -147,7 +147,7 @@ DecodedImage read_jpeg(const std::filesystem::path& path) {
   const int64_t height = info.image_height, width = info.image_width, components = info.num_components;
   require_of(path, components == 1 || components == 3 || components == 4, "it has ", components,
              " components, and is neither grey, RGB nor CMYK");
-  source.require_room(height, width, least_bytes(info));
+  source.check_size(height, width, least_bytes(info));
   const int orientation = orientation_of(info);
 
   call([&] { jpeg_start_decompress(&info); });

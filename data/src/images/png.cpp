@@ -29,7 +29,7 @@ class Decoder {
       png_read_info(png, info);
     });
     constexpr int64_t best_deflate_ratio = 1032;
-    source_.require_room(height(), width(), height() * row_bytes() / best_deflate_ratio);
+    source_.check_size(height(), width(), height() * row_bytes() / best_deflate_ratio);
   }
 
   int64_t height() const { return png_get_image_height(state_.png, state_.info); }

@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 using io::require_of;
 
 // Grey or RGB is likeliest, then up to four channels; a square picture breaks a tie.
-int likelihood(int64_t channels, int64_t height, int64_t width) {
+int plausibility(int64_t channels, int64_t height, int64_t width) {
   return (channels == 1 || channels == 3 ? 2 : 0) + (channels <= 4 ? 2 : 0) + (height == width ? 1 : 0);
 }
 
@@ -26,7 +26,7 @@ Tensor with_channels_second(const fs::path& path, const Tensor& images, const st
   require_of(path, std::find(shape.begin() + 1, shape.end(), 0) == shape.end(), name, ": images of shape ", shape,
              " have no pixels");
   if (shape.rank() == 3) return images.unsqueeze(1);
-  const int first = likelihood(shape[1], shape[2], shape[3]), last = likelihood(shape[3], shape[1], shape[2]);
+  const int first = plausibility(shape[1], shape[2], shape[3]), last = plausibility(shape[3], shape[1], shape[2]);
   require_of(path, first != last || (shape[1] == 1 && shape[2] == 1 && shape[3] == 1), name, ": shape ", shape,
              " could be (N, C, H, W), (N, H, W, C) or volumes; read the array with hem::load or hem::load_tensor");
   return last > first ? images.permute({0, 3, 1, 2}) : images;
@@ -34,8 +34,9 @@ Tensor with_channels_second(const fs::path& path, const Tensor& images, const st
 
 }  // namespace
 
-data::ClassificationSet pair_up(const fs::path& path, const Tensor& images, const std::string& images_name,
-                                const Tensor& labels, const std::string& labels_name) {
+data::ClassificationSet make_classification_set(const fs::path& path, const Tensor& images,
+                                                const std::string& images_name, const Tensor& labels,
+                                                const std::string& labels_name) {
   const Tensor planes = with_channels_second(path, images, images_name);
   require_of(path, labels.dim() == 1, labels_name, ": labels must have shape (N), got ", labels.shape());
   require_of(path, images.size(0) == labels.size(0), images_name, " has ", images.size(0), " images, but ", labels_name,
@@ -67,7 +68,7 @@ data::ClassificationSet load_archive_set(const fs::path& path, data::Split split
   };
   const auto [images_key, images] = find_array("images", "x");
   const auto [labels_key, labels] = find_array("labels", "y");
-  return pair_up(path, images, images_key, labels.dim() == 2 ? labels.squeeze(1) : labels, labels_key);
+  return make_classification_set(path, images, images_key, labels.dim() == 2 ? labels.squeeze(1) : labels, labels_key);
 }
 
 }  // namespace hem::detail

@@ -24,8 +24,9 @@ struct Variant {
   int64_t record_bytes() const { return label_bytes + image_bytes; }
 };
 
-constexpr Variant cifar10{"CIFAR-10", 1, {10, 0}, "batches.meta.txt"};
-constexpr Variant cifar100{"CIFAR-100", 2, {20, 100}, "fine_label_names.txt"};
+constexpr Variant cifar10{.name = "CIFAR-10", .label_bytes = 1, .classes = {10, 0}, .names_file = "batches.meta.txt"};
+constexpr Variant cifar100{
+    .name = "CIFAR-100", .label_bytes = 2, .classes = {20, 100}, .names_file = "fine_label_names.txt"};
 
 // Describes the first label that is out of range; empty if there is none.
 std::string label_fault(io::InputFile& file, const Variant& variant) {

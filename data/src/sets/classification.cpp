@@ -20,7 +20,7 @@ using io::require_of;
 
 enum class FolderFormat : std::uint8_t { None, Idx, Cifar, Csv, Images };
 
-ClassificationSet wrapped(LabelledImages set) {
+ClassificationSet to_tensors(LabelledImages set) {
   return {wrap(set.images), set.labels.defined() ? wrap(set.labels) : Tensor(), std::move(set.class_names)};
 }
 
@@ -49,8 +49,8 @@ ClassificationSet load_csv_set(const fs::path& folder, Split split) {
   const fs::path file = pick_split(folder, files, split, "CSV file");
   if (split == Split::Train ||
       std::ranges::none_of(files, [](const fs::path& other) { return is_named_for(other, Split::Train); }))
-    return wrapped(read_pixel_csv(file));
-  return wrapped(read_pixel_csv(file, read_pixel_csv_names(pick_split(folder, files, Split::Train, "CSV file"))));
+    return to_tensors(read_pixel_csv(file));
+  return to_tensors(read_pixel_csv(file, read_pixel_csv_names(pick_split(folder, files, Split::Train, "CSV file"))));
 }
 
 // A zip file, or safetensors: a header's length, which is below 2^32, and then JSON.
@@ -78,9 +78,9 @@ ClassificationSet load_file(const fs::path& path, Split split) {
   if (is_archive(start)) return load_archive_set(path, split);
   require_of(path, split == Split::Train || is_named_for(path, split), "there is no ", name_of(split),
              " split: the file holds one set of images");
-  if (is_text(start)) return wrapped(read_pixel_csv(path));
+  if (is_text(start)) return to_tensors(read_pixel_csv(path));
 
-  require_of(path, image_format(path) == ImageFormat::None,
+  require_of(path, format_by_content(path) == ImageFormat::None,
              "this is one image; give the folder that has a subfolder for each class");
   require_of(path, !start.starts_with("\x1f\x8b"),
              "this is a gzip file; unpack it, or if it is an IDX file give its folder");
@@ -94,7 +94,7 @@ ClassificationSet load_file(const fs::path& path, Split split) {
              "not a data set that hem reads: it is neither a CIFAR batch nor .npz, and pixel CSV cannot have the "
              "control character at byte ",
              std::ranges::find_if(start, is_control) - start.begin());
-  return wrapped(read_cifar({path}));
+  return to_tensors(read_cifar({path}));
 }
 
 ClassificationSet load_folder(const fs::path& path, const data::ClassificationOptions& options) {
@@ -103,7 +103,7 @@ ClassificationSet load_folder(const fs::path& path, const data::ClassificationOp
     case FolderFormat::Idx:
       return load_idx_set(path, options.split);
     case FolderFormat::Cifar:
-      return wrapped(read_cifar(find_cifar_batches(path, options.split)));
+      return to_tensors(read_cifar(find_cifar_batches(path, options.split)));
     case FolderFormat::Csv:
       return load_csv_set(path, options.split);
     case FolderFormat::Images:

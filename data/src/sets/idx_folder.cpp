@@ -63,7 +63,8 @@ data::ClassificationSet load_idx_set(const fs::path& folder, Split split) {
   require_of(folder, prefix_of(image_file) == prefix_of(label_file), image_file.filename(), " and ",
              label_file.filename(), " are named for different data sets");
   const Tensor images = load_tensor(image_file);
-  return pair_up(folder, images, text(image_file.filename()), load_tensor(label_file), text(label_file.filename()));
+  return make_classification_set(folder, images, text(image_file.filename()), load_tensor(label_file),
+                                 text(label_file.filename()));
 }
 
 }  // namespace hem::detail

@@ -19,7 +19,7 @@ using detail::io::require_of;
 
 // A file that is only named as an image counts too: it is damaged, and reading it will say so.
 bool is_image(const fs::path& file) {
-  return detail::named_image_format(file) != ImageFormat::None || detail::image_format(file) != ImageFormat::None;
+  return detail::format_by_extension(file) != ImageFormat::None || detail::format_by_content(file) != ImageFormat::None;
 }
 
 // Gives `visit` the listing of the last folder of `trail` and of all below it, until it returns true. Links are
@@ -67,8 +67,10 @@ Paths detail::folders_with_images(const fs::path& folder) {
 data::ClassificationSet detail::load_image_set(const fs::path& folder, const data::ClassificationOptions& options) {
   const data::ImageFolder files(folder, options);
   const Tensor first = files.get(0).input;
-  data::ClassificationSet set{
-      {}, empty({files.size()}, {.dtype = DType::Int64}), files.class_names(), files.skipped_files()};
+  data::ClassificationSet set{.images = {},
+                              .labels = empty({files.size()}, {.dtype = DType::Int64}),
+                              .class_names = files.class_names(),
+                              .skipped_files = files.skipped_files()};
   try {
     set.images = empty({files.size(), 3, first.size(1), first.size(2)}, first.options());
   } catch (const Error& error) {

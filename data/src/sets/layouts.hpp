@@ -7,8 +7,9 @@
 namespace hem::detail {
 
 // Checks a pair of tensors from a file, and puts the images' channels second. The names are for messages.
-data::ClassificationSet pair_up(const std::filesystem::path& path, const Tensor& images, const std::string& images_name,
-                                const Tensor& labels, const std::string& labels_name);
+data::ClassificationSet make_classification_set(const std::filesystem::path& path, const Tensor& images,
+                                                const std::string& images_name, const Tensor& labels,
+                                                const std::string& labels_name);
 data::ClassificationSet load_archive_set(const std::filesystem::path& path, data::Split split);
 
 bool has_idx_files(const std::filesystem::path& folder);

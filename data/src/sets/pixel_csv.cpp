@@ -29,10 +29,10 @@ bool is_text(std::string_view cell) { return !cell.empty() && !parse_number(cell
 bool is_spreadsheet_error(std::string_view cell) {
   return cell.starts_with('#') && cell.find_first_of("/!?") != std::string_view::npos;
 }
-std::string_view stem(std::string_view name) { return name.substr(0, name.find_first_of("0123456789")); }
+std::string_view before_digits(std::string_view name) { return name.substr(0, name.find_first_of("0123456789")); }
 int64_t count_filled(const Cells& cells) { return std::ssize(cells) - std::ranges::count(cells, std::string_view()); }
 
-std::string shown(std::string_view cell) {
+std::string quoted_cell(std::string_view cell) {
   constexpr std::size_t longest = 40;
   std::string start(cell.substr(0, longest));
   std::ranges::replace_if(start, [](unsigned char letter) { return letter < ' '; }, '?');
@@ -40,7 +40,7 @@ std::string shown(std::string_view cell) {
 }
 
 // The side of a square of that many pixels, or 0.
-int64_t side_of(int64_t pixels) {
+int64_t square_side(int64_t pixels) {
   const auto side = static_cast<int64_t>(std::sqrt(std::max<int64_t>(pixels, 0)));
   return side * side == pixels ? side : 0;
 }
@@ -57,7 +57,7 @@ bool is_header(const Cells& cells) {
          is_one_of(cells.back(), label_names);
 }
 
-struct Layout {
+struct TableLayout {
   char separator = ',';
   int64_t leading_rows = 0;  // titles and the header
   int64_t columns = 0;
@@ -75,36 +75,37 @@ int64_t find_label(const CsvReader& header, int64_t first) {
     const auto found = std::ranges::find_if(cells, has_name);
     if (found == cells.end()) continue;
     if (const auto other = std::find_if(found + 1, cells.end(), has_name); other != cells.end())
-      header.fail(other - cells.begin(), "a second column is named " + shown(*other));
+      header.fail(other - cells.begin(), "a second column is named " + quoted_cell(*other));
     return found - cells.begin();
   }
   const int64_t count = std::ssize(cells) - first;
-  if (count < 2 || side_of(count - 1) == 0) return no_column;
+  if (count < 2 || square_side(count - 1) == 0) return no_column;
   // In "pixel0, pixel1, ..., letter" the odd one out is the last.
 
-  const bool is_last = stem(cells[first]) == stem(cells[first + 1]) && stem(cells[first]) != stem(cells.back());
+  const bool is_last = before_digits(cells[first]) == before_digits(cells[first + 1]) &&
+                       before_digits(cells[first]) != before_digits(cells.back());
   return is_last ? std::ssize(cells) - 1 : first;
 }
 
 // Names such as "pixel7" give the pixels' order, and tell them from a column of notes.
-void follow_numbered_names(const Cells& header, Layout& layout) {
+void follow_numbered_names(const Cells& header, TableLayout& layout) {
   if (layout.pixels.empty()) return;
-  const std::string_view prefix = stem(header[layout.pixels[layout.pixels.size() / 2]]);
+  const std::string_view prefix = before_digits(header[layout.pixels[layout.pixels.size() / 2]]);
   std::vector<std::pair<double, int64_t>> numbered;
   for (const int64_t column : layout.pixels) {
-    if (stem(header[column]) != prefix) continue;
+    if (before_digits(header[column]) != prefix) continue;
     if (const auto number = parse_number(header[column].substr(prefix.size()))) numbered.emplace_back(*number, column);
   }
-  const bool leaves_notes = layout.label != no_column && numbered.size() * 2 > layout.pixels.size() &&
-                            side_of(std::ssize(numbered)) != 0 && side_of(std::ssize(layout.pixels)) == 0;
-  if (numbered.size() != layout.pixels.size() && !leaves_notes) return;
+  const bool rest_are_notes = layout.label != no_column && numbered.size() * 2 > layout.pixels.size() &&
+                              square_side(std::ssize(numbered)) != 0 && square_side(std::ssize(layout.pixels)) == 0;
+  if (numbered.size() != layout.pixels.size() && !rest_are_notes) return;
   std::ranges::sort(numbered);
   layout.pixels.clear();
   for (const auto& [number, column] : numbered) layout.pixels.push_back(column);
 }
 
-Layout find_layout(const fs::path& path) {
-  Layout layout{.separator = find_separator(path)};
+TableLayout find_layout(const fs::path& path) {
+  TableLayout layout{.separator = find_separator(path)};
   int64_t widest = 0;
   CsvReader sample(path, layout.separator);
   for (int64_t row = 0; row <= max_title_rows && sample.next(); ++row)
@@ -127,9 +128,9 @@ Layout find_layout(const fs::path& path) {
     while (layout.index_columns < layout.columns && is_one_of(cells[layout.index_columns], index_names))
       ++layout.index_columns;
     layout.label = find_label(reader, layout.index_columns);
-  } else if (side_of(layout.columns - 1) != 0) {
+  } else if (square_side(layout.columns - 1) != 0) {
     layout.label = 0;
-  } else if (side_of(layout.columns - 2) > 1 && cells[0] == "0") {
+  } else if (square_side(layout.columns - 2) > 1 && cells[0] == "0") {
     layout.unnamed_index = true;
     layout.index_columns = layout.label = 1;
   }
@@ -139,7 +140,7 @@ Layout find_layout(const fs::path& path) {
   if (has_header) follow_numbered_names(cells, layout);
   layout.least_columns = layout.label + 1;
   for (const int64_t column : layout.pixels) layout.least_columns = std::max(layout.least_columns, column + 1);
-  if (const int64_t pixels = std::ssize(layout.pixels); side_of(pixels) == 0) {
+  if (const int64_t pixels = std::ssize(layout.pixels); square_side(pixels) == 0) {
     reader.fail({},
                 text("the row has ", layout.columns, " columns, and its ", pixels, " pixels are not a square number",
                      layout.label == no_column ? ", with or without a label" : "",
@@ -150,7 +151,7 @@ Layout find_layout(const fs::path& path) {
 
 // Calls `visit` with the reader at each row of the table.
 template <class Visit>
-void for_each_row(const fs::path& path, const Layout& layout, const Visit& visit) {
+void for_each_row(const fs::path& path, const TableLayout& layout, const Visit& visit) {
   CsvReader reader(path, layout.separator);
   for (int64_t row = -layout.leading_rows; reader.next(); ++row) {
     if (row < 0) continue;
@@ -172,15 +173,16 @@ bool may_group_thousands(std::string_view cell, char separator) {
 }
 
 template <class Visit>
-void for_each_pixel(const CsvReader& reader, const Layout& layout, const Visit& visit) {
+void for_each_pixel(const CsvReader& reader, const TableLayout& layout, const Visit& visit) {
   for (const int64_t column : layout.pixels) {
     const std::string_view cell = reader.cells()[column];
     const std::optional<double> value = parse_number(cell);
-    if (!value) reader.fail(column, cell.empty() ? "the pixel is missing" : shown(cell) + " is not a finite number");
+    if (!value)
+      reader.fail(column, cell.empty() ? "the pixel is missing" : quoted_cell(cell) + " is not a finite number");
     if (std::abs(*value) > std::numeric_limits<float>::max())
-      reader.fail(column, shown(cell) + " is too large for float32");
+      reader.fail(column, quoted_cell(cell) + " is too large for float32");
     if (may_group_thousands(cell, reader.separator()))
-      reader.fail(column, shown(cell) +
+      reader.fail(column, quoted_cell(cell) +
                               " could have a decimal comma or a thousands separator; write it with a point or neither");
     visit(*value);
   }
@@ -222,18 +224,19 @@ int64_t label_of(const CsvReader& reader, int64_t column, const std::vector<std:
   if (!sorted_names.empty()) {
     const auto found = std::lower_bound(sorted_names.begin(), sorted_names.end(), cell);
     if (found == sorted_names.end() || *found != cell)
-      reader.fail(column, "the training split has no class " + shown(cell));
+      reader.fail(column, "the training split has no class " + quoted_cell(cell));
     return found - sorted_names.begin();
   }
   const double number = parse_number(cell).value_or(-1);
   if (number < 0 || number >= max_classes || number != std::floor(number) ||
       (number > 0 && may_group_thousands(cell, reader.separator())))
-    reader.fail(column, text("the label ", shown(cell), " is not a plain whole number from 0 to ", max_classes - 1));
+    reader.fail(column,
+                text("the label ", quoted_cell(cell), " is not a plain whole number from 0 to ", max_classes - 1));
   return static_cast<int64_t>(number);
 }
 
 template <class T>
-void fill(const LabelledImages& set, const fs::path& path, const Layout& layout) {
+void read_rows(const LabelledImages& set, const fs::path& path, const TableLayout& layout) {
   T* pixel = set.images.data<T>();
   int64_t row = 0;
   for_each_row(path, layout, [&](const CsvReader& reader) {
@@ -249,7 +252,7 @@ void fill(const LabelledImages& set, const fs::path& path, const Layout& layout)
 
 // The first pass finds the size and dtype, so that nothing but the result is ever held.
 LabelledImages read_pixel_csv(const fs::path& path, const std::vector<std::string>& class_names) {
-  const Layout layout = find_layout(path);
+  const TableLayout layout = find_layout(path);
   const bool has_labels = layout.label != no_column;
   LabelSurvey labels;
   int64_t rows = 0;
@@ -263,20 +266,20 @@ LabelledImages read_pixel_csv(const fs::path& path, const std::vector<std::strin
   });
   require_of(path, rows > 0, "there are no rows below the header");
 
-  const int64_t side = side_of(std::ssize(layout.pixels));
+  const int64_t side = square_side(std::ssize(layout.pixels));
   LabelledImages set{Array::empty({rows, 1, side, side}, all_bytes ? DType::UInt8 : DType::Float32),
                      has_labels ? Array::empty({rows}, DType::Int64) : Array(),
                      class_names.empty() ? labels.names() : class_names};
   if (all_bytes) {
-    fill<std::uint8_t>(set, path, layout);
+    read_rows<std::uint8_t>(set, path, layout);
   } else {
-    fill<float>(set, path, layout);
+    read_rows<float>(set, path, layout);
   }
   return set;
 }
 
 std::vector<std::string> read_pixel_csv_names(const fs::path& path) {
-  const Layout layout = find_layout(path);
+  const TableLayout layout = find_layout(path);
   LabelSurvey labels;
   if (layout.label != no_column)
     for_each_row(path, layout, [&](const CsvReader& reader) { labels.add(reader, layout.label); });
