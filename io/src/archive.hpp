@@ -10,10 +10,10 @@
 
 namespace hem::detail::io {
 
-// What a file of named arrays holds.
-// Whether the array of that name is needed.
+// Says whether the caller needs the array of that name. An empty filter accepts every name.
 using NameFilter = std::function<bool(const std::string&)>;
 
+// What a file of named arrays holds.
 struct Archive {
   std::vector<std::pair<std::string, Array>> arrays;
   std::map<std::string, std::string> metadata;

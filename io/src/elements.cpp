@@ -8,7 +8,7 @@
 namespace hem::detail::io {
 namespace {
 
-// Going backwards, no element is overwritten before it is read.
+// Widens in place. It goes from the last element to the first, so that none is overwritten before it is read.
 template <class Narrow, class Wide>
 void widen(std::byte* bytes, int64_t count) {
   for (int64_t index = count - 1; index >= 0; --index) {

@@ -10,7 +10,8 @@ namespace hem::detail::io {
 
 static_assert(std::endian::native == std::endian::little, "the readers and writers assume a little-endian machine");
 
-// An element type as files store it, and the dtype that holds it without loss.
+// An element type as files store it. `dtype` is the one that it is read into, and `size` its bytes in the file, which
+// are fewer than the dtype's for the integers that are widened.
 struct StoredType {
   DType dtype;
   int64_t size;
@@ -41,8 +42,8 @@ struct NamedType {
   StoredType type;
 };
 
-// Turns the file's elements, which lie packed at the start of the dense array, into the array's own. Throws for a
-// uint64 that Int64 cannot hold.
+// Converts the raw bytes of a file, which the caller has read to the start of the dense array, in place: it swaps the
+// byte order, widens narrow integers, and makes each bool 0 or 1. Throws for a uint64 that Int64 cannot hold.
 void decode_elements(const Array& array, StoredType type, std::endian order);
 
 }  // namespace hem::detail::io

@@ -58,7 +58,7 @@ std::string InputFile::read_text(int64_t offset, int64_t bytes) {
 }
 
 ReplacingFile::ReplacingFile(const fs::path& path) : path_(path) {
-  // A link stays a link: the file that it points to is the one replaced, or made.
+  // If the path is a symbolic link, the link is kept, and the file that it points to is replaced or made.
   std::error_code error;
   for (int links = 0; fs::is_symlink(path_, error); ++links) {
     require_of(path, links < 40, "cannot write: too many levels of symbolic links");

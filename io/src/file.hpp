@@ -12,13 +12,14 @@
 
 namespace hem::detail::io {
 
-// Every error about a file starts with its path.
+// As `require`, with the path before the message: every error about a file starts with its path.
 template <class... Parts>
 void require_of(const std::filesystem::path& path, bool holds, const Parts&... parts) {
   if (!holds) fail(path.string(), ": ", parts...);
 }
 
-// Runs code that knows no path, and puts one, or a longer place, before its errors.
+// Returns `work()`. If that throws an Error, throws it again with `place`, such as a file's path, before the message.
+// Parsers therefore need not know where their bytes come from.
 template <class Work>
 auto with_error_prefix(const std::string& place, const Work& work) {
   try {
@@ -34,7 +35,7 @@ struct Quoted {
 };
 std::ostream& operator<<(std::ostream& stream, Quoted quoted);
 
-// The most that a compressed file may hold.
+// The most bytes that a compressed file of this size may unpack to, so that a small file cannot ask for all memory.
 constexpr int64_t max_inflated_bytes(int64_t file_bytes) { return (int64_t{2} << 30) + 200 * file_bytes; }
 
 // Bytes to be read in order, from a file or from a member of one. The caller stays within the size.
@@ -65,7 +66,8 @@ class InputFile {
   int64_t size_ = 0;
 };
 
-// Writes beside the target and takes its place only in `commit`, so a failure or a kill leaves the old file whole.
+// Writes to a temporary file in the target's folder, which `commit` renames to the target. A failure or a kill before
+// that leaves the old file whole.
 class ReplacingFile {
  public:
   explicit ReplacingFile(const std::filesystem::path& path);

@@ -1,3 +1,6 @@
+// Chooses a reader by the first bytes of a file, whatever its name. Some formats that hem does not read are recognised
+// too, so that the error can say what to do with them.
+
 #include "io/src/formats.hpp"
 
 #include <algorithm>
@@ -22,7 +25,9 @@ class Signature {
     require_of(path, !has(0, "version https://git-lfs"), "a Git LFS pointer; fetch the file with git lfs pull");
   }
 
-  // Its header length can look like any other format's magic, so this is asked first.
+  // safetensors has no magic number. It starts with the header's length, whose low bytes can equal another format's
+  // magic, so read_archive tests for it first: by the four high bytes, which are zero, and the brace that opens the
+  // JSON.
   bool is_safetensors() const { return has(4, "\0\0\0\0{"sv); }
   bool could_be_safetensors() const { return bytes_.size() <= 8 || has(4, "\0\0\0\0"sv); }
   bool could_be_idx() const { return has(0, "\0\0"sv) || has(0, "\x1f\x8b"); }

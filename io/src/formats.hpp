@@ -6,11 +6,9 @@
 
 namespace hem::detail::io {
 
-// These tell the formats apart by content.
-
-// safetensors, .npz or PyTorch's. Members of a .npz that are not wanted are skipped unread.
+// Reads a safetensors file, a .npz or a file of torch.save. Members of a .npz that are not wanted are skipped unread.
 Archive read_archive(const std::filesystem::path& path, const NameFilter& wanted = {});
-// .npy or IDX.
+// Reads a .npy or an IDX file.
 Array read_array(const std::filesystem::path& path);
 
 }  // namespace hem::detail::io

@@ -1,3 +1,8 @@
+// IDX is MNIST's format, and holds one array. It starts with two zero bytes, a code for the element type and the number
+// of axes. The size of each axis follows in four bytes, and then the elements in row-major order. All numbers are
+// big-endian, and the whole file is often gzipped. The reader counts the bytes of data before it allocates the array,
+// so that a false header cannot claim memory; a gzipped file is therefore inflated twice.
+
 #include "io/src/idx.hpp"
 
 #include <zlib.h>
@@ -12,7 +17,7 @@
 namespace hem::detail::io {
 namespace {
 
-// zlib passes a file that is not gzipped straight through.
+// Reads a file in order, gzipped or not: zlib passes one that is not straight through.
 class Inflater {
  public:
   explicit Inflater(const std::filesystem::path& path)
@@ -32,7 +37,8 @@ class Inflater {
     return count;
   }
 
-  // The bytes from here to the end, counted until they pass `enough`. Only inflating them tells for certain.
+  // Counts the bytes from here to the end without moving on, and may stop once there are more than `enough`. The size
+  // that a gzip file states cannot be trusted, so its bytes are inflated and discarded.
   int64_t remaining(int64_t enough) {
     const z_off_t place = gztell(file_.get());
     if (gzdirect(file_.get()) != 0) return file_size_ - place;

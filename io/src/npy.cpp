@@ -1,3 +1,9 @@
+// A .npy file holds one NumPy array. It starts with a magic string, two bytes of version and the length of the header.
+// The header is a Python dict in text, which gives the dtype, the shape, and whether the order is Fortran's
+// (column-major) or C's. The elements fill the rest of the file. The reader parses the dict without evaluating it,
+// checks that exactly the shape's bytes remain, and reads them straight into the array. It reads from a ByteStream, so
+// that it serves the members of a .npz too.
+
 #include "io/src/npy.hpp"
 
 #include <algorithm>
@@ -12,7 +18,7 @@ namespace {
 
 constexpr int64_t max_header_bytes = 1 << 20;
 
-// A writer takes the first row that has its dtype.
+// The writer takes the first row that has its dtype, so the types that are widened on reading come last.
 constexpr std::array<NamedType, 12> types{{{"b1", stored::boolean},
                                            {"u1", stored::uint8},
                                            {"i4", stored::int32},

@@ -20,7 +20,8 @@ struct NpyHeader {
   int64_t bytes = 0;  // from the start of the stream to the data
 };
 
-// The two halves of `read_npy`, for a caller that passes over some dtypes.
+// The two steps of `read_npy`. They are apart so that the .npz reader can see the dtype, and skip a member that hem
+// cannot hold.
 NpyHeader read_npy_header(const ByteStream& stream);
 Array read_npy_data(const ByteStream& stream, const NpyHeader& header);
 

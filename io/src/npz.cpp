@@ -1,3 +1,6 @@
+// A .npz file is a zip archive with one .npy file for each array, stored or deflated. The members are read in the order
+// of the zip's directory, each straight into its array.
+
 #include "io/src/npz.hpp"
 
 #include <algorithm>
@@ -39,7 +42,8 @@ Archive read_npz(ZipFile& zip, const NameFilter& wanted) {
     if (header.type) {
       archive.arrays.emplace_back(name, read_npy_data(stream, header));
     } else {
-      // The checksum tells a foreign dtype from a damaged name of one.
+      // An unknown dtype may be a known one whose name was damaged. Reading the member to its end checks the CRC, which
+      // tells the two apart.
       stream.read(nullptr, stream.size - header.bytes);
       skip(name);
     }

@@ -1,3 +1,9 @@
+// A pickle is a program for a stack machine. Each one-byte opcode, with the operands that follow it, pushes a value,
+// combines the top values into a container, or calls a Python function on them. A mark notes the height of the stack,
+// so that a later opcode can take all values above it, and the memo is a numbered list of values that can be pushed
+// again. The machine here runs the opcodes that protocols 2 to 5 commonly use, but imports and calls nothing: a call
+// becomes an Object that records the function's name and its arguments.
+
 #include "io/src/pickle.hpp"
 
 #include <cstring>
@@ -150,6 +156,7 @@ class Pickle::Machine {
     return number;
   }
 
+  // Skips the `count` bytes of a value that hem has no use for, and pushes a placeholder.
   void push_other(std::size_t count) {
     skip(count);
     stack_.emplace_back();
@@ -203,6 +210,7 @@ class Pickle::Machine {
     return count;
   }
 
+  // Replaces the top `count` values with one tuple of them.
   void pack(Kind kind, std::size_t count) {
     const Value packed{kind, static_cast<std::uint32_t>(count), std::ssize(pickle_.elements_)};
     pickle_.elements_.insert(pickle_.elements_.end(), top(count), stack_.end());
@@ -234,7 +242,8 @@ class Pickle::Machine {
     mutable_object(*top(1)).state = state;
   }
 
-  // Writers number the memo from 0 or 1 without gaps, so an index cannot claim memory.
+  // Writers number the memo from 0 or 1 without gaps. An index that skips ahead is refused, since a huge one would
+  // allocate a huge memo.
   void remember(std::size_t index) {
     require(index <= memo_.size() + static_cast<std::size_t>(memo_.empty()), "the memo index ", index, " skips ahead");
     if (index >= memo_.size()) memo_.resize(index + 1);

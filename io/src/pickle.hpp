@@ -10,9 +10,9 @@ namespace hem::detail::io {
 
 inline constexpr std::int64_t max_pickle_bytes = 1 << 28;
 
-// A Python pickle of protocol 2 to 5 as inert data: where Python would import or call, this only notes the fact.
-// Values are handles into flat tables, so sharing and cycles cost nothing here; a walk over them must set its own
-// limits.
+// A Python pickle of protocol 2 to 5, parsed into plain data. Where Python would import a name or call a function, this
+// only records the name and the arguments. A Value is a handle into flat tables, so values can be shared and can form
+// cycles; code that walks over them must limit its own depth and work.
 class Pickle {
  public:
   enum class Kind : std::uint8_t {

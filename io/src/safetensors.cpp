@@ -1,3 +1,9 @@
+// A safetensors file starts with the length of its header, in eight little-endian bytes. The header is a JSON object
+// that gives each tensor's dtype, shape and range of bytes in the data, and may hold a map of strings under
+// "__metadata__". The data follows: row-major, little-endian and without gaps. The reader parses the header twice,
+// first to check its limits and then to collect the entries. It allocates arrays only once it knows that their ranges
+// cover the data exactly.
+
 #include "io/src/safetensors.hpp"
 
 #include <algorithm>
@@ -48,7 +54,8 @@ struct Entry {
   int64_t end;
 };
 
-// Refuses what a JSON parser would let pass: a name given twice, and nesting or lists without end.
+// The first pass over the header. It refuses what a JSON parser would accept: a name given twice, and nesting or lists
+// large enough to exhaust memory.
 class HeaderCheck : public Json::json_sax_t {
  public:
   bool null() override { return count(); }
@@ -88,8 +95,9 @@ class HeaderCheck : public Json::json_sax_t {
     return true;
   }
 
-  std::vector<std::set<std::string>> names_;  // of each open object or list
-  int values_ = 0;  // in the current entry, without its own strings: metadata may have any number
+  std::vector<std::set<std::string>> names_;  // the keys seen so far in each open object or list
+  // Values in the current entry. Strings directly inside it are not counted, since metadata may have any number.
+  int values_ = 0;
 };
 
 Shape read_sizes(const Json& entry, const char* key) {
@@ -132,7 +140,8 @@ std::deque<Entry> read_header(const std::string& header, int64_t data_bytes, Arc
   HeaderCheck check;
   Json::sax_parse(header, &check);
   require(header[header.find_first_not_of(" \t\r\n")] == '{', "the header is not a JSON object");
-  // Each entry is dropped once it is read: a tree of them all would outweigh small tensors.
+  // The callback makes the parser discard each entry once it is read. With many small tensors, a JSON tree of the whole
+  // header would take more memory than their data.
   std::deque<Entry> entries;
   std::string name;
   const auto take_entry = [&](int depth, Json::parse_event_t event, const Json& value) {
@@ -160,7 +169,7 @@ std::deque<Entry> read_header(const std::string& header, int64_t data_bytes, Arc
   return entries;
 }
 
-// Written entry by entry, to keep the archive's order.
+// The text is joined entry by entry, because a Json object would sort the names and lose the archive's order.
 std::string make_header(const Archive& archive) {
   std::string header = "{";
   const auto append = [&](const std::string& name, const Json& value) {

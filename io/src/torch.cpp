@@ -1,3 +1,9 @@
+// A file of torch.save is a zip archive with one folder. Its member data.pkl is a pickle of the saved object, in which
+// each tensor is a view (an offset, a shape and strides) of a storage with a key. The member data/KEY holds that
+// storage's raw elements, and the optional member byteorder says how they are stored. The reader finds the tensors in
+// the pickle (see torch_tensors.cpp) and checks them all against the zip's directory. Only then does it read the
+// storages, each once, and make the arrays as views of them.
+
 #include "io/src/torch.hpp"
 
 #include <algorithm>
@@ -56,7 +62,8 @@ class Storages {
                 .shape = tensor.shape,
                 .strides = tensor.strides,
                 .dtype = tensor.type.dtype};
-    // The stride of an axis of size 1 is unchecked, and must not overflow a later product.
+    // The check that the view lies inside its storage says nothing of the stride of an axis of size 1. Strides are
+    // capped so that a huge one cannot overflow a later product.
     for (int64_t axis = 0; axis < array.rank(); ++axis)
       array.strides[axis] = std::min(array.strides[axis], member->size);
     return array;
@@ -85,7 +92,8 @@ class Storages {
   int64_t bytes_ = 0;
 };
 
-// Views cost nothing here, but whoever copies or saves them pays for every element.
+// With zero strides or many views of one storage, a small file can describe huge tensors. Loading them is cheap, but
+// copying or saving them is not, so their total size is limited in proportion to the stored bytes.
 void check_total_size(const std::deque<TorchTensor>& tensors, int64_t stored_bytes) {
   const int64_t limit = (int64_t{1} << 28) + 256 * stored_bytes;
   int64_t total = 0;

@@ -1,3 +1,8 @@
+// Finds the tensors in the pickle of a file of torch.save. PyTorch pickles a tensor as a call of a function such as
+// torch._utils._rebuild_tensor_v2, whose arguments give the storage, offset, shape and strides; a Parameter is one more
+// call around that. The search walks depth first through dicts, lists and tuples, reads those arguments, and names each
+// tensor by the keys and indices that lead to it, joined by dots.
+
 #include "io/src/torch_tensors.hpp"
 
 #include <algorithm>
@@ -14,7 +19,8 @@ using Value = Pickle::Value;
 
 constexpr int max_depth = 64;
 
-// The older dtypes have a class of storage each. The newer ones come beside a storage of bytes.
+// For most dtypes the pickle names a class of storage. For the wider unsigned integers it has a storage of plain bytes,
+// and names the dtype in an argument of its own.
 constexpr std::array<NamedType, 13> types{{{"torch.FloatStorage", stored::float32},
                                            {"torch.DoubleStorage", stored::float64},
                                            {"torch.HalfStorage", stored::float16},
@@ -36,6 +42,8 @@ StoredType find_type(std::string_view name) {
   return found->type;
 }
 
+// Checks that the view's last element lies inside the storage. `room` counts down the elements that are left, so that
+// no product can overflow.
 void check_view(const TorchTensor& tensor) {
   require(tensor.shape.rank() == tensor.strides.rank(), "shape ", tensor.shape, " has the strides ", tensor.strides);
   if (tensor.shape.numel() == 0) return;
@@ -127,7 +135,7 @@ class TensorFinder {
     name_.resize(outer);
   }
 
-  // Whatever its class, a module has this attribute.
+  // A torch.nn.Module of any class is recognised by its attribute `_parameters`.
   bool is_module(const Pickle::Object& object) {
     if (object.state.kind != Kind::Object) return false;
     const std::vector<Value>& attributes = pickle_.object(object.state).items;
@@ -136,7 +144,8 @@ class TensorFinder {
         attributes, [&](Value item) { return item.kind == Kind::Text && pickle_.string(item) == "_parameters"; });
   }
 
-  // Does what PyTorch's function of that name would.
+  // Reads a call of one of PyTorch's _rebuild_ functions. Two of them describe a tensor, and the others that hem knows
+  // wrap another such call.
   void rebuild(std::string_view callable_name, Value arguments, int depth) {
     check_depth(depth);
     spend(std::ssize(callable_name));
@@ -167,8 +176,9 @@ class TensorFinder {
     return result;
   }
 
-  // The arguments: storage, offset, shape, strides, requires_grad, hooks, perhaps a dtype, perhaps flags.
-  // The storage: "storage", class, key, device, number of elements.
+  // `arguments` is the tuple (storage, offset, shape, strides, requires_grad, hooks), followed by the dtype if
+  // `has_dtype`, and perhaps by a dict of flags. The storage is the tuple ("storage", class, key, device, number of
+  // elements).
   void add_tensor(Value arguments, bool has_dtype) {
     const auto argument = [&](int64_t index) { return pickle_.element(arguments, index); };
     require(argument(0).kind == Kind::Persistent, "the tensor has no storage");

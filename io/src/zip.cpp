@@ -1,3 +1,9 @@
+// A zip file is a row of members, each a local header followed by its data, stored or deflated. After them come the
+// central directory, which gives every member's name, sizes, CRC and place, and an end record, which says where the
+// directory is. Zip64 adds wider fields for the numbers that outgrow their own. The reader starts from the end record,
+// reads the directory and checks the members against each other. A member's data is read on demand, in chunks, straight
+// into the caller's memory.
+
 #include "io/src/zip.hpp"
 
 #include <zlib.h>
@@ -15,7 +21,7 @@ constexpr int64_t local_header_bytes = 30;
 constexpr int64_t directory_entry_bytes = 46;
 constexpr int64_t chunk_bytes = 1 << 18;
 
-// A little-endian field.
+// The unsigned little-endian number of `bytes` bytes at `offset` in a record.
 int64_t read_number(std::string_view record, int64_t offset, int64_t bytes) {
   require(offset + bytes <= std::ssize(record), "a record of the zip directory is cut short");
   std::uint64_t value = 0;
@@ -30,7 +36,8 @@ struct Directory {
   int64_t offset;
 };
 
-// The end record is followed by a comment of up to 65,535 bytes, and in zip64 preceded by the place of a wider one.
+// A comment of up to 65,535 bytes may follow the end record, so it is searched for from the back. In zip64 a locator
+// comes just before it, and gives the place of a second end record with 64-bit fields.
 Directory find_directory(InputFile& file, const std::filesystem::path& path) {
   constexpr int64_t end_bytes = 22;
   constexpr int64_t locator_bytes = 20;
@@ -52,7 +59,8 @@ Directory find_directory(InputFile& file, const std::filesystem::path& path) {
   });
 }
 
-// The zip64 field holds, in this order, those numbers that did not fit in 32 bits.
+// An entry's extra data is a list of blocks, each with an ID and a length. The block with ID 1 holds the 64-bit values
+// of those among the size, packed size and offset, in this order, that the entry gives as 0xFFFFFFFF.
 void read_zip64_numbers(std::string_view extra, ZipMember& member) {
   while (extra.size() >= 4) {
     const std::string_view body = extra.substr(4, read_number(extra, 2, 2));
@@ -108,7 +116,8 @@ class MemberReader {
     if (member_.method != stored_method) inflateEnd(&stream_);
   }
 
-  // In chunks, so that the checksum finds them in the cache. With no target, the bytes are only checked.
+  // Reads in chunks, so that each is still in the cache when its checksum is computed. With a null target, the bytes
+  // are checked and discarded.
   void read(void* target, int64_t bytes) {
     std::vector<Bytef> discarded(target == nullptr ? std::min(bytes, chunk_bytes) : 0);
     for (int64_t done = 0; done < bytes; done += chunk_bytes) {
@@ -218,7 +227,8 @@ ByteStream ZipFile::open(const ZipMember& member) {
   const int64_t start = member.offset + local_header_bytes + read_number(header, 26, 2) + read_number(header, 28, 2);
   require(start + member.packed_size <= file_.size(), place, ": truncated: it runs past the end of the file");
 
-  // A size far above the bytes that are there is proved before anybody allocates it.
+  // The caller will allocate the stated size. Where that is far above the packed size, the member is first inflated and
+  // discarded, to prove that the size is true.
   constexpr int64_t trusted_ratio = 8;
   if (member.size > trusted_ratio * member.packed_size)
     MemberReader(file_, member, start, place, has_checksums_).read(nullptr, member.size);
