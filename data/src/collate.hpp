@@ -5,7 +5,8 @@
 
 namespace hem::detail {
 
-// Stacks `get(index)` for each index, and names the sample that does not fit.
+// Stacks `get(index)` for each index into a batch. If a sample's shape or dtype differs from the first's, the error
+// gives its index.
 data::Batch collate(const std::vector<int64_t>& indices, const std::function<data::Sample(int64_t)>& get);
 
 }  // namespace hem::detail

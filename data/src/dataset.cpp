@@ -98,7 +98,8 @@ std::vector<Subset> random_split(const AnyDataset& dataset, const std::vector<do
     --left;
   }
 
-  // Far along the stream, away from the draws of a default generator with the same seed.
+  // The offset is far along the seed's stream, so as not to repeat the draws of a default generator that has the same
+  // seed.
   Generator generator(seed, std::uint64_t{1} << 62);
   const std::vector<int64_t> order = randperm(samples, {}, generator).to_vector<int64_t>();
   std::vector<Subset> parts;

@@ -1,3 +1,16 @@
+// Order. An epoch is a list of sample numbers, in order or shuffled, and batch i is the i-th run of batch_size of them.
+//
+// Seeds. A Generator is a seed and an offset into that seed's stream of numbers, so any part of a stream can be reached
+// directly. The shuffle draws from the loader's seed, at an offset that the epoch's number gives. The transforms of a
+// sample get a generator of their own, which derives from the seed, the epoch and the sample's number. A batch
+// therefore does not depend on the batches before it, and resuming needs only the seed and the position.
+//
+// Shards. Given the same seed, all shards compute the same order, and each reads its own contiguous share of every
+// batch. The loader also moves the default generator at each step, so that dropout and the like differ between shards.
+//
+// Workers. With num_workers above 0, that many of the coming batches are made ahead, each on a thread of its own. The
+// loop takes them in order, and a worker's exception reaches it through the batch's future.
+
 #include <algorithm>
 #include <bit>
 #include <future>
@@ -17,8 +30,10 @@ using detail::require;
 
 namespace {
 
-// Each step of a sharded loop draws from a new block of the default generator's stream, with a slice for each shard.
-// Any place in a block leads to the same next one, so shards agree without talking, and one's checkpoint serves all.
+// For a sharded loop, the default generator's stream is cut into blocks, with a slice for each shard in every block. At
+// each step, a shard moves to its own slice of the next block. Every offset inside a block leads to the same next
+// block, so the shards stay in step without communicating, however much each has drawn, and the generator's state in
+// one shard's checkpoint serves them all.
 constexpr std::uint64_t slice_length = std::uint64_t{1} << 32;
 
 void skip_to_next_block(const Shard& shard) {
@@ -28,25 +43,29 @@ void skip_to_next_block(const Shard& shard) {
 
 void skip_to_next_slice(const Shard& shard) {
   skip_to_next_block(shard);
-  default_generator().advance(1 + slice_length * shard.index);  // the 1 uses the block up even if nothing is drawn
+  // The 1 moves shard 0 off the block's start, so that it goes on to the next block even if it draws nothing.
+  default_generator().advance(1 + slice_length * shard.index);
 }
 
 // Where a shard's share of a batch of `samples` begins. The first shares are the larger ones.
 int64_t share_start(int64_t shard, int64_t samples, const LoaderOptions& options) {
   const int64_t count = options.shard.count;
-  // BatchNorm may refuse a single sample, so a short batch goes to fewer shards if a full one gives each two.
+  // BatchNorm may refuse a batch of one sample. So if a full batch gives every shard at least two, a short batch is
+  // dealt to fewer shards, with at least two each where it has that many, and the other shares are empty.
   const int64_t used_shards = options.batch_size < 2 * count ? count : std::clamp<int64_t>(samples / 2, 1, count);
   return std::min(shard * (samples / used_shards) + std::min(shard, samples % used_shards), samples);
 }
 
 }  // namespace
 
+// One loop over the loader: its order, its current batch and the batches that are being made ahead.
 class DataLoader::Epoch {
  public:
   Epoch(DataLoader& loader, int64_t number)
       : loader_(loader), number_(number), seed_(loader.seed_), shard_(loader.options_.shard) {
     Generator generator(seed_, stream_offset(0));
-    // Transforms take one sample at a time, and so need its number on the host.
+    // The order stays on the data set's device, unless there are transforms: they take one sample at a time, and so
+    // need its number on the host.
     const TensorOptions order_options{.device = loader.options_.transforms.empty() ? loader.dataset_->device()
                                                                                    : Device::cpu()};
     order_ = loader.options_.shuffle ? randperm(loader.samples_, order_options, generator)
@@ -71,7 +90,8 @@ class DataLoader::Epoch {
   }
 
  private:
-  // Far along the stream, away from the draws of a default generator with the same seed.
+  // A different offset for each sample of each epoch. They start at 2^63, so as not to repeat the draws of a default
+  // generator that has the same seed.
   std::uint64_t stream_offset(int64_t sample) const {
     return (std::uint64_t{1} << 63) + static_cast<std::uint64_t>(number_) * loader_.samples_ + sample;
   }
@@ -84,7 +104,7 @@ class DataLoader::Epoch {
     const Tensor share = order_.slice(0, first + share_start(shard_.index, samples, options),
                                       first + share_start(shard_.index + 1, samples, options));
     if (share.numel() > 0) return read(share);
-    // Only a sample can tell the shapes and dtypes.
+    // An empty share must still have the right shapes and dtypes, which only reading a sample can tell.
     const Batch one = read(order_.slice(0, first, first + 1));
     return {one.inputs.slice(0, 0, 0), one.targets.slice(0, 0, 0)};
   }
@@ -102,6 +122,7 @@ class DataLoader::Epoch {
     });
   }
 
+  // Gives a batch, and keeps the workers busy with the ones after it.
   Batch fetch(int64_t index) {
     const auto start = [&](int64_t next) {
       if (!has(next) || ahead_.contains(next)) return;
@@ -126,7 +147,7 @@ class DataLoader::Epoch {
   Tensor order_;
   Batch current_;
   int64_t current_index_ = -1;
-  std::map<int64_t, std::future<Batch>> ahead_;  // last, so that the workers end before what they read
+  std::map<int64_t, std::future<Batch>> ahead_;  // last, so that its destructor waits for the workers first
 };
 
 Batch DataLoader::Iterator::operator*() const {
@@ -165,7 +186,8 @@ void DataLoader::set_epoch(int64_t epoch) {
 
 DataLoader::Iterator DataLoader::begin() {
   auto epoch = std::make_shared<Epoch>(*this, epoch_);
-  // Only a loaded position can lie inside the epoch that is yet to run.
+  // After load_state_dict the position may lie inside this epoch, and the loop resumes there. A position that an
+  // earlier loop left behind is in another epoch, and is dropped.
   if (position_.epoch != epoch_) position_ = {epoch_, 0};
   ++epoch_;
   return {std::move(epoch), position_.batch};

@@ -12,7 +12,7 @@ namespace hem::detail {
 
 inline constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 
-// Fewer if the file is shorter.
+// The first `count` bytes of a file, or all of a shorter one.
 inline std::string first_bytes(const std::filesystem::path& path, int64_t count) {
   io::InputFile file(path);
   std::string bytes(std::min(count, file.size()), '\0');

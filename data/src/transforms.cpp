@@ -29,6 +29,7 @@ Sample with_mask(const char* op, const Sample& sample, const Change& change) {
   return {change(sample.input, false), change(sample.target, true)};
 }
 
+// The rows and columns that a crop of `size` leaves over.
 Shape crop_slack(const char* op, const Shape& plane, const Shape& size) {
   require(size[0] <= plane[0] && size[1] <= plane[1], op, ": cannot cut ", size, " from an image of ", plane);
   return {plane[0] - size[0], plane[1] - size[1]};
@@ -38,7 +39,7 @@ Tensor cropped(const Tensor& image, int64_t top, int64_t left, const Shape& size
   return image.slice(-2, top, top + size[0]).slice(-1, left, left + size[1]);
 }
 
-// The input pixel under the centre of each output pixel.
+// Resizes one axis. Each output pixel takes the input pixel under its centre, so no new labels arise.
 Tensor resize_nearest(const Tensor& mask, int64_t axis, int64_t size) {
   const Tensor centres = arange(size, {.dtype = DType::Float64, .device = mask.device()}) + 0.5;
   return mask.index_select(axis, (centres * mask.size(axis) / size).to(DType::Int64));

@@ -1,3 +1,6 @@
+// Chooses the PNG or the JPEG decoder by a file's first bytes, and applies the EXIF orientation if asked. The checks
+// and the error messages that both decoders use are here too.
+
 #include "data/src/images/decode.hpp"
 
 #include "data/src/images/jpeg.hpp"

@@ -1,3 +1,8 @@
+// EXIF data has the layout of a TIFF file. Its header is "II" for little-endian or "MM" for big-endian numbers, the
+// number 42, and the offset of the first directory. A directory is a count followed by entries of 12 bytes: a tag, a
+// type, a number of values, and the value itself if it fits in four bytes. The orientation is an entry of the first
+// directory, so no other is read.
+
 #include "data/src/images/exif.hpp"
 
 namespace hem::detail {

@@ -1,3 +1,8 @@
+// A JPEG file is a series of marked segments: tables, perhaps EXIF data, a header with the size and the components, and
+// one or more scans of compressed blocks of 8 x 8 values. A progressive file refines the whole image in each scan.
+// libjpeg decodes rows of interleaved grey, RGB or CMYK values, and each row is spread over the result's three planes.
+// Without libjpeg, every function here throws.
+
 #include "data/src/images/jpeg.hpp"
 
 #ifdef HEM_HAS_JPEG
@@ -59,7 +64,8 @@ class Codec {
     std::longjmp(codec->failure_, 1);
   }
 
-  // After most warnings libjpeg makes up the missing pixels. The exceptions are quirks of cameras and editors.
+  // After most warnings libjpeg would make up the missing pixels, so they count as errors. The few that are let through
+  // are quirks of cameras and editors.
   static void on_message(j_common_ptr common, int level) {
     const int code = common->err->msg_code;
     const bool harmless = code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR || code == JWRN_ADOBE_XFORM ||
@@ -85,7 +91,7 @@ int orientation_of(const jpeg_decompress_struct& info) {
   return 1;
 }
 
-// Huffman coding spends at least one bit on each block.
+// The fewest bytes that a file of this image can have: Huffman coding spends at least one bit on each block.
 int64_t least_bytes(const jpeg_decompress_struct& info) {
   int64_t blocks = 0;
   for (int index = 0; index < info.num_components; ++index)

@@ -1,3 +1,8 @@
+// A PNG file is a signature and a series of chunks: a header with the size, bit depth and colour type, perhaps a
+// palette, and the deflated rows of pixels. An interlaced file stores the pixels in seven passes over ever finer grids.
+// libpng decodes one row at a time, and each pixel goes straight to its place in the result, so no second copy of the
+// image is held. Without libpng, every function here throws.
+
 #include "data/src/images/png.hpp"
 
 #ifdef HEM_HAS_PNG
@@ -23,7 +28,8 @@ class Decoder {
     require_of(path, state_.info != nullptr, "libpng could not start");
     call([&](png_structp png, png_infop info) {
       png_init_io(png, source_.file.get());
-      // Text and colour profiles are compressed too, and would be inflated for nothing.
+      // Skips the optional chunks that hem has no use for. Text and colour profiles are compressed, and would be
+      // inflated for nothing.
       png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
       png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf"), 1);
       png_read_info(png, info);
@@ -64,7 +70,7 @@ class Decoder {
     call(png_read_end);
   }
 
-  // EXIF data may follow the pixels.
+  // Call this after read_pixels, since the EXIF chunk may come after the pixels.
   int orientation() const {
     png_uint_32 size = 0;
     png_bytep exif = nullptr;

@@ -1,4 +1,7 @@
-// Follows Pillow's arithmetic step by step, so that a model sees the same pixels here and in Python.
+// Resizes (..., H, W) to (..., new H, new W) on the CPU, one plane at a time and one axis after the other. Along an
+// axis, each output pixel is a weighted mean of the input pixels near its centre, with weights that fall off linearly.
+// Enlarging is thus bilinear interpolation; for shrinking the window widens by the scale, which prevents aliasing. The
+// arithmetic follows Pillow's step by step, so that a model sees the same pixels here and in Python.
 
 #include <algorithm>
 #include <cmath>
@@ -10,7 +13,7 @@
 namespace hem::data {
 namespace {
 
-// Bytes are weighted in fixed point.
+// For UInt8 images, the weights are fixed-point numbers with this many bits after the point.
 constexpr int fraction_bits = 22;
 
 // Resizes one axis with a triangle filter, which widens to cover every source pixel when shrinking.
@@ -90,7 +93,7 @@ Tensor resized_as(const Tensor& image, const Shape& shape) {
                 new_width = result.size(-1);
   const bool rounds = !is_floating_point(image.dtype());
   const AxisFilter<T> down(height, new_height, rounds), across(width, new_width, rounds);
-  // The order shows in the rounding.
+  // The first pass is rounded, so the order of the two changes the result. This is Pillow's rule for it.
   const bool height_first = height > 100 * width && new_height < height;
   const Tensor between = empty(height_first ? Shape{new_height, width} : Shape{height, new_width}, result.options());
 

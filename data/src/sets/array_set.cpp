@@ -1,4 +1,6 @@
-// Data sets that are stored as one array of images and one of labels.
+// Data sets that are stored as one array of images and one of labels, in a pair of IDX files or in an archive such as a
+// .npz. An archive's arrays are found by their keys, such as train_images or x_train. Neither says which axis holds the
+// channels, so that is inferred from the shape.
 
 #include <hem/ops/math.hpp>
 
@@ -14,7 +16,8 @@ namespace {
 namespace fs = std::filesystem;
 using io::require_of;
 
-// Grey or RGB is likeliest, then up to four channels; a square picture breaks a tie.
+// Scores one reading of an image's three axes. One or three channels score highest, then two or four, and a square
+// picture breaks a tie.
 int plausibility(int64_t channels, int64_t height, int64_t width) {
   return (channels == 1 || channels == 3 ? 2 : 0) + (channels <= 4 ? 2 : 0) + (height == width ? 1 : 0);
 }
@@ -53,7 +56,8 @@ data::ClassificationSet make_classification_set(const fs::path& path, const Tens
 
 data::ClassificationSet load_archive_set(const fs::path& path, data::Split split) {
   io::Archive archive = io::read_archive(path, [&](const std::string& key) { return is_named_for(key, split); });
-  // The array whose key is made of a word for the split and one of these two, in either order and any letter case.
+  // Finds the array whose key has two words, in either order and any letter case: one for the split, and `word` or
+  // `letter`.
   const auto find_array = [&](const std::string& word, const std::string& letter) {
     std::string keys = archive.metadata["skipped"].substr(0, 200);
     for (const auto& [key, array] : archive.arrays) {

@@ -1,3 +1,8 @@
+// A batch of CIFAR's binary version has no header, only records of one size. A record is one label byte (CIFAR-10) or a
+// coarse and a fine one (CIFAR-100), followed by the red, green and blue planes of a 32 x 32 image. That is the order
+// of (N, 3, 32, 32), so the pixels are copied as they are. The class names are the lines of a text file beside the
+// batches.
+
 #include "data/src/sets/cifar_batch.hpp"
 
 #include <array>
@@ -42,7 +47,8 @@ std::string label_fault(io::InputFile& file, const Variant& variant) {
   return {};
 }
 
-// The files have no header, so their size and labels have to tell.
+// Tells CIFAR-10 from CIFAR-100: the file's size must be a whole number of that variant's records, and every label must
+// be in its range.
 const Variant& variant_of(const fs::path& path) {
   require_of(path, !first_bytes(path, 1).starts_with('\x80'),
              "this is a Python pickle, as in CIFAR's Python version; hem needs the binary version, "

@@ -1,4 +1,6 @@
-// Folders as CIFAR's archives unpack. The Python version's are found too, so that the reader can say what they are.
+// Finds CIFAR's batches in a folder, or in the subfolder that the official archive unpacks to. CIFAR-10 has
+// data_batch_1.bin and so on for training, and test_batch.bin; CIFAR-100 has train.bin and test.bin. The Python
+// version's files, which have no extension, are found too, so that the reader can say that it needs the binary version.
 
 #include <algorithm>
 #include <functional>

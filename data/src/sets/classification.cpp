@@ -1,4 +1,7 @@
-// Tells the formats apart.
+// load_classification works out what kind of data set a path holds, and calls the reader for it. A folder is judged by
+// what is in it: IDX files come first, then CIFAR batches, then CSV files or subfolders of images. A single file is
+// judged by its first bytes: an archive, text, or else a CIFAR batch. Resizing and default class names are the same for
+// every kind, and come last.
 
 #include <algorithm>
 #include <hem/data/image.hpp>
@@ -37,13 +40,14 @@ FolderFormat format_of(const fs::path& folder) {
   if (has_idx_files(folder)) return FolderFormat::Idx;
   if (has_cifar_files(folder)) return FolderFormat::Cifar;
   const Paths with_images = folders_with_images(folder);
-  // Image folders come with lists of their files, and CSV files with a folder of plots.
+  // A folder may have both CSV files and images: an image folder with lists of its files, or CSV data with a subfolder
+  // of plots. The images win if several subfolders have some, or one that is named for a split.
   const bool surely_images = with_images.size() > 1 || std::ranges::any_of(with_images, is_named_for_a_split);
   if (!surely_images && !csv_files(folder).empty()) return FolderFormat::Csv;
   return with_images.empty() ? FolderFormat::None : FolderFormat::Images;
 }
 
-// Text labels must get the same numbers in every split.
+// Text labels must get the same numbers in every split, so the class names come from the training file if there is one.
 ClassificationSet load_csv_set(const fs::path& folder, Split split) {
   const Paths files = csv_files(folder);
   const fs::path file = pick_split(folder, files, split, "CSV file");
@@ -62,7 +66,9 @@ bool is_archive(std::string_view start) {
 
 bool is_control(unsigned char byte) { return byte < ' ' && byte != '\t' && byte != '\n' && byte != '\r'; }
 
-// Tabs and line ends are CIFAR labels too, so text that starts with one has to be mostly ASCII, with some digits.
+// Tells CSV from a CIFAR batch. A batch starts with a label, and the labels 9, 10 and 13 are also a tab and the line
+// ends, so a file that starts with one of those must be mostly ASCII and have some digits. Empty and UTF-16 files count
+// as text, so that the CSV reader says what is wrong with them.
 bool is_text(std::string_view start) {
   if (start.empty() || start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) return true;
 

@@ -1,3 +1,7 @@
+// CSV is text with one row on each line and a separator between cells. A cell in double quotes may contain separators
+// and line ends, and two quotes inside it stand for one. The reader goes through the file with a buffer of fixed size
+// and keeps only the current row: the text of its cells in one string, and where each cell ends.
+
 #include "data/src/sets/csv.hpp"
 
 #include <charconv>
@@ -28,7 +32,8 @@ void CsvReader::fail(std::optional<int64_t> column, const std::string& cause) co
   detail::fail(path_.string(), ": line ", row_line_, column ? text(", column ", *column + 1) : "", ": ", cause);
 }
 
-// Also the place to bound a row, which can only grow by what is read here.
+// Reads the next part of the file into the buffer. The limit on a row's length is checked here rather than for each
+// letter, since a row grows by at most one buffer between two calls.
 bool CsvReader::refill() {
   if (row_.size() > max_row_bytes)
     fail(std::ssize(cell_ends_),
@@ -102,7 +107,8 @@ char find_separator(const std::filesystem::path& path) {
   for (const char separator : {',', ';', '\t'}) {
     CsvReader reader(path, separator);
     for (int row = 0; row < sampled_rows && reader.next(); ++row) {
-      // With decimal commas, a row has about as many commas as separators.
+      // In a file with decimal commas, a row has about as many commas as true separators, so the other separators count
+      // triple.
       const std::size_t score = (reader.cells().size() - 1) * (separator == ',' ? 1 : 3);
       if (score <= best_score) continue;
       best = separator;

@@ -10,7 +10,7 @@ namespace hem::detail {
 
 using Paths = std::vector<std::filesystem::path>;
 
-// Sorted as strings.
+// The entries directly inside a folder, each list sorted as strings.
 struct Listing {
   Paths files;
   Paths folders;
@@ -27,7 +27,8 @@ bool is_word_for(const std::string& word, data::Split split);
 bool is_named_for(const std::filesystem::path& path, data::Split split);
 bool is_named_for_a_split(const std::filesystem::path& path);
 
-// The one of a folder's entries that is named for the split. `kind` says what they are.
+// The entry that is named for the split. Throws if there is none or more than one; `kind`, such as "CSV file", is for
+// the message.
 std::filesystem::path pick_split(const std::filesystem::path& folder, const Paths& entries, data::Split split,
                                  const char* kind);
 

@@ -1,4 +1,6 @@
-// Folders of IDX files that are named as MNIST's are.
+// A data set in MNIST's layout is a folder with two IDX files for each split, such as train-images-idx3-ubyte and
+// train-labels-idx1-ubyte. They may be gzipped, may have a prefix such as "emnist-digits-", and may lie in a subfolder
+// `raw`. They are found by the words of their names, whatever the punctuation and letter case.
 
 #include <algorithm>
 #include <hem/state_dict.hpp>
@@ -16,7 +18,8 @@ using io::require_of;
 // A name's last words are the split, the content, "idx" with the rank, and the element type.
 constexpr int64_t name_words = 4;
 
-// Those of the folder, and then those of its `raw` subfolder.
+// The files that are named like IDX images or labels: one list for the folder, and one for its `raw` subfolder if it
+// has one.
 std::vector<Paths> idx_files(const fs::path& root) {
   std::vector<Paths> found;
   for (const fs::path& folder : {root, root / "raw"}) {
@@ -42,7 +45,7 @@ fs::path find_file(const fs::path& root, Split split, const std::string& content
       return !is_word_for(words.rbegin()[3], split) || words.rbegin()[2] != content;
     });
     if (found.empty()) continue;
-    // An unpacked file often lies beside its archive.
+    // Several matches are fine if their names have the same words, since an unpacked file often lies beside its .gz.
     for (const fs::path& other : found) {
       require_of(other.parent_path(), words_of(other) == words_of(found.front()), "both ", found.front().filename(),
                  " and ", other.filename(), " could be the ", content, "; put each data set in its own folder");

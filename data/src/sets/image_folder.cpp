@@ -1,3 +1,8 @@
+// An image folder has a subfolder for each class, with PNG or JPEG files at any depth below it: ROOT/CLASS, or
+// ROOT/SPLIT/CLASS where there are splits. A class's label is its place among the sorted folder names of the training
+// split. ImageFolder lists the files when it is made and decodes one in each `get`; load_image_set decodes them all
+// into one tensor.
+
 #include <algorithm>
 #include <hem/data/image.hpp>
 #include <hem/data/image_folder.hpp>
@@ -22,8 +27,9 @@ bool is_image(const fs::path& file) {
   return detail::format_by_extension(file) != ImageFormat::None || detail::format_by_content(file) != ImageFormat::None;
 }
 
-// Gives `visit` the listing of the last folder of `trail` and of all below it, until it returns true. Links are
-// followed, but not back into the trail.
+// Calls `visit(folder, listing)` for the last folder of `trail` and every folder below it, until one call returns true.
+// `trail` is the chain of folders that led here: links are followed, and one that leads back into the chain is an
+// error.
 template <class Visit>
 bool walk(Paths trail, const Visit& visit) {
   const detail::Listing listing = detail::list_folder(trail.back());
@@ -39,7 +45,9 @@ bool walk(Paths trail, const Visit& visit) {
   });
 }
 
-// A class may be called "train" as well. A split has classes in it, and stands alone or beside another split.
+// Whether the subfolders are splits rather than classes. The name alone cannot tell, since a class may be called
+// "train". They are splits if a training folder has subfolders of images itself, and either another split lies beside
+// it or every subfolder is named for a split.
 bool has_splits(const fs::path& root, const Paths& folders) {
   const auto is_training = [](const fs::path& folder) { return detail::is_named_for(folder, Split::Train); };
   const bool has_classes = std::ranges::any_of(folders, [&](const fs::path& folder) {

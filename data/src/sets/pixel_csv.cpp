@@ -1,3 +1,9 @@
+// A pixel CSV file has one grey square image in each row, with a column for each pixel and usually one for the label.
+// Title rows and a header may come above the table, index columns before the pixels, and columns of notes beside them.
+// Nothing marks these, so find_layout infers them from the first rows: from the header's names if there is one, and
+// from the rule that the number of pixels is a square. The table is then read twice. The first pass counts the rows and
+// finds the dtype and the class names, so that the second can write straight into arrays of the final size.
+
 #include "data/src/sets/pixel_csv.hpp"
 
 #include <array>
@@ -47,7 +53,8 @@ int64_t square_side(int64_t pixels) {
 
 bool is_header(const Cells& cells) {
   if (std::ranges::count_if(cells, is_text) * 2 > std::ssize(cells)) return true;
-  // pandas numbers the columns that have no name. Only in a small picture could those be pixels.
+  // pandas names unnamed columns 0, 1, 2 and so on, so a row of consecutive numbers may be a header too. In a small
+  // picture such a row could be pixels, so a short one also needs a known name at either end.
   const std::optional<double> start = cells.size() > 3 ? parse_number(cells[2]) : std::nullopt;
   if (!start || *start > 3) return false;
   for (std::size_t column = 3; column + 1 < cells.size(); ++column) {
@@ -61,9 +68,9 @@ struct TableLayout {
   char separator = ',';
   int64_t leading_rows = 0;  // titles and the header
   int64_t columns = 0;
-  int64_t least_columns = 0;  // notes at the end of a row may be empty
+  int64_t least_columns = 0;  // a row may end early, where only notes follow
   int64_t index_columns = 0;
-  bool unnamed_index = false;  // then it has to count the rows
+  bool unnamed_index = false;  // an index column without a header, which must hold 0, 1, 2 and so on
   int64_t label = no_column;
   std::vector<int64_t> pixels = {};  // their columns, in row-major order
 };
@@ -80,14 +87,15 @@ int64_t find_label(const CsvReader& header, int64_t first) {
   }
   const int64_t count = std::ssize(cells) - first;
   if (count < 2 || square_side(count - 1) == 0) return no_column;
-  // In "pixel0, pixel1, ..., letter" the odd one out is the last.
-
+  // No column has a label's usual name, but there is one more than a square needs. The label is the first, unless the
+  // last is the one whose name stands out, as in "pixel0, pixel1, ..., letter".
   const bool is_last = before_digits(cells[first]) == before_digits(cells[first + 1]) &&
                        before_digits(cells[first]) != before_digits(cells.back());
   return is_last ? std::ssize(cells) - 1 : first;
 }
 
-// Names such as "pixel7" give the pixels' order, and tell them from a column of notes.
+// If the pixel columns have numbered names such as "pixel7", sorts them by number. Columns with other names are dropped
+// as notes, if that is what makes the number of pixels a square.
 void follow_numbered_names(const Cells& header, TableLayout& layout) {
   if (layout.pixels.empty()) return;
   const std::string_view prefix = before_digits(header[layout.pixels[layout.pixels.size() / 2]]);
@@ -166,7 +174,8 @@ void for_each_row(const fs::path& path, const TableLayout& layout, const Visit& 
   }
 }
 
-// "1,234", outside the files with semicolons that decimal commas lead to.
+// Whether a cell such as "1,234" could mean 1234 as well as 1.234. In a file separated by semicolons it is taken for a
+// decimal comma, since that is why such files use semicolons.
 bool may_group_thousands(std::string_view cell, char separator) {
   return cell.size() >= 5 && cell.size() <= 7 && cell[cell.size() - 4] == ',' && cell[0] != '0' && is_digit(cell[0]) &&
          std::ranges::all_of(cell.substr(cell.size() - 3), is_digit) && separator != ';';
@@ -206,7 +215,8 @@ class LabelSurvey {
     }
   }
 
-  // A gap or a typo among numbers must not turn them all into names.
+  // The sorted class names, or none if the labels are numbers. They are names if a word occurs twice, or if there are
+  // words and at least as many as numbers: a single typo among numbers must be reported, not turn them all into names.
   std::vector<std::string> names() const {
     if (!word_repeats_ && (words_ == 0 || words_ < numbers_)) return {};
     return {distinct_.begin(), distinct_.end()};
@@ -250,7 +260,6 @@ void read_rows(const LabelledImages& set, const fs::path& path, const TableLayou
 
 }  // namespace
 
-// The first pass finds the size and dtype, so that nothing but the result is ever held.
 LabelledImages read_pixel_csv(const fs::path& path, const std::vector<std::string>& class_names) {
   const TableLayout layout = find_layout(path);
   const bool has_labels = layout.label != no_column;
