@@ -81,7 +81,7 @@ class Subset : public Dataset {
  private:
   AnyDataset whole_;
   std::vector<int64_t> indices_;
-  Tensor picks_;  // the same, on the whole's device
+  Tensor picks_;  // indices_ as a tensor on the device of whole_
 };
 
 /// Deals the samples into parts, in an order that depends on the seed alone. The fractions add up to 1; what their

@@ -9,7 +9,7 @@
 namespace hem::data {
 
 /// PNG and JPEG files in a subfolder for each class, in torchvision's order. Only their names are held in memory.
-/// Where the folder has train and test or val subfolders, all splits take their classes from the first.
+/// Where the folder has train and test or val subfolders, all splits take their classes from train.
 class ImageFolder : public Dataset {
  public:
   /// Lists one split's files, and decodes none.

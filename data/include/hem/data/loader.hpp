@@ -19,7 +19,7 @@ struct LoaderOptions {
   bool shuffle = false;
   bool drop_last = false;                            ///< leaves out a short last batch
   std::optional<std::uint64_t> seed = std::nullopt;  ///< drawn from the default generator if absent
-  int64_t num_workers = 0;                           ///< threads that prepare batches ahead; no batch depends on it
+  int64_t num_workers = 0;                           ///< threads that prepare batches ahead; results stay the same
   std::vector<Transform> transforms = {};            ///< applied in turn to each sample
   /// Gives only this share of each batch, which may be empty. `batch_size` counts all shares together. Inside the
   /// loop, the default generator draws other numbers for each share.
@@ -64,7 +64,7 @@ class DataLoader {
 
   /// Starts the next epoch. The loader must stay where it is until the loop ends.
   Iterator begin();
-  /// Starts nothing.
+  /// Unlike `begin`, it does not change the loader.
   Iterator end() const { return {nullptr, size()}; }
 
   /// The seed and the position: just after the last batch handed out, even if that loop was left early.

@@ -27,7 +27,7 @@ struct RandomCropOptions {
   Ints padding = 0;  ///< on both sides: one amount, or {vertical, horizontal}
   PadMode padding_mode = PadMode::Constant;
   Scalar fill = 0;
-  Scalar mask_fill = 0;  ///< cross_entropy's `ignore_index` is a good one
+  Scalar mask_fill = 0;  ///< cross_entropy's `ignore_index` keeps the padding out of the loss
 };
 
 /// Pads, and crops at a random place.
