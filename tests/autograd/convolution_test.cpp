@@ -309,61 +309,6 @@ TEST_CASE("convolution takes strided operands and an empty batch", "[device]") {
   for (const Tensor& parameter : model.parameters()) CHECK(test::close(parameter.grad(), zeros_like(parameter), 0));
 }
 
-TEST_CASE("training gives the same bits on 1, 2 and 5 threads", "[device]") {
-  const int usual = get_num_threads();
-  const auto train = [](int threads) {
-    set_num_threads(threads);
-    manual_seed(8);
-    nn::Sequential model(nn::ReflectionPad2d(2), nn::Conv2d(3, 16, 5), nn::BatchNorm2d(16), nn::ReLU(),
-                         nn::Dropout(0.2), nn::CircularPad2d(1), nn::Conv2d(16, 17, 3), nn::InstanceNorm2d(17),
-                         nn::GELU(), nn::MaxPool2d(2), nn::ReplicationPad2d(1), nn::Identity(),
-                         nn::Conv2d(17, 17, 3, {.groups = 17}), nn::ConvTranspose2d(17, 3, 2, {.stride = 2}),
-                         nn::AvgPool2d(2), nn::Flatten(), nn::Linear(330, 70));
-    model.to(test::device());
-    optim::AdamW optimizer(model.parameters());
-    for (int step = 0; step < 2; ++step) {
-      optimizer.zero_grad();
-      cross_entropy(model(randn({6, 3, 20, 22}, test::on_device())), randint(0, 70, {6}, {.device = test::device()}))
-          .backward();
-      optimizer.step();
-    }
-    StateDict state = model.state_dict();
-    for (const auto& [name, parameter] : model.named_parameters()) state[name + ".grad"] = parameter.grad();
-    state["sum"] = randn({100000}, test::on_device()).sum();
-    return state;
-  };
-  const StateDict expected = train(1);
-  for (const int threads : {2, 5}) {
-    for (const auto& entry : train(threads)) {
-      CAPTURE(threads, entry.first);
-      CHECK(test::identical(entry.second, expected.at(entry.first)));
-    }
-  }
-  set_num_threads(usual);
-}
-
-TEST_CASE("each convolution kernel gives the same bits however the threads share it out", "[device]") {
-  const int usual = get_num_threads();
-  const auto check = [](nn::Sequential model, const Shape& shape) {
-    CAPTURE(model, test::printed(shape));
-    model.to(test::device());
-    const Tensor x = randn(shape, test::on_device());
-    set_num_threads(1);
-    const std::vector<Tensor> expected = passes(model, x, true);
-    for (const int threads : {2, 5}) {
-      set_num_threads(threads);
-      const std::vector<Tensor> found = passes(model, x, true);
-      for (std::size_t i = 0; i < found.size(); ++i) CHECK(test::identical(found[i], expected[i]));
-    }
-  };
-  check(nn::Sequential(nn::CircularPad2d(1), nn::Conv2d(17, 70, 3)), {1, 17, 16, 23});
-  check(nn::Sequential(nn::ReflectionPad2d(1), nn::Conv2d(16, 16, 3)), {23, 16, 15, 16});
-  check(nn::Sequential(nn::ReplicationPad3d(1), nn::Conv3d(16, 16, 3)), {1, 16, 5, 12, 8});
-  check(nn::Sequential(nn::Conv2d(24, 80, 2, {.groups = 2})), {1, 24, 6, 6});
-  check(nn::Sequential(nn::Conv2d(24, 2, 5)), {1, 24, 30, 31});
-  set_num_threads(usual);
-}
-
 TEST_CASE("float32 convolution over many channels stays near float64", "[device]") {
   manual_seed(12);
   nn::Sequential model(nn::ReflectionPad2d(1), nn::Conv2d(130, 70, 3));

@@ -68,7 +68,7 @@ TEST_CASE("cuDNN takes all three passes of an ordinary convolution", "[gpu]") {
   cuda::set_settings(before);
 }
 
-TEST_CASE("wide kernels agree with the CPU at any alignment and number of planes", "[gpu]") {
+TEST_CASE("vectorized kernels agree with the CPU at any alignment and number of planes", "[gpu]") {
   manual_seed(4);
   const std::vector<std::function<Tensor(const Tensor&)>> ops{
       [](const Tensor& x) { return pad(x, {2, 1, -1, 3}, PadMode::Reflect); },
@@ -117,7 +117,7 @@ TEST_CASE("an optimizer steps many parameters of mixed sizes and dtypes, each by
     CHECK(holds(parameters[i], std::vector<double>(i % 7 * 50, static_cast<double>(i % 3 == 0 ? -i : -2 * i))));
 }
 
-TEST_CASE("a convolution too large to unfold at once is the sum of its images", "[large]") {
+TEST_CASE("a convolution too large for one im2col is the sum of its images", "[large]") {
   for (const int64_t inputs : {1, 2}) {
     const Tensor scales = values({1, 2}, {2, 1, 1, 1});
     const Tensor x = (ones({2, inputs, 1031, 520}, test::on_device()) * scales).requires_grad_();

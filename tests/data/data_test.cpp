@@ -1,7 +1,8 @@
-// Data sets, splits, transforms and the loader's workers.
+// Data sets, splits, transforms and the loader.
 
 #include <algorithm>
 #include <atomic>
+#include <numeric>
 #include <set>
 #include <thread>
 
@@ -47,7 +48,78 @@ data::Sample transformed(const data::Transform& transform, const Tensor& input, 
   return transform({input, target}, default_generator());
 }
 
+std::vector<int64_t> epoch_of(data::DataLoader& loader) {
+  std::vector<Tensor> targets;
+  for (const data::Batch& batch : loader) {
+    CHECK(identical(batch.inputs, stack({batch.targets, -batch.targets}, 1).to(DType::Float32)));
+    CHECK(batch.inputs.device() == test::device());
+    targets.push_back(batch.targets);
+  }
+  CHECK(std::ssize(targets) == loader.size());
+  return targets.empty() ? std::vector<int64_t>() : cat(targets).to_vector<int64_t>();
+}
+
+// Sample i has the input (i, -i), in strided memory, and the target i.
+data::DataLoader loader_of(int64_t samples, const data::LoaderOptions& options) {
+  const Tensor targets = arange(samples, {.device = test::device()});
+  return {stack({targets, -targets}).to(DType::Float32).transpose(0, 1), targets, options};
+}
+
 }  // namespace
+
+TEST_CASE("the loader cuts batches in order, and keeps or drops a short one", "[device]") {
+  const auto check = [](int64_t samples, const data::LoaderOptions& options, int64_t batches, std::size_t seen) {
+    CAPTURE(samples, options.batch_size, options.drop_last);
+    data::DataLoader loader = loader_of(samples, options);
+    std::vector<int64_t> in_order(seen);
+    std::iota(in_order.begin(), in_order.end(), 0);
+    CHECK(loader.size() == batches);
+    CHECK(epoch_of(loader) == in_order);
+  };
+  check(3, {}, 3, 3);
+  check(7, {.batch_size = 3}, 3, 7);
+  check(7, {.batch_size = 3, .drop_last = true}, 2, 6);
+  check(6, {.batch_size = 3, .drop_last = true}, 2, 6);
+  check(2, {.batch_size = INT64_MAX}, 1, 2);
+  check(2, {.batch_size = 3, .drop_last = true}, 0, 0);
+  check(0, {.batch_size = 3, .shuffle = true}, 0, 0);
+
+  data::DataLoader loader = loader_of(2, {.batch_size = 2});
+  (*loader.begin()).inputs.fill_(9);
+  CHECK(epoch_of(loader) == std::vector<int64_t>{0, 1});
+
+  CHECK_REFUSES(data::DataLoader(ones({3, 2}), ones({2})), "(3, 2)", "(2,)");
+  CHECK_REFUSES(data::DataLoader(ones({}), ones({})), "first axis");
+  CHECK_REFUSES(loader_of(3, {.batch_size = 0}), "batch_size");
+  CHECK_REFUSES(loader.set_epoch(-1), "negative");
+}
+
+TEST_CASE("a shuffled epoch is a permutation that depends on the seed and the epoch alone", "[device]") {
+  data::DataLoader loader = loader_of(20, {.batch_size = 8, .shuffle = true, .seed = 1});
+  const std::uint64_t draws = default_generator().offset();
+  const std::vector<int64_t> first = epoch_of(loader);
+  const std::vector<int64_t> second = epoch_of(loader);
+  CHECK(default_generator().offset() == draws);
+  CHECK(loader.epoch() == 2);
+  CHECK(first != second);
+  CHECK(!std::ranges::is_sorted(first));
+  for (const auto& order : {first, second}) CHECK(std::ranges::is_permutation(order, arange(20).to_vector<int64_t>()));
+
+  manual_seed(99);
+  data::DataLoader resumed = loader_of(20, {.batch_size = 7, .shuffle = true, .seed = 1});
+  resumed.set_epoch(1);
+  CHECK(epoch_of(resumed) == second);
+  data::DataLoader reseeded = loader_of(20, {.batch_size = 8, .shuffle = true, .seed = 2});
+  CHECK(epoch_of(reseeded) != first);
+
+  const auto unseeded = [](std::uint64_t default_seed) {
+    manual_seed(default_seed);
+    data::DataLoader drawn = loader_of(20, {.batch_size = 8, .shuffle = true});
+    return epoch_of(drawn);
+  };
+  CHECK(unseeded(3) == unseeded(3));
+  CHECK(unseeded(3) != unseeded(4));
+}
 
 TEST_CASE("a user's data set is batched with its tensor targets") {
   data::DataLoader loader(Ramps(5), {.batch_size = 2});
