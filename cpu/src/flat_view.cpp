@@ -1,5 +1,6 @@
 #include "cpu/src/flat_view.hpp"
 
+#include <array>
 #include <cstring>
 
 #include "framework/src/kernels/convert.hpp"

@@ -282,6 +282,67 @@ TEST_CASE("a replay notices a reassigned input, a gradient to add to and a gener
   CHECK_REFUSES(step(), "assignment", "copy_");
 }
 
+TEST_CASE("a replay notices a thawed parameter, also in a step that only adds to the gradients", "[gpu]") {
+  const Tensor trained = values({1}).requires_grad_();
+  const Tensor frozen = values({2});
+  trained.set_grad(values({0}));
+  auto step = capture(test::device(), [&] { (trained * frozen).backward(); });
+  call(step, 3);
+  frozen.requires_grad_();
+  CHECK_REFUSES(step(), "thawed");
+  CHECK(holds(trained.grad(), {6}));
+}
+
+TEST_CASE("freezing does not disturb a captured step that stores no gradient, or reads under NoGrad", "[device]") {
+  const Tensor student = values({1}).requires_grad_();
+  const Tensor teacher = values({3}).requires_grad_();
+  auto predict = capture(test::device(), [&] { return teacher * 2; });
+  auto train = capture(test::device(), [&] {
+    const auto target = [&] {
+      const NoGrad no_grad;
+      return matmul(teacher, teacher);
+    };
+    student.set_grad({});
+    (student * target()).backward();
+  });
+  call(predict, 3);
+  call(train, 3);
+  teacher.requires_grad_(false);
+  CHECK(holds(predict(), {6}));
+  train();
+  CHECK(holds(student.grad(), {9}));
+}
+
+TEST_CASE("a replay repeats the step's own changes of mode and of requires_grad", "[device]") {
+  nn::Sequential model(nn::Linear(1, 1), nn::Dropout(1));
+  model.to(test::device());
+  nn::init::ones_(model.parameters()[0]);
+  nn::init::zeros_(model.parameters()[1]);
+  auto step = capture(test::device(), [&](const Tensor& x) {
+    model.eval();
+    model.requires_grad_(false);
+    return model(x);
+  });
+  for (const double x : {1, 2, 3, 4}) {
+    model.train();
+    model.requires_grad_(true);
+    CHECK(holds(step(values({x})), {x}));
+    CHECK(!model[1].is_training());
+    CHECK(!model.parameters()[0].requires_grad());
+  }
+}
+
+TEST_CASE("two graphs that share an optimizer both notice that its state was replaced", "[gpu]") {
+  Trainer trainer;
+  auto step = trainer.captured();
+  const std::vector<data::Batch> batches{batch_of(4), batch_of(2)};
+  for (int round = 0; round < 3; ++round) {
+    for (const auto& [images, labels] : batches) step(images, labels);
+  }
+  trainer.optimizer.load_state_dict(trainer.optimizer.state_dict());
+  for (const data::Batch& batch : batches) CHECK_REFUSES(step(batch.inputs, batch.targets), "replaced");
+}
+
 TEST_CASE("a bad label in a replay is reported, and trains nothing", "[gpu]") {
   Trainer trainer;
   auto step = trainer.captured();
