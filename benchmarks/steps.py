@@ -101,12 +101,8 @@ def compare_network(hem: Hem, job: str, name: str, with_compile: bool) -> float:
 def compare_networks(hem: Hem, job: str, names: list[str], with_compile: bool) -> None:
     header("Training step" if job == "train" else "Inference, batch 1", "hem", "PyTorch's fastest", "Ratio")
     with torch.inference_mode(job != "train"):
-        ratios = [compare_network(hem, job, name, with_compile) for name in names if name in NETWORKS]
-        if ratios:
-            row("**geometric mean**", "", "", f"**{statistics.geometric_mean(ratios):.2f}x**")
-        for name in names:
-            if name in OTHER_NETWORKS:
-                compare_network(hem, job, name, with_compile)
+        ratios = [compare_network(hem, job, name, with_compile) for name in names]
+    row("**geometric mean**", "", "", f"**{statistics.geometric_mean(ratios):.2f}x**")
 
 
 def measure_scaling(hem: Hem, names: list[str]) -> None:
