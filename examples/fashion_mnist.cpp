@@ -26,8 +26,8 @@ struct Settings {
   bool resume = false;
 };
 
-// 1. The model. Each convolution has another kind of padding in front of it. That costs nothing: the convolution
-// reads through the padding, and no padded copy is made.
+// 1. The model. Each convolution has another kind of padding in front of it. Sequential merges each pair: the
+// convolution reads through the padding, and no padded copy is made.
 nn::Sequential make_model() {
   const nn::ConvOptions no_bias{.bias = false};  // the BatchNorm after it has its own
   // clang-format off

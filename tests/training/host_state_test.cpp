@@ -55,7 +55,7 @@ const Variables kept_as_captured{{"device.cpp", {"tf32_convolution", "tf32_matmu
 const Variables without_effect{{"call.cpp", {"active"}},
                                {"containers.cpp", {"merging"}},
                                {"cuda_backend.cpp", {"instances", "mutex"}},
-                               {"cudnn.cpp", {"mutex", "Own", "spare"}},
+                               {"cudnn.cpp", {"Contexts", "mutex", "spare"}},
                                {"data_parallel.cpp", {"in_use"}},
                                {"file.cpp", {"serial"}},
                                {"gpu.cpp", {"open_graph"}},
@@ -75,12 +75,12 @@ const Variables without_effect{{"call.cpp", {"active"}},
 std::string declared_variable(std::string line) {
   static const std::regex template_arguments("<[^<>]*>");
   static const std::regex declaration(R"( *((?:[\w:]+[*&]* +)+)(\w+)(?: : \w+)? *[=;{\[].*)");
-  static const std::regex other(
-      R"(\b(const|constexpr|using|friend|enum|concept|template|namespace|return)\b|^(struct|class) $)");
+  static const std::regex not_a_variable(
+      R"(\bconst [^*]*$|\b(constexpr|using|friend|enum|concept|template|namespace|return)\b|^class |^struct $)");
   while (std::regex_search(line, template_arguments)) line = std::regex_replace(line, template_arguments, "");
   std::smatch match;
-  if (!std::regex_match(line, match, declaration) || std::regex_search(match.str(1), other)) return "";
-  return line.starts_with("class ") ? "" : match.str(2);
+  if (!std::regex_match(line, match, declaration) || std::regex_search(match.str(1), not_a_variable)) return "";
+  return match.str(2) == "operator" ? "" : match.str(2);
 }
 
 bool starts_lasting_type(const std::string& path, const std::string& line) {
@@ -127,9 +127,10 @@ TEST_CASE("every variable that outlives a step has a reason why a replay is safe
 TEST_CASE("the search for lasting variables finds each kind, and passes over constants, locals and functions") {
   const test::SourceFile file{
       "autograd/src/a.cpp",
-      {"int global;", "thread_local Tracer* tracer = nullptr;", "std::atomic<std::pair<int, int>> pair{};",
-       "constexpr int limit = 3;", "struct Other;", "void call(int argument = 0) {", "  int local = 0;",
-       "  static auto& cache = *new Cache;", "}", "struct TensorImpl {", "  bool retains_grad() const { return true; }",
+      {"int global;", "thread_local const Tracer* tracer = nullptr;", "std::atomic<std::pair<int, int>> pair{};",
+       "constexpr int limit = 3;", "const Shape none{};", "struct Other;", "Tensor operator==(Tensor a, Tensor b);",
+       "void call(int argument = 0) {", "  int local = 0;", "  static auto& cache = *new Cache;", "}",
+       "struct TensorImpl {", "  bool retains_grad() const { return true; }",
        "  std::vector<std::function<void(const Tensor&)>> hooks;  // on the gradient", "};", "struct Unrelated {",
        "  int member;", "};"}};
   CHECK(lasting_variables(file) == std::set<std::string>{"cache", "global", "hooks", "pair", "tracer"});
