@@ -36,6 +36,7 @@ struct StateSnapshot {
   StateKind kind;
   const void* address;
   std::weak_ptr<const void> owner;
+  bool is_unset;  // the value is false, or an undefined tensor
   std::function<bool()> is_current;
   std::function<void()> restore;
 };
@@ -132,6 +133,7 @@ class HostState {
     return {.kind = Kind,
             .address = this,
             .owner = std::move(owner),
+            .is_unset = Equal()(value_, T{}),
             .is_current = [this, then = value_] { return Equal()(value_, then); },
             .restore = [this, then = value_] { value_ = then; }};
   }

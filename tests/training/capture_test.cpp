@@ -180,7 +180,7 @@ TEST_CASE("a replay makes what it writes stale for the tape", "[device]") {
   CHECK_REFUSES(product.backward(), "changed since");
 }
 
-TEST_CASE("an optimizer state loaded before the recording is not set up again by each replay", "[device]") {
+TEST_CASE("an optimizer state loaded before the capture is not set up again by each replay", "[device]") {
   const Tensor weight = values({0}).requires_grad_();
   optim::SGD optimizer({weight}, {.lr = 1, .momentum = 0.5});
   const StateDict fresh = optimizer.state_dict();
@@ -293,17 +293,13 @@ TEST_CASE("a replay notices a thawed parameter, also in a step that only adds to
   CHECK(holds(trained.grad(), {6}));
 }
 
-TEST_CASE("freezing does not disturb a captured step that stores no gradient, or reads under NoGrad", "[device]") {
+TEST_CASE("freezing a tensor that gets no gradient in a captured step does not disturb it", "[device]") {
   const Tensor student = values({1}).requires_grad_();
   const Tensor teacher = values({3}).requires_grad_();
   auto predict = capture(test::device(), [&] { return teacher * 2; });
   auto train = capture(test::device(), [&] {
-    const auto target = [&] {
-      const NoGrad no_grad;
-      return matmul(teacher, teacher);
-    };
     student.set_grad({});
-    (student * target()).backward();
+    (student * matmul(teacher, teacher).detach()).backward();
   });
   call(predict, 3);
   call(train, 3);
@@ -311,6 +307,42 @@ TEST_CASE("freezing does not disturb a captured step that stores no gradient, or
   CHECK(holds(predict(), {6}));
   train();
   CHECK(holds(student.grad(), {9}));
+}
+
+TEST_CASE("a replay notices the freezing of a parameter that the step asks about under NoGrad", "[gpu]") {
+  const Tensor weight = values({8}).requires_grad_();
+  auto step = capture(test::device(), [&] {
+    weight.set_grad({});
+    const NoGrad no_grad;
+    if (weight.requires_grad()) weight.div_(2);
+  });
+  call(step, 3);
+  weight.requires_grad_(false);
+  CHECK_REFUSES(step(), "frozen");
+  CHECK(holds(weight, {1}));
+}
+
+TEST_CASE("a step that replaces the gradient that it reads is refused while it is captured", "[gpu]") {
+  const Tensor weight = values({0}).requires_grad_();
+  weight.set_grad(values({8}));
+  auto step = capture(test::device(), [&] { weight.set_grad(weight.grad() / 2); });
+  step();
+  CHECK_REFUSES(step(), "replaces a tensor");
+  step();
+  CHECK(holds(weight.grad(), {1}));
+}
+
+TEST_CASE("a layer that a captured step does not compute with may be moved", "[device]") {
+  nn::ModuleList heads(nn::Linear(1, 1), nn::Linear(1, 1));
+  heads.to(test::device());
+  auto step = capture(test::device(), [&] {
+    heads.zero_grad();
+    heads[0](ones({1}, test::on_device())).backward();
+  });
+  call(step, 3);
+  heads[1].to(Device::cpu());
+  step();
+  CHECK(holds(heads.parameters()[0].grad(), {1}));
 }
 
 TEST_CASE("a replay repeats the step's own changes of mode and of requires_grad", "[device]") {
@@ -377,7 +409,7 @@ TEST_CASE("a graph keeps its memory to itself, and gives it back", "[gpu]") {
   CHECK(memory_stats(gpu).live_bytes == live);
 }
 
-TEST_CASE("another thread's work stays out of a recording", "[gpu]") {
+TEST_CASE("another thread's work stays out of a graph", "[gpu]") {
   const Tensor mine = values({0});
   const Tensor theirs = values({0});
   auto step = capture(test::device(), [&] {

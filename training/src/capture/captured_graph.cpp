@@ -28,7 +28,7 @@ CapturedGraph::CapturedGraph(Device device, const std::function<void()>& step) :
   }
   if (failure) std::rethrow_exception(failure);
   require(memory_.is_used(), "capture: the step does no work on ", device, "; move its model and tensors there");
-  require(!can_replay_ || !memory_.has_lost_input(),
+  require(!can_replay_ || !(memory_.has_lost_input() || state_.replaces_read_gradient()),
           "capture: the step replaces a tensor that it reads, which a replay would not do; write a += b or "
           "a.copy_(b), not a = a + b");
 }

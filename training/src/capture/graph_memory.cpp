@@ -79,12 +79,13 @@ void GraphMemory::finish() {
   }
   for (auto& [storage, kept] : kept_) kept.is_written = !kept.is_input || storage->version != kept.version_before;
   std::erase_if(handles_, [](const auto& entry) { return !entry.second.is_input; });
+  for (auto& [array, handle] : handles_) handle.is_in_graph = kept_.contains(handle.storage.lock().get());
 }
 
 bool GraphMemory::has_lost_input() const {
   const auto was_replaced = [](const auto& entry) {
     const std::shared_ptr<const Array> handle = entry.first.lock();
-    return handle == nullptr || handle->storage != entry.second.storage.lock();
+    return handle == nullptr || (entry.second.is_in_graph && handle->storage != entry.second.storage.lock());
   };
   // An optimizer's state has no handle. A buffer of the user's may be wrapped afresh in each step, and lives on.
   const auto was_dropped = [](const auto& entry) {

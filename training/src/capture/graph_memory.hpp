@@ -31,7 +31,7 @@ class GraphMemory {
 
   bool is_used() const { return !kept_.empty() || !made_.empty(); }
   bool has_lost_input() const;
-  // Tells the tape of what a replay has written.
+  // Raises the version of each storage that a replay writes, so that the tape notices a stale saved tensor.
   void count_writes() const;
 
  private:
@@ -45,6 +45,7 @@ class GraphMemory {
   struct Handle {
     std::weak_ptr<Storage> storage;  // at the first use; Module::to puts another one inside the handle
     bool is_input;
+    bool is_in_graph = false;  // a kernel has that storage; the step may also have asked for the shape only
   };
 
   void keep(const std::shared_ptr<Storage>& storage, bool is_input);

@@ -24,13 +24,19 @@ namespace {
   unhandled("StateKind", kind);
 }
 
+bool has_changed(const StateSnapshot& state) {
+  const std::shared_ptr<const void> owner = state.owner.lock();
+  return owner != nullptr && !state.is_current();
+}
+
 }  // namespace
 
-// Addresses tell states apart, since a snapshot's weak pointer keeps a dead owner's block from being reused.
+// States are told apart by address. No address is reused, since a snapshot's weak pointer keeps its owner's memory.
 void GraphState::add_read(StateSnapshot state, std::string subject) {
-  if (state.kind == StateKind::RequiresGrad && !is_grad_enabled()) return;  // under NoGrad it decides nothing
   if (new_owners_.contains(state.owner) || writes_.contains(state.address)) return;
-  if (read_addresses_.insert(state.address).second) reads_.push_back({std::move(state), std::move(subject)});
+  const auto [entry, is_first] = read_index_.try_emplace(state.address, reads_.size());
+  if (is_first) reads_.push_back({std::move(state), std::move(subject)});
+  reads_[entry->second].in_grad_mode |= is_grad_enabled();
 }
 
 void GraphState::add_write(StateSnapshot state) {
@@ -39,19 +45,31 @@ void GraphState::add_write(StateSnapshot state) {
 }
 
 void GraphState::finish() {
-  // Which tensors require a gradient changes the work only of a step that stores gradients.
-  const bool stores_gradients =
-      std::ranges::any_of(writes_, [](const auto& entry) { return entry.second.kind == StateKind::Gradient; });
-  std::erase_if(reads_,
-                [&](const Read& read) { return read.state.kind == StateKind::RequiresGrad && !stores_gradients; });
+  std::set<std::weak_ptr<const void>, std::owner_less<>> gradient_owners;
+  for (const auto& [address, state] : writes_) {
+    if (state.kind == StateKind::Gradient) gradient_owners.insert(state.owner);
+  }
+  // Every op looks at `requires_grad`, but it matters in two cases only. The step stores the tensor's own gradient. Or
+  // the step stores other gradients, and the tensor is frozen, so that thawing it could add its own.
+  std::erase_if(reads_, [&](const Read& read) {
+    const bool could_get_gradient = read.state.is_unset && read.in_grad_mode && !gradient_owners.empty();
+    return read.state.kind == StateKind::RequiresGrad && !gradient_owners.contains(read.state.owner) &&
+           !could_get_gradient;
+  });
   std::erase_if(writes_, [](const auto& entry) { return entry.second.owner.expired(); });
-  read_addresses_.clear();
+  read_index_.clear();
   new_owners_.clear();
 }
 
+bool GraphState::replaces_read_gradient() const {
+  return std::ranges::any_of(reads_, [](const Read& read) {
+    return read.state.kind == StateKind::Gradient && !read.state.is_unset && has_changed(read.state);
+  });
+}
+
 void GraphState::require_unchanged() const {
-  for (const auto& [state, subject] : reads_) {
-    if (const auto owner = state.owner.lock(); owner && !state.is_current()) refuse_change(state.kind, subject);
+  for (const Read& read : reads_) {
+    if (has_changed(read.state)) refuse_change(read.state.kind, read.subject);
   }
 }
 

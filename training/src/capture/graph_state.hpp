@@ -21,6 +21,8 @@ class GraphState {
   // Once, after the step.
   void finish();
 
+  // Whether the step read a gradient and then put another in its place, so that no replay could find the first.
+  bool replaces_read_gradient() const;
   void require_unchanged() const;
   void repeat_writes() const;
 
@@ -28,11 +30,12 @@ class GraphState {
   struct Read {
     StateSnapshot state;
     std::string subject;
+    bool in_grad_mode = false;  // at least once
   };
 
-  std::vector<Read> reads_;  // in order, so that an error names the first
-  std::set<const void*> read_addresses_;
-  std::map<const void*, StateSnapshot> writes_;  // the last at each address
+  std::vector<Read> reads_;                        // in order, so that an error names the first
+  std::map<const void*, std::size_t> read_index_;  // by address
+  std::map<const void*, StateSnapshot> writes_;    // the last at each address
   std::set<std::weak_ptr<const void>, std::owner_less<>> new_owners_;
 };
 
