@@ -58,7 +58,7 @@ hem::data::ClassificationSet load(const std::string& folder, hem::data::Split sp
 
 Tensor scaled(const Tensor& images) { return (images.to(hem::DType::Float32) / 255 - 0.286) / 0.353; }
 
-// 3. Both passes over one batch. A GPU records their kernels once, and from then on launches them all at once.
+// 3. Both passes over one batch. A GPU captures their kernels once, and from then on launches them all at once.
 auto make_passes(nn::Sequential& model, hem::Device device) {
   return hem::capture(device, [&model](const Tensor& images, const Tensor& labels) {
     model.zero_grad();

@@ -31,10 +31,10 @@ class BackwardPass {
       earliest = std::min(earliest, edge.node ? edge.node->number : 0);
     }
     collect(earliest, wanted.empty());
-    for (const Step& step : steps_) {
-      const Node& node = *step.node;
-      if (std::ranges::none_of(inputs_of(step), needs_grad)) continue;
-      step.slot->runs = true;
+    for (const PendingNode& pending : pending_) {
+      const Node& node = *pending.node;
+      if (std::ranges::none_of(inputs_of(pending), needs_grad)) continue;
+      pending.slot->runs = true;
       require(node.rule || node.released, op, ": ", node.name,
               " has no second derivative; if its backward rule is made of recorded ops, record it with .differentiable "
               "= true");
@@ -47,12 +47,12 @@ class BackwardPass {
   void run(const Tensor& seed, bool retain_graph, bool create_graph) {
     const GradMode mode(create_graph);
     slots_[root_.key()].grad = seed;
-    for (; !steps_.empty(); steps_.pop_back()) {
-      const Step& step = steps_.back();
-      if (!step.slot->runs || !step.slot->grad.defined()) continue;
-      const Tensor grad = step.slot->wanted ? step.slot->grad : std::move(step.slot->grad);
-      propagate(step, grad, create_graph);
-      if (!retain_graph) release(*step.node);
+    for (; !pending_.empty(); pending_.pop_back()) {
+      const PendingNode& pending = pending_.back();
+      if (!pending.slot->runs || !pending.slot->grad.defined()) continue;
+      const Tensor grad = pending.slot->wanted ? pending.slot->grad : std::move(pending.slot->grad);
+      propagate(pending, grad, create_graph);
+      if (!retain_graph) release(*pending.node);
     }
   }
 
@@ -68,19 +68,19 @@ class BackwardPass {
     bool runs = false;    // the node's rule must run, since it leads to a wanted gradient
   };
   // A node whose rule may run.
-  struct Step {
+  struct PendingNode {
     std::shared_ptr<Node> node;
     Slot* slot;
     std::size_t first_input;  // in `inputs_`
   };
 
-  // Fills `steps_` by a breadth-first search from the output, and then sorts them.
+  // Fills `pending_` by a breadth-first search from the output, and then sorts them.
   void collect(std::uint64_t earliest, bool wants_leaves) {
     const auto visit = [&](const Edge& edge) -> Slot* {
       if (edge.key() == nullptr) return nullptr;
       Slot& slot = slots_[edge.key()];
       if (std::exchange(slot.seen, true)) return &slot;
-      if (edge.node && edge.node->number > earliest) steps_.push_back({edge.node, &slot, 0});
+      if (edge.node && edge.node->number > earliest) pending_.push_back({edge.node, &slot, 0});
       if (!edge.node && wants_leaves && edge.leaf.requires_grad()) {
         slot.wanted = true;
         leaves_.push_back(edge.leaf);
@@ -88,24 +88,24 @@ class BackwardPass {
       return &slot;
     };
     visit(root_);
-    for (std::size_t next = 0; next < steps_.size();) {
-      steps_[next].first_input = inputs_.size();
-      for (const Edge& edge : steps_[next++].node->edges) inputs_.push_back(visit(edge));
+    for (std::size_t next = 0; next < pending_.size();) {
+      pending_[next].first_input = inputs_.size();
+      for (const Edge& edge : pending_[next++].node->edges) inputs_.push_back(visit(edge));
     }
-    const auto recorded = [](const Step& step) { return step.node->number; };
-    std::ranges::reverse(steps_);
-    if (!std::ranges::is_sorted(steps_, {}, recorded)) std::ranges::sort(steps_, {}, recorded);
+    const auto recorded = [](const PendingNode& pending) { return pending.node->number; };
+    std::ranges::reverse(pending_);
+    if (!std::ranges::is_sorted(pending_, {}, recorded)) std::ranges::sort(pending_, {}, recorded);
   }
 
-  std::span<Slot* const> inputs_of(const Step& step) const {
-    return std::span(inputs_).subspan(step.first_input, step.node->edges.size());
+  std::span<Slot* const> inputs_of(const PendingNode& pending) const {
+    return std::span(inputs_).subspan(pending.first_input, pending.node->edges.size());
   }
   static bool needs_grad(const Slot* slot) { return slot != nullptr && (slot->wanted || slot->runs); }
 
-  void propagate(const Step& step, const Tensor& grad, bool create_graph) {
-    const Node& node = *step.node;
+  void propagate(const PendingNode& pending, const Tensor& grad, bool create_graph) {
+    const Node& node = *pending.node;
     const ProfileScope scope(node.name, array_of(grad).shape, " backward");
-    const std::span<Slot* const> inputs = inputs_of(step);
+    const std::span<Slot* const> inputs = inputs_of(pending);
     needs_.resize(inputs.size());
     std::ranges::transform(inputs, needs_.begin(), needs_grad);
     const bool detects = is_detecting_anomalies();
@@ -113,7 +113,7 @@ class BackwardPass {
     {
       const GradMode mode(create_graph && node.differentiable);
       const DetectAnomaly paused(false);
-      results = node.rule(grad, Context(step.node, needs_.data()));
+      results = node.rule(grad, Context(pending.node, needs_.data()));
     }
     require(results.size() == inputs.size(), node.name, ": the backward rule gave ", results.size(), " gradients for ",
             inputs.size(), " inputs");
@@ -171,8 +171,8 @@ class BackwardPass {
   }
 
   Edge root_;
-  std::vector<Step> steps_;    // in the order of recording
-  std::vector<Slot*> inputs_;  // for each edge of each step
+  std::vector<PendingNode> pending_;  // in the order of recording
+  std::vector<Slot*> inputs_;         // for each edge of each pending
   std::vector<Tensor> leaves_;
   std::unordered_map<const void*, Slot, std::hash<const void*>, std::equal_to<>,
                      Recycler<std::pair<const void* const, Slot>>>

@@ -72,7 +72,12 @@ GradcheckResult gradcheck(const Function& function, const std::vector<Tensor>& i
         const double analytical = jacobian[row][column];
         const double excess = std::abs(analytical - numerical) - options.atol - options.rtol * std::abs(numerical);
         if (excess <= worst_excess) continue;
-        worst = {excess <= 0, input, column, row, analytical, numerical};
+        worst = {.passed = excess <= 0,
+                 .input = input,
+                 .input_element = column,
+                 .output_element = row,
+                 .analytical = analytical,
+                 .numerical = numerical};
         if (std::isnan(excess)) return worst;
         worst_excess = excess;
       }

@@ -46,7 +46,7 @@ class SavedTensor {
 
 // One recorded op.
 struct Node {
-  // The pointer frees a chain of any length without recursion, which would overflow the stack.
+  // The pointer's deleter frees a chain of nodes in a loop, since recursion would overflow the stack.
   static std::shared_ptr<Node> make(std::string_view name, BackwardRule rule);
 
   std::string name;

@@ -110,20 +110,20 @@ Shape axis_flags(std::string_view op, const Ints& axes, int64_t rank) {
   return flags;
 }
 
-Gradients differentiate_formula(const std::function<Tensor(const std::vector<Tensor>&)>& formula, std::size_t inputs,
-                                const Tensor& grad, const Context& context) {
+Gradients differentiate_formula(const std::function<Tensor(const std::vector<Tensor>&)>& formula,
+                                std::size_t input_count, const Tensor& grad, const Context& context) {
   // One input may have been computed from another. Differentiating by a new view of each leaves that path out, as the
   // outer pass will follow it.
   std::vector<Tensor> arguments;
   std::vector<Tensor> wanted;
-  for (std::size_t i = 0; i < inputs; ++i) {
+  for (std::size_t i = 0; i < input_count; ++i) {
     const Tensor& input = context.saved(i);
     arguments.push_back(input.defined() ? input.reshape(input.shape()) : input);
     if (context.needs_grad(i)) wanted.push_back(arguments.back());
   }
   const Gradients found = hem::grad(formula(arguments), wanted, {.grad_output = grad, .create_graph = true});
-  Gradients results(inputs);
-  for (std::size_t i = 0, next = 0; i < inputs; ++i) {
+  Gradients results(input_count);
+  for (std::size_t i = 0, next = 0; i < input_count; ++i) {
     if (context.needs_grad(i)) results[i] = found[next++];
   }
   return results;

@@ -30,7 +30,7 @@ inline Tensor record_builtin(std::string_view name, Tensor result, const Builtin
                    std::move(rule));
 }
 
-// `tensor` if the gradient of `input`, which is computed from it, can be asked for. Otherwise nothing is saved.
+// For `saved`: the gradient of `input` reads `tensor`, so that is saved only if `input` requires a gradient.
 inline Tensor saved_if_needed_by(const Tensor& input, const Tensor& tensor) {
   return input.requires_grad() ? tensor : Tensor();
 }
@@ -80,8 +80,8 @@ Shape axis_flags(std::string_view op, const Ints& axes, int64_t rank);
 Tensor index_select(const char* op, const Tensor& x, int64_t axis, const Tensor& indices);
 
 // The backward pass of a fused op under `create_graph`. `formula` is the same function, written in recorded ops, and
-// the tape differentiates that. The op must have saved its `inputs` inputs first, in order.
-Gradients differentiate_formula(const std::function<Tensor(const std::vector<Tensor>&)>& formula, std::size_t inputs,
-                                const Tensor& grad, const Context& context);
+// the tape differentiates that. The first `input_count` saved tensors must be the op's inputs, in order.
+Gradients differentiate_formula(const std::function<Tensor(const std::vector<Tensor>&)>& formula,
+                                std::size_t input_count, const Tensor& grad, const Context& context);
 
 }  // namespace hem::detail

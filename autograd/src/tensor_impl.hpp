@@ -19,6 +19,7 @@ struct TensorImpl {
 
   Array array;
   std::shared_ptr<Node> node;  // the op that made it; empty for a leaf
+  // These two are plain values behind `get` and `set`.
   HostState<Tensor, StateKind::Gradient, IsSameTensor> grad;
   HostState<bool, StateKind::RequiresGrad> requires_grad;
   std::weak_ptr<TensorImpl> base;  // the tensor that this one is a view of
@@ -26,7 +27,7 @@ struct TensorImpl {
 
 using TensorHandle = std::shared_ptr<TensorImpl>;
 
-// The library's way into a Tensor.
+// The library's way into a Tensor. The reports to an observer change nothing here, and normally there is none.
 struct TensorAccess {
   static const TensorHandle& handle(const Tensor& tensor) {
     require(tensor.defined(), "the tensor is undefined; a gradient, for one, is undefined until backward() reaches it");

@@ -40,8 +40,8 @@ class CpuBackend final : public Backend {
                                const Normalization& norm) override;
   void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
                           const Array& slope, const Array& offset) override;
-  void norm_coefficients(const NormCoefficients& work) override;
-  void norm_gradients(const NormGradients& work) override;
+  void norm_coefficients(const NormCoefficientsKernel& work) override;
+  void norm_gradients(const NormGradientsKernel& work) override;
   void cross_entropy(const Array& losses, const Array& logits, const Array& labels, int64_t ignored) override;
   void cross_entropy_backward(const Array& out, const Array& grad, const Array& logits, const Array& labels,
                               int64_t ignored) override;

@@ -232,7 +232,7 @@ void CpuBackend::normalize_backward(const Array& out, const Array& grad, const A
   });
 }
 
-void CpuBackend::norm_coefficients(const NormCoefficients& work) { run_tasks(work); }
-void CpuBackend::norm_gradients(const NormGradients& work) { run_tasks(work); }
+void CpuBackend::norm_coefficients(const NormCoefficientsKernel& work) { run_tasks(work); }
+void CpuBackend::norm_gradients(const NormGradientsKernel& work) { run_tasks(work); }
 
 }  // namespace hem::detail::cpu

@@ -12,7 +12,8 @@ void CpuBackend::update(std::span<const ParameterUpdate> updates, const UpdateRu
   for (const ParameterUpdate& update : updates) {
     const double step = ++*update.steps.data<double>();
     with_real_type(update.parameter.dtype, [&]<class T>(T) {
-      const UpdateFactors<T> factors(rule, update.rates.data<double>(), step);
+      const double* rates = update.rates.data<double>();
+      const UpdateFactors<T> factors(rule, rates[0], rates[1], step);
       parallel_for_elements(update.parameter.numel(), update_cost, [&](int64_t first, int64_t last) {
         const auto part = [first](const Array& array) { return array.defined() ? array.data<T>() + first : nullptr; };
         kernels<T>().update(part(update.parameter), part(update.grad), part(update.first_moment),

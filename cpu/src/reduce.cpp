@@ -54,7 +54,7 @@ void reduce_part(const Reducer& reducer, const FlatView& source, typename Reduce
 template <class Reducer>
 void reduce_with(const Reducer& reducer, const Array& out, const Array& in) {
   using State = typename Reducer::State;
-  const ReducePlan plan(reducer.op, out, in);
+  const ReducePlan plan(reducer.traits, out, in);
   const FlatView source(in, plan.order);
   const OffsetCalculator target(out, plan.order);
   const Elements results{out.data(), out.dtype};

@@ -6,7 +6,7 @@
 namespace hem::detail::cuda {
 
 // A deferred error, in the GPU's memory. A kernel cannot throw, so one that meets an index out of range skips the
-// access and records it here. While `op` is set, the optimizer's kernels do nothing. The next download or `synchronize`
+// access and notes it here. While `op` is set, the optimizer's kernels do nothing. The next download or `synchronize`
 // throws the error and clears it.
 struct Fault {
   const char* op = nullptr;  // a string literal in host memory, which the GPU never dereferences
@@ -53,8 +53,8 @@ class CudaBackend final : public Backend {
                                const Normalization& norm) override;
   void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
                           const Array& slope, const Array& offset) override;
-  void norm_coefficients(const NormCoefficients& work) override;
-  void norm_gradients(const NormGradients& work) override;
+  void norm_coefficients(const NormCoefficientsKernel& work) override;
+  void norm_gradients(const NormGradientsKernel& work) override;
   void cross_entropy(const Array& losses, const Array& logits, const Array& labels, int64_t ignored) override;
   void cross_entropy_backward(const Array& out, const Array& grad, const Array& logits, const Array& labels,
                               int64_t ignored) override;

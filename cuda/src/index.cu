@@ -1,5 +1,5 @@
 // index_select and its adjoint, index_add, along the middle axis of (outer, length, inner) arrays. In index_select, a
-// thread copies one output element. For an index out of range it writes zero and records a Fault. In index_add, a
+// thread copies one output element. For an index out of range it writes zero and leaves a Fault. In index_add, a
 // thread takes one (outer, inner) position and loops over all the indices, skipping any that is out of range.
 
 #include <launch.hpp>

@@ -1,5 +1,5 @@
 // Softmax cross-entropy of (rows, classes) logits. A thread handles one whole row, and writes either its loss or its
-// row of the gradient. A label out of range is recorded in the Fault, and its row gives zeros.
+// row of the gradient. A label out of range is noted in the Fault, and its row gives zeros.
 
 #include <launch.hpp>
 

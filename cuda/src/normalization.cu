@@ -228,7 +228,7 @@ void CudaBackend::normalize_backward(const Array& out, const Array& grad, const 
   });
 }
 
-void CudaBackend::norm_coefficients(const NormCoefficients& work) { launch(gpu_, work.shape.tasks(), work); }
-void CudaBackend::norm_gradients(const NormGradients& work) { launch(gpu_, work.shape.tasks(), work); }
+void CudaBackend::norm_coefficients(const NormCoefficientsKernel& work) { launch(gpu_, work.shape.tasks(), work); }
+void CudaBackend::norm_gradients(const NormGradientsKernel& work) { launch(gpu_, work.shape.tasks(), work); }
 
 }  // namespace hem::detail::cuda

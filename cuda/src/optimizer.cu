@@ -65,7 +65,8 @@ void update_parameters(const Gpu& gpu, const Fault* fault, std::span<const Param
   auto* factors = reinterpret_cast<UpdateFactors<T>*>(workspace.data);
   const double* rates = updates.front().rates.data<double>();
   launch(gpu, table.count, [=] HEM_PORTABLE(int64_t index) {
-    if (fault->op == nullptr) factors[index] = UpdateFactors<T>(rule, rates, ++*table.entries[index].steps);
+    if (fault->op == nullptr)
+      factors[index] = UpdateFactors<T>(rule, rates[0], rates[1], ++*table.entries[index].steps);
   });
   launch(gpu, table.elements, [=] HEM_PORTABLE(int64_t element) {
     if (fault->op != nullptr) return;

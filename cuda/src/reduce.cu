@@ -18,7 +18,7 @@ void reduce_with(const Gpu& gpu, const Reducer& reducer, const Array& out, const
   using State = typename Reducer::State;
   constexpr bool is_real_sum = std::is_same_v<State, double>;
   constexpr int64_t max_serial_merges = 512;
-  const ReducePlan plan(reducer.op, out, in);
+  const ReducePlan plan(reducer.traits, out, in);
   const int64_t length = plan.length;
   const int64_t inner = plan.inner;
   const int64_t outputs = plan.outer * inner;

@@ -15,7 +15,7 @@ int64_t checked_numel(const Shape& shape) {
   return shape.numel();
 }
 
-// Every dtype that a user gives passes through here, so the rest of hem sees known ones only.
+// No Array is made with an unknown dtype, so no kernel meets one.
 int64_t checked_bytes(const Shape& shape, DType dtype) {
   if (element_size(dtype) == 0) unhandled("DType", dtype);
   return checked_numel(shape) * element_size(dtype);
@@ -53,7 +53,8 @@ Shape channels_last(int64_t rank) {
 
 Array Array::empty(const Shape& shape, DType dtype, Device device, const Shape& layout) {
   const int64_t bytes = checked_bytes(shape, dtype);
-  return {new_storage(bytes, device), 0, shape, dense_strides(shape, layout), dtype};
+  return {
+      .storage = new_storage(bytes, device), .shape = shape, .strides = dense_strides(shape, layout), .dtype = dtype};
 }
 
 Array Array::empty(const Shape& shape, DType dtype, Device device) {
@@ -62,12 +63,15 @@ Array Array::empty(const Shape& shape, DType dtype, Device device) {
 
 Array Array::from_storage(std::shared_ptr<Storage> storage, const Shape& shape, DType dtype) {
   checked_bytes(shape, dtype);
-  return {std::move(storage), 0, shape, dense_strides(shape, row_major(shape.rank())), dtype};
+  return {.storage = std::move(storage),
+          .shape = shape,
+          .strides = dense_strides(shape, row_major(shape.rank())),
+          .dtype = dtype};
 }
 
 Array Array::empty_like() const {
   if (!is_contiguous()) return empty_like(shape, layout());
-  return {new_storage(bytes(), device()), 0, shape, strides, dtype};
+  return {.storage = new_storage(bytes(), device()), .shape = shape, .strides = strides, .dtype = dtype};
 }
 
 int64_t Array::numel() const { return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>()); }
@@ -138,7 +142,11 @@ Array Array::permute(const Shape& axes) const {
 
 Array Array::expand(const Shape& new_shape) const {
   checked_numel(new_shape);
-  Array result{storage, offset, new_shape, Shape::filled(new_shape.rank(), 0), dtype};
+  Array result{.storage = storage,
+               .offset = offset,
+               .shape = new_shape,
+               .strides = Shape::filled(new_shape.rank(), 0),
+               .dtype = dtype};
   const int64_t added = new_shape.rank() - rank();
   for (int64_t axis = 0; axis < rank(); ++axis) {
     if (shape[axis] == new_shape[added + axis]) result.strides[added + axis] = strides[axis];
@@ -163,7 +171,11 @@ Array Array::select(int64_t axis, int64_t index) const {
 
 std::optional<Array> Array::view(const Shape& new_shape) const {
   checked_numel(new_shape);
-  Array result{storage, offset, new_shape, dense_strides(new_shape, row_major(new_shape.rank())), dtype};
+  Array result{.storage = storage,
+               .offset = offset,
+               .shape = new_shape,
+               .strides = dense_strides(new_shape, row_major(new_shape.rank())),
+               .dtype = dtype};
   if (is_contiguous()) return result;
   // Works from the last axis. Old axes are joined into a run until its length is a multiple of the new size, and the
   // new axis is then divided out of it. Two axes can be joined only if the outer stride spans the inner axis exactly.

@@ -44,6 +44,7 @@ struct Storage {
   std::unique_ptr<ExternalBuffer> external;  // empty for memory from hem's allocator
 };
 
+// Does nothing unless a StepObserver is installed, which only hem::capture does.
 inline void note_storage(const std::shared_ptr<Storage>& storage) {
   if (StepObserver* observer = StepObserver::current()) observer->on_storage(storage);
 }
@@ -80,7 +81,7 @@ struct Array {
   int64_t rank() const { return shape.rank(); }
   int64_t numel() const;
   int64_t bytes() const { return numel() * element_size(dtype); }
-  // The first element, or nullptr for an undefined or empty array.
+  // The first element; nullptr if the array is undefined or its storage has no bytes.
   template <class T = std::byte>
   T* data() const {
     if (!storage || storage->data == nullptr) return nullptr;

@@ -45,7 +45,7 @@ struct ParameterUpdate {
   Array first_moment;   // undefined where there is no momentum
   Array second_moment;  // undefined for SGD
   Array steps;          // Float64: the steps taken so far
-  Array rates;          // Float64: the learning rate and the momentum
+  Array rates;          // two Float64: the learning rate, then the momentum
 };
 
 // What a device must do. Callers have validated everything and allocated the outputs, which come first.
@@ -116,8 +116,8 @@ class Backend {
                                   const Array& slope, const Array& offset) = 0;
 
   // The small steps between those passes. Each calls `work(task)` for all of its tasks.
-  virtual void norm_coefficients(const NormCoefficients& work) = 0;
-  virtual void norm_gradients(const NormGradients& work) = 0;
+  virtual void norm_coefficients(const NormCoefficientsKernel& work) = 0;
+  virtual void norm_gradients(const NormGradientsKernel& work) = 0;
 
   // A loss for each row of contiguous (N, C) logits. A label out of range is an error, as in `index_select`.
   virtual void cross_entropy(const Array& losses, const Array& logits, const Array& labels, int64_t ignored) = 0;
@@ -150,7 +150,7 @@ void draw(const Array& out, Sequence sequence, Generator& generator);
 // Copies the elements to the host in row-major order, converted to `dtype`.
 void read_back(void* host, const Array& array, DType dtype);
 Array copy_of(const Array& array, const Shape& layout);
-// The array itself if it is dense in that layout, or undefined; else a copy.
+// A copy in that layout, unless the array is already dense in it or is undefined.
 Array dense(const Array& array, const Shape& layout);
 Array contiguous(const Array& array);
 // The array itself if it has that dtype or device; else a copy in the same layout.

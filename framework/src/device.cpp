@@ -45,7 +45,9 @@ MemoryStats memory_stats(Device device) { return detail::backend(device).allocat
 void reset_peak_memory_stats(Device device) { detail::backend(device).allocator().reset_peak(); }
 void empty_cache(Device device) { detail::backend(device).allocator().empty_cache(); }
 
-cuda::Settings cuda::settings() { return {tf32_convolution, tf32_matmul, uses_cudnn}; }
+cuda::Settings cuda::settings() {
+  return {.tf32_convolution = tf32_convolution, .tf32_matmul = tf32_matmul, .cudnn = uses_cudnn};
+}
 
 void cuda::set_settings(const Settings& settings) {
   tf32_convolution = settings.tf32_convolution;

@@ -34,7 +34,7 @@ const std::shared_ptr<detail::GeneratorState>& detail::generator_state(const Gen
 
 void detail::draw(const Array& out, Sequence sequence, Generator& generator) {
   if (StepObserver* observer = StepObserver::current()) {
-    observer->position_draw(sequence, generator, out);
+    observer->on_draw(sequence, generator, out);
   } else {
     sequence.seed = generator.seed();
     sequence.offset = generator.advance(out.numel());

@@ -33,7 +33,7 @@ Padding Padding::from_amounts(const std::vector<int64_t>& amounts, PadMode mode,
   std::vector<AxisPad> axes;
   axes.reserve(amounts.size() / 2);
   for (int64_t pair = 0; pair < std::ssize(amounts) / 2; ++pair) {
-    axes.push_back({-1 - pair, amounts[2 * pair], amounts[2 * pair + 1], mode});
+    axes.push_back({.axis = -1 - pair, .before = amounts[2 * pair], .after = amounts[2 * pair + 1], .mode = mode});
   }
   return Padding(std::move(axes), fill);
 }

@@ -9,9 +9,7 @@ namespace hem::detail {
 // `length` joins all reduced axes. `inner` joins the kept axes that follow the last reduced one in memory, and `outer`
 // the other kept ones. Within each of the three, the axes stay in memory order.
 struct ReducePlan {
-  ReducePlan(ReduceOp op, const Array& out, const Array& in) {
-    // argmax counts positions in row-major order, so its reduced axes must come in that order.
-    const bool gives_index = op == ReduceOp::ArgMax || op == ReduceOp::ArgMin;
+  ReducePlan(ReduceTraits traits, const Array& out, const Array& in) {
     const Shape layout = in.layout();
     const auto is_reduced = [&](int64_t axis) { return out.shape[axis] != in.shape[axis]; };
     int64_t inner_start = layout.rank();
@@ -20,7 +18,8 @@ struct ReducePlan {
     for (int64_t place = 0; place < inner_start; ++place) {
       if (!is_reduced(layout[place])) append(layout[place], in, outer);
     }
-    for (const int64_t axis : gives_index ? row_major(in.rank()) : layout) {
+    // argmax counts positions in row-major order, so its reduced axes must come in that order.
+    for (const int64_t axis : traits.gives_index ? row_major(in.rank()) : layout) {
       if (is_reduced(axis)) append(axis, in, length);
     }
     for (int64_t place = inner_start; place < layout.rank(); ++place) append(layout[place], in, inner);

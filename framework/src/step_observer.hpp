@@ -1,10 +1,10 @@
 #pragma once
 
-// The one interface between hem::capture and the rest of the library.
+// The one interface through which the library reports to hem::capture.
 //
 // A replayed step repeats its kernels but not its host code, so capture has to learn what that code relied on and what
-// it changed. While it captures, it installs a StepObserver on the thread. At all other times there is none and the
-// calls of this header do nothing, so a reader of the tensor, the tape or a layer can pass over them.
+// it changed. While it captures, it installs a StepObserver on the thread. At all other times there is none: the
+// reports do nothing and a HostState is a plain variable, so a reader of the tensor, the tape or a layer can skip both.
 //
 // New state that outlives a step has three options: keep it in a tensor or an Array, keep it in a HostState, or call
 // `note_host_work` before changing it. tests/training/host_state_test.cpp fails until it is told which.
@@ -81,7 +81,7 @@ class StepObserver {
   virtual void on_state_write(StateSnapshot state) = 0;
   virtual void on_host_work(std::string_view doing) = 0;
   // Takes the generator's place in telling `sequence` where the random numbers for `out` start.
-  virtual void position_draw(Sequence& sequence, const Generator& generator, const Array& out) = 0;
+  virtual void on_draw(Sequence& sequence, const Generator& generator, const Array& out) = 0;
 
  protected:
   ~StepObserver() = default;

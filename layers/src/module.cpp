@@ -77,12 +77,12 @@ Tensor& Module::register_parameter(const std::string& name, const Tensor& tensor
             "\": a parameter must be a floating-point leaf; use detach(), or register_buffer");
     tensor.requires_grad_();
   }
-  return slots_.emplace_back(new Slot{name, tensor, true})->tensor;
+  return slots_.emplace_back(new Slot{.name = name, .tensor = tensor, .is_parameter = true})->tensor;
 }
 
 Tensor& Module::register_buffer(const std::string& name, const Tensor& tensor) {
   require_free(name);
-  return slots_.emplace_back(new Slot{name, tensor, false})->tensor;
+  return slots_.emplace_back(new Slot{.name = name, .tensor = tensor, .is_parameter = false})->tensor;
 }
 
 Module& Module::child(int64_t index) const {

@@ -78,7 +78,9 @@ GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOp
           num_channels, " channels");
 }
 
-Tensor GroupNorm::forward(const Tensor& x) { return group_norm(x, num_groups_, {weight(), bias(), eps()}); }
+Tensor GroupNorm::forward(const Tensor& x) {
+  return group_norm(x, num_groups_, {.weight = weight(), .bias = bias(), .eps = eps()});
+}
 
 std::string GroupNorm::extra_repr() const {
   return text(num_groups_, ", ", num_channels_, ", eps=", Scalar(eps()), ", affine=", Scalar(weight().defined()),
@@ -89,7 +91,9 @@ LayerNorm::LayerNorm(const Ints& normalized_shape, const LayerNormOptions& optio
     : Norm(normalized_shape.values(), options.elementwise_affine, options.bias, options.eps),
       normalized_shape_(normalized_shape.values()) {}
 
-Tensor LayerNorm::forward(const Tensor& x) { return layer_norm(x, normalized_shape_, {weight(), bias(), eps()}); }
+Tensor LayerNorm::forward(const Tensor& x) {
+  return layer_norm(x, normalized_shape_, {.weight = weight(), .bias = bias(), .eps = eps()});
+}
 
 std::string LayerNorm::extra_repr() const {
   return text(normalized_shape_, ", eps=", Scalar(eps()), ", elementwise_affine=", Scalar(weight().defined()),

@@ -27,7 +27,8 @@ void require_pytorch_limits(const Padding& padding, const Shape& shape) {
   }
   for (const AxisPad& pad : padding.axes()) {
     const int64_t axis = shape.rank() + pad.axis;
-    const detail::AxisMap map = detail::map_axis("pad", {axis, pad.before, pad.after, mode}, shape[axis]);
+    const detail::AxisMap map =
+        detail::map_axis("pad", {.axis = axis, .before = pad.before, .after = pad.after, .mode = mode}, shape[axis]);
     const auto need = [&](bool holds, const char* rule) {
       require(holds, "pad: ", mode, " padding (", pad.before, ", ", pad.after, ") on axis ", axis, " of shape ", shape,
               " ", rule, "; hem::pad and nn::Pad have no such limit");

@@ -54,7 +54,7 @@ class Context {
 
   /// An entry of `RecordOptions::saved`.
   const Tensor& saved(std::size_t index) const;
-  /// The op's result. Saving or capturing the result instead would keep the graph alive for ever.
+  /// The op's result, on the tape. A copy in `saved` or in the rule is not, so a second derivative would miss it.
   Tensor output() const;
   /// False where the gradient of that entry of `RecordOptions::inputs` would be thrown away.
   bool needs_grad(std::size_t input) const;
@@ -79,7 +79,7 @@ struct RecordOptions {
   bool keep_output = true;          ///< false lets the result be freed early, and rules out `Context::output`
 };
 
-/// Puts an op on the tape, and returns a fresh handle to `result`. Every built-in op uses this too.
+/// Puts an op on the tape, and returns a fresh handle to `result`. Built-in ops are recorded in the same way.
 Tensor record(std::string_view name, Tensor result, const RecordOptions& options, BackwardRule rule);
 
 /// As the arguments of `torch.autograd.grad`.

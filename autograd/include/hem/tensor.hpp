@@ -178,7 +178,8 @@ class Tensor {
   /// Refuses a value that the dtype cannot hold.
   Tensor fill_(Scalar value) const;
   Tensor zero_() const;
-  /// These four broadcast `other` to this shape. An integer tensor refuses a floating-point result, and so `div_`.
+  /// These four broadcast `other` to this shape. An integer tensor refuses a floating-point result, which `div_` always
+  /// gives.
   Tensor add_(const TensorOrScalar& other) const;
   Tensor sub_(const TensorOrScalar& other) const;
   Tensor mul_(const TensorOrScalar& other) const;
@@ -189,7 +190,7 @@ class Tensor {
 
   // The tape.
 
-  /// True for a leaf that asked, and for what recorded ops make of one.
+  /// True after `requires_grad_()`, and for the results of recorded ops on such a tensor.
   bool requires_grad() const;
   /// For floating-point leaves.
   Tensor requires_grad_(bool requires_grad = true) const;

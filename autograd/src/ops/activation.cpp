@@ -17,8 +17,12 @@ struct Activation {
   MapOp backward;
   bool reads_output = false;  // the derivative is a function of the output, so the input need not be saved
   bool takes_integers = false;
-  Tensor (*slope)(const Tensor& value, double parameter) = nullptr;  // none for a piecewise linear function
+  // With no default here, the compiler warns if it is left out, which would give a second derivative of 0.
+  Tensor (*slope)(const Tensor& value, double parameter);
 };
+
+// The `slope` of a function that is made of straight pieces. The backward kernel gives it.
+constexpr std::nullptr_t piecewise_linear = nullptr;
 
 // `parameter` and `upper` are the kernel's second and third operands, such as a negative slope or the bounds of relu6.
 Tensor activate(const Activation& kind, const Tensor& x, double parameter = 0, double upper = 0) {
@@ -37,9 +41,10 @@ Tensor activate(const Activation& kind, const Tensor& x, double parameter = 0, d
                           // A piecewise linear function's slope has a derivative of 0. It is recorded all the same, so
                           // that the result still depends on the input, and asking for that derivative is no error.
                           const Tensor slope =
-                              kind.slope ? kind.slope(value, parameter)
-                                         : record_builtin(kind.name, fused(1), {.inputs = {value}},
-                                                          [](const Tensor&, const Context&) { return Gradients(1); });
+                              kind.slope != piecewise_linear
+                                  ? kind.slope(value, parameter)
+                                  : record_builtin(kind.name, fused(1), {.inputs = {value}},
+                                                   [](const Tensor&, const Context&) { return Gradients(1); });
                           return Gradients{grad * slope};
                         });
 }
@@ -77,7 +82,8 @@ Tensor relu(const Tensor& x) {
                    .forward = MapOp::Relu,
                    .backward = MapOp::ReluBackward,
                    .reads_output = true,
-                   .takes_integers = true},
+                   .takes_integers = true,
+                   .slope = piecewise_linear},
                   x);
 }
 Tensor relu6(const Tensor& x) {
@@ -85,13 +91,17 @@ Tensor relu6(const Tensor& x) {
                    .forward = MapOp::Clamp,
                    .backward = MapOp::Relu6Backward,
                    .reads_output = true,
-                   .takes_integers = true},
+                   .takes_integers = true,
+                   .slope = piecewise_linear},
                   x, 0, 6);
 }
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
-  return activate({.name = "leaky_relu", .forward = MapOp::LeakyRelu, .backward = MapOp::LeakyReluBackward}, x,
-                  negative_slope);
+  return activate({.name = "leaky_relu",
+                   .forward = MapOp::LeakyRelu,
+                   .backward = MapOp::LeakyReluBackward,
+                   .slope = piecewise_linear},
+                  x, negative_slope);
 }
 
 Tensor elu(const Tensor& x, double alpha) {

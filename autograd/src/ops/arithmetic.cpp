@@ -36,6 +36,9 @@ std::pair<bool, bool> operands_to_save(Reads reads, const Tensor& left, const Te
   unhandled("Reads", reads);
 }
 
+// Casts both operands to `dtype`, runs `op`, and saves what `reads` calls for. `rule` gives each side's gradient in the
+// broadcast shape, and `sum_to` reduces that. For an operand that was not saved, the rule gets the op's number: either
+// the operand is that number, or the rule does not read it.
 Tensor binary(std::string_view name, MapOp op, DType dtype, const TensorOrScalar& a, const TensorOrScalar& b,
               Reads reads, SideRule rule) {
   const auto needs_cast = [&](const Tensor& tensor) { return tensor.defined() && array_of(tensor).dtype != dtype; };
@@ -178,12 +181,12 @@ Tensor minimum(const TensorOrScalar& a, const TensorOrScalar& b) {
 Tensor clamp(const Tensor& input, std::optional<Scalar> min, std::optional<Scalar> max) {
   require(min || max, "clamp: needs a lower bound, an upper bound or both");
   const Tensor x = input.to(result_type({input, min.value_or(false), max.value_or(false)}));
-  const bool real = is_floating_point(x.dtype());
-  const Scalar low = min.value_or(real ? Scalar(-INFINITY) : Scalar(INT64_MIN));
-  const Scalar high = max.value_or(real ? Scalar(INFINITY) : Scalar(INT64_MAX));
-  require(
-      real || ((low.to<int64_t>() <= 0 || low.fits(x.dtype())) && (high.to<int64_t>() >= 0 || high.fits(x.dtype()))),
-      "clamp: no value of ", x.dtype(), " lies between ", low, " and ", high);
+  const bool is_floating = is_floating_point(x.dtype());
+  const Scalar low = min.value_or(is_floating ? Scalar(-INFINITY) : Scalar(INT64_MIN));
+  const Scalar high = max.value_or(is_floating ? Scalar(INFINITY) : Scalar(INT64_MAX));
+  require(is_floating ||
+              ((low.to<int64_t>() <= 0 || low.fits(x.dtype())) && (high.to<int64_t>() >= 0 || high.fits(x.dtype()))),
+          "clamp: no value of ", x.dtype(), " lies between ", low, " and ", high);
   return record_builtin("clamp", elementwise("clamp", MapOp::Clamp, x.dtype(), {x, low, high}),
                         {.inputs = {x}, .saved = {x}}, [=](const Tensor& grad, const Context& context) {
                           return Gradients{where((context.saved(0) >= low) * (context.saved(0) <= high), grad, 0)};

@@ -130,10 +130,12 @@ ConvProblem checked_problem(int64_t dims, const Shape& given, const Shape& weigh
   for (int64_t axis = 0; axis < dims; ++axis) {
     const int64_t size = problem.input[axis + 2];
     const int64_t extent = kernel_extent(op, weight[axis + 2], dilations[axis]);
+    // `same` adds just enough for ceil(size / stride) windows.
     const int64_t total = options.padding.is_same()
                               ? std::max<int64_t>((size - 1) / strides[axis] * strides[axis] + extent - size, 0)
                               : 2 * amounts[axis];
-    const AxisMap map = map_axis(op, {axis + 2, total / 2, total - total / 2, modes[axis]}, size);
+    const AxisMap map =
+        map_axis(op, {.axis = axis + 2, .before = total / 2, .after = total - total / 2, .mode = modes[axis]}, size);
     require(map.padded >= extent, op, ": the kernel of the weight ", weight, " covers ", extent, " on spatial axis ",
             axis, ", but the input of shape ", given, " has only ", map.padded, " there with its padding");
     const int64_t out = (map.padded - extent) / strides[axis] + 1;
@@ -149,14 +151,14 @@ bool adds_fill(const AxisMap& map) {
   return map.mode == PadMode::Constant && map.interior_end() - map.interior_begin() < map.padded;
 }
 
-// Folds the padding of an earlier layer, `before`, into the convolution's own, so that no padded copy is needed. There
-// is one map for each axis and one fill value, so on each axis only one of the two may pad, unless both add zeros. Two
-// reflections, for one, are not a wider reflection. Gives false, and changes nothing, where they cannot be merged.
-bool merge_padding(ConvProblem& problem, const PadMap& before, int64_t dims) {
-  const auto spatial = before.axes.end() - dims;
-  if (!std::all_of(before.axes.begin(), spatial, std::mem_fn(&AxisMap::is_identity))) return false;
+// Merges the padding of an earlier layer into the convolution's own, so that no padded copy is needed. There is one map
+// for each axis and one fill value, so on each axis only one of the two may pad, unless both add zeros. Two
+// reflections, say, are not a wider reflection. Gives false, and changes nothing, where they cannot be merged.
+bool merge_padding(ConvProblem& problem, const PadMap& input_padding, int64_t dims) {
+  const auto spatial = input_padding.axes.end() - dims;
+  if (!std::all_of(input_padding.axes.begin(), spatial, std::mem_fn(&AxisMap::is_identity))) return false;
   ConvProblem merged = problem;
-  merged.conv.fill = std::any_of(spatial, before.axes.end(), adds_fill) ? before.fill.to<double>() : 0;
+  merged.conv.fill = std::any_of(spatial, input_padding.axes.end(), adds_fill) ? input_padding.fill.to<double>() : 0;
   for (int64_t axis = 0; axis < dims; ++axis) {
     AxisMap& own = window_axis(merged.conv.window, dims, axis).map;
     const AxisMap& first = spatial[axis];
@@ -179,10 +181,12 @@ bool merge_padding(ConvProblem& problem, const PadMap& before, int64_t dims) {
 }  // namespace
 
 Tensor detail::convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
-                           const ConvOptions& options, const PadMap* before) {
+                           const ConvOptions& options, const PadMap* input_padding) {
   require_parameters(op_name("conv", dims), dims, x, weight, bias, options.groups, /*transposed=*/false);
-  ConvProblem problem = checked_problem(dims, before ? before->output_shape() : x.shape(), weight.shape(), options);
-  const Tensor input = before == nullptr || merge_padding(problem, *before, dims) ? x : pad(x, *before);
+  ConvProblem problem =
+      checked_problem(dims, input_padding ? input_padding->output_shape() : x.shape(), weight.shape(), options);
+  const Tensor input =
+      input_padding == nullptr || merge_padding(problem, *input_padding, dims) ? x : pad(x, *input_padding);
   return with_batch(dims, input, [&](const Tensor& batch) { return forward(problem, batch, weight, bias); });
 }
 
@@ -208,10 +212,13 @@ Tensor detail::transposed_convolution(int64_t dims, const Tensor& x, const Tenso
             " must be less than the stride ", strides, " or the dilation ", dilations);
     const int64_t out = problem.output[axis + 2];
     const int64_t extent = kernel_extent(op, problem.weight[axis + 2], dilations[axis]);
-    const int64_t size = kernel_extent(op, out, strides[axis]) - 1 + extent - 2 * amounts[axis] + extras[axis];
+    require(out - 1 <= max_extent / strides[axis], op, ": an input of size ", out, " with stride ", strides[axis],
+            " is too large");
+    const int64_t size = (out - 1) * strides[axis] + extent - 2 * amounts[axis] + extras[axis];
     require(size > 0, op, ": padding ", amounts, " leaves no output for an input of shape ", array_of(x).shape,
             " and a weight of shape ", problem.weight);
-    const AxisMap map = map_axis(op, {axis + 2, amounts[axis], amounts[axis], modes[axis]}, size);
+    const AxisMap map =
+        map_axis(op, {.axis = axis + 2, .before = amounts[axis], .after = amounts[axis], .mode = modes[axis]}, size);
     window_axis(problem.conv.window, dims, axis) = simplified({.map = map,
                                                                .kernel = problem.weight[axis + 2],
                                                                .stride = strides[axis],

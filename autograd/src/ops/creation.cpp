@@ -25,8 +25,8 @@ TensorOptions with_default(TensorOptions options, DType dtype) {
   return options;
 }
 
-Tensor real_draw(std::string_view op, const Shape& shape, const TensorOptions& options, const Sequence& sequence,
-                 Generator& generator) {
+Tensor floating_draw(std::string_view op, const Shape& shape, const TensorOptions& options, const Sequence& sequence,
+                     Generator& generator) {
   const DType dtype = options.dtype.value_or(DType::Float32);
   require(is_floating_point(dtype), op, ": needs a floating-point dtype, got ", dtype, "; randint draws integers");
   return with_draws(empty(shape, options), sequence, generator);
@@ -34,7 +34,7 @@ Tensor real_draw(std::string_view op, const Shape& shape, const TensorOptions& o
 
 Tensor draw_in_place(std::string_view op, const Tensor& target, const Sequence& sequence, Generator& generator) {
   require_writable(op, target);
-  return target.copy_(real_draw(op, target.shape(), target.options(), sequence, generator));
+  return target.copy_(floating_draw(op, target.shape(), target.options(), sequence, generator));
 }
 
 // Unsigned arithmetic, since the distance between two int64 may not fit one.
@@ -77,16 +77,17 @@ Tensor randn_like(const Tensor& other, Generator& generator) {
 }
 
 Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options) {
-  const bool real = is_floating_point(result_type({start, end, step}));
-  const DType dtype = options.dtype.value_or(real ? DType::Float32 : DType::Int64);
+  const bool is_floating = is_floating_point(result_type({start, end, step}));
+  const DType dtype = options.dtype.value_or(is_floating ? DType::Float32 : DType::Int64);
   const double steps = std::ceil((end.to<double>() - start.to<double>()) / step.to<double>());
   const bool rises = step.to<double>() > 0;
   const bool leads =
-      real ? steps >= 0 && (rises ? end.to<double>() >= start.to<double>() : end.to<double>() <= start.to<double>())
-           : (rises ? end.to<int64_t>() >= start.to<int64_t>() : end.to<int64_t>() <= start.to<int64_t>());
+      is_floating
+          ? steps >= 0 && (rises ? end.to<double>() >= start.to<double>() : end.to<double>() <= start.to<double>())
+          : (rises ? end.to<int64_t>() >= start.to<int64_t>() : end.to<int64_t>() <= start.to<int64_t>());
   require(step.to<bool>() && leads && steps < static_cast<double>(max_extent), "arange: a step of ", step,
           " does not lead from ", start, " to ", end);
-  if (real) {
+  if (is_floating) {
     return with_range(
         empty({static_cast<int64_t>(steps)}, with_default(options, dtype)),
         {.kind = Sequence::Kind::RealRange, .real_start = start.to<double>(), .real_scale = step.to<double>()});
@@ -99,18 +100,20 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
   require(count == 0 || (start.fits(dtype) && last.fits(dtype)), "arange: the values from ", start, " to ", last,
           " do not fit ", dtype);
   return with_range(empty({static_cast<int64_t>(count)}, with_default(options, dtype)),
-                    {.integer_start = start.to<std::uint64_t>(), .integer_scale = step.to<std::uint64_t>()});
+                    {.kind = Sequence::Kind::IntegerRange,
+                     .integer_start = start.to<std::uint64_t>(),
+                     .integer_scale = step.to<std::uint64_t>()});
 }
 
 Tensor arange(Scalar start, Scalar end, const TensorOptions& options) { return arange(start, end, 1, options); }
 Tensor arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
 
 Tensor rand(const Shape& shape, const TensorOptions& options, Generator& generator) {
-  return real_draw("rand", shape, options, {.kind = Sequence::Kind::Uniform}, generator);
+  return floating_draw("rand", shape, options, {.kind = Sequence::Kind::Uniform}, generator);
 }
 
 Tensor randn(const Shape& shape, const TensorOptions& options, Generator& generator) {
-  return real_draw("randn", shape, options, {.kind = Sequence::Kind::Normal}, generator);
+  return floating_draw("randn", shape, options, {.kind = Sequence::Kind::Normal}, generator);
 }
 
 Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options, Generator& generator) {

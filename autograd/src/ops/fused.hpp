@@ -13,10 +13,10 @@ namespace hem::detail {
 
 Tensor pad(const Tensor& x, const PadMap& map);
 
-// With `before`, this is the convolution of `pad(x, *before)`. It makes that copy only if the padding cannot be merged
-// with the convolution's own.
+// With `input_padding`, this is the convolution of `pad(x, *input_padding)`. It makes that copy only if the padding
+// cannot be merged with the convolution's own.
 Tensor convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options,
-                   const PadMap* before = nullptr);
+                   const PadMap* input_padding = nullptr);
 Tensor transposed_convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
                               const ConvTransposeOptions& options);
 

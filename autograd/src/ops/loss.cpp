@@ -1,3 +1,6 @@
+// The classification losses see their scores as (rows, C). Cross-entropy has a fused kernel for each row's loss. Class
+// weights, label smoothing, the reduction and all other losses are composed of recorded ops.
+
 #include <hem/ops/activation.hpp>
 #include <hem/ops/loss.hpp>
 
@@ -146,7 +149,9 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options) {
   const double smoothing = options.label_smoothing;
   require(smoothing >= 0 && smoothing <= 1, "cross_entropy: label_smoothing must be from 0 to 1, got ", smoothing);
-  const ClassRows rows("cross_entropy", logits, labels, {options.weight, options.ignore_index, options.reduction});
+  const ClassRows rows(
+      "cross_entropy", logits, labels,
+      {.weight = options.weight, .ignore_index = options.ignore_index, .reduction = options.reduction});
   const Tensor losses = rows.weighted(softmax_losses(rows, options.ignore_index));
   if (smoothing == 0) return rows.reduce(losses);
   const Tensor all = rows.log_probabilities(rows.scores);

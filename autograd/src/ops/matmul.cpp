@@ -1,3 +1,6 @@
+// Every matrix product is reshaped to one of (B, M, K) times (B, K, N). Its gradients are two more such products: the
+// upstream gradient times the transpose of b, and the transpose of a times the upstream gradient.
+
 #include "autograd/src/op.hpp"
 
 namespace hem {

@@ -165,10 +165,20 @@ void require_per_channel(std::string_view op, const Tensor& x, std::initializer_
   }
 }
 
+const char* name_of(NormScope scope) {
+  switch (scope) {
+    case NormScope::Batch:
+      return "batch_norm";
+    case NormScope::Instance:
+      return "instance_norm";
+  }
+  unhandled("NormScope", scope);
+}
+
 }  // namespace
 
 Tensor detail::channel_norm(NormScope scope, const Tensor& x, const NormOptions& options, bool then_relu) {
-  const char* op = scope == NormScope::Batch ? "batch_norm" : "instance_norm";
+  const char* op = name_of(scope);
   require_per_channel(op, x, {options.running_mean, options.running_var, options.weight, options.bias}, options.eps);
   const bool tracks = options.running_mean.defined();
   require(tracks == options.running_var.defined(), op, ": running_mean and running_var go together");

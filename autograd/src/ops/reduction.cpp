@@ -11,34 +11,34 @@ namespace {
 
 // The shapes of a reduction's result, with the reduced axes as 1 and without them.
 struct Reduced {
-  Reduced(std::string_view op, const Tensor& x, const Ints& axes) : kept(x.shape()) {
+  Reduced(std::string_view op, const Tensor& x, const Ints& axes) : keepdim_shape(x.shape()) {
     const Shape flags = axis_flags(op, axes, x.dim());
     for (int64_t axis = 0; axis < x.dim(); ++axis) {
       if (flags[axis] == 0) {
-        dropped.push_back(kept[axis]);
+        squeezed_shape.push_back(keepdim_shape[axis]);
       } else {
-        count *= kept[axis];
-        kept[axis] = 1;
+        count *= keepdim_shape[axis];
+        keepdim_shape[axis] = 1;
       }
     }
   }
 
-  const Shape& shape(bool keepdim) const { return keepdim ? kept : dropped; }
+  const Shape& shape(bool keepdim) const { return keepdim ? keepdim_shape : squeezed_shape; }
 
-  Shape kept;
-  Shape dropped;
+  Shape keepdim_shape;
+  Shape squeezed_shape;
   int64_t count = 1;  // of the elements that are reduced to each result
 };
 
 Tensor reduce(std::string_view name, ReduceOp op, const Tensor& x, const Reduced& reduced, bool keepdim, DType dtype) {
-  const bool adds = op == ReduceOp::Sum || op == ReduceOp::Mean;
-  require(adds || reduced.count > 0, name, ": an empty axis of shape ", array_of(x).shape, " has no extreme");
+  const ReduceTraits traits = traits_of(op);
+  require(traits.adds || reduced.count > 0, name, ": an empty axis of shape ", array_of(x).shape, " has no extreme");
   const ProfileScope scope(name, array_of(x).shape);
-  const Array result = Array::empty(reduced.kept, dtype, x.device());
+  const Array result = Array::empty(reduced.keepdim_shape, dtype, x.device());
   if (x.numel() > 0) {
     backend(result).reduce(op, result, array_of(x));
   } else {
-    fill(result, op == ReduceOp::Mean ? NAN : 0);
+    fill(result, traits.divides ? NAN : 0);
   }
   return wrap(result.reshaped(reduced.shape(keepdim)));
 }
@@ -47,11 +47,11 @@ Tensor extreme(std::string_view name, ReduceOp op, const Tensor& x, const Ints& 
   const Reduced reduced(name, x, axes);
   return record_builtin(name, reduce(name, op, x, reduced, keepdim, x.dtype()),
                         {.inputs = {x}, .saved = {x}, .keep_output = true},
-                        [axes, kept = reduced.kept](const Tensor& grad, const Context& context) {
+                        [axes, keepdim_shape = reduced.keepdim_shape](const Tensor& grad, const Context& context) {
                           const Tensor& input = context.saved(0);
                           // A NaN wins, but is not equal to itself.
-                          const Tensor winners = (input == context.output().reshape(kept)) + (input != input);
-                          return Gradients{where(winners, grad.reshape(kept) / winners.sum(axes, true), 0)};
+                          const Tensor winners = (input == context.output().reshape(keepdim_shape)) + (input != input);
+                          return Gradients{where(winners, grad.reshape(keepdim_shape) / winners.sum(axes, true), 0)};
                         });
 }
 
@@ -71,8 +71,8 @@ Tensor Tensor::sum(const Ints& axes, bool keepdim) const {
   const Reduced reduced("sum", *this, axes);
   return record_builtin(
       "sum", reduce("sum", ReduceOp::Sum, *this, reduced, keepdim, is_floating_point(dtype()) ? dtype() : DType::Int64),
-      {.inputs = {*this}}, [kept = reduced.kept](const Tensor& grad, const Context& context) {
-        return Gradients{grad.reshape(kept).expand(context.input_shape(0))};
+      {.inputs = {*this}}, [keepdim_shape = reduced.keepdim_shape](const Tensor& grad, const Context& context) {
+        return Gradients{grad.reshape(keepdim_shape).expand(context.input_shape(0))};
       });
 }
 
@@ -84,7 +84,7 @@ Tensor Tensor::mean(const Ints& axes, bool keepdim) const {
       "mean", reduce("mean", ReduceOp::Mean, *this, reduced, keepdim, dtype()), {.inputs = {*this}},
       [reduced](const Tensor& grad, const Context& context) {
         return Gradients{
-            (grad.reshape(reduced.kept) / std::max<int64_t>(reduced.count, 1)).expand(context.input_shape(0))};
+            (grad.reshape(reduced.keepdim_shape) / std::max<int64_t>(reduced.count, 1)).expand(context.input_shape(0))};
       });
 }
 

@@ -25,9 +25,10 @@ bool has_few_outputs(const Convolution& conv) {
                       joined_taps(conv) * conv.group_inputs());
 }
 
-// The forward pass multiplies the input's windows, (output pixels, taps x input channels), by the packed weights, (taps
-// x input channels, output channels). A task stages the padded input under one box of output pixels, and multiplies it
-// by the weights of one group, or of a slice of its output channels.
+// The forward pass multiplies the input's windows by the packed weights:
+//   (output pixels, taps x input channels) times (taps x input channels, output channels).
+// A task stages the padded input under one box of output pixels, and multiplies it by the weights of one group, or of a
+// slice of its output channels.
 template <class T>
 void forward(T* out, const T* in, const Array& weight, const T* bias, const Convolution& conv) {
   constexpr int64_t box_elements = 1 << 14;
@@ -37,7 +38,7 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
   const Staging staging(conv, std::clamp<int64_t>(std::min(box_elements / conv.group_inputs(), share), least_box, 768));
   const int64_t boxes = staging.box_count() * conv.groups;
   const int64_t outputs = conv.group_outputs();
-  const int64_t width = slice_width<T>(outputs, boxes);
+  const int64_t slice_channels = slice_width<T>(outputs, boxes);
   const int64_t joined = joined_taps(conv);
   const std::vector<int64_t> offsets = staging.tap_offsets();
   std::vector<Tap> taps(offsets.size() / joined);
@@ -47,10 +48,11 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
   // outputs. Otherwise each task packs a panel as it gets there, which keeps the panel in that core's cache.
   std::optional<PackedWeights<T>> shared;
   if (boxes > threads) shared.emplace(weight, conv, Pass::Forward, narrow);
-  const int64_t part_width = shared ? width : kernels<T>().panel_width;
+  const int64_t part_channels = shared ? slice_channels : kernels<T>().panel_width;
 
-  const int64_t cost = staging.box_pixels() * (conv.fan_in() * width / multiply_adds_per_element + width);
-  parallel_for(ceil_div(outputs, width) * boxes, cost, [&](int64_t first, int64_t last) {
+  const int64_t cost =
+      staging.box_pixels() * (conv.fan_in() * slice_channels / multiply_adds_per_element + slice_channels);
+  parallel_for(ceil_div(outputs, slice_channels) * boxes, cost, [&](int64_t first, int64_t last) {
     const Scratch<T> buffer(staging.buffer_size());
     std::vector<int64_t> sources;
     std::vector<int64_t> targets;
@@ -60,9 +62,9 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
       const Staging::Box box = staging.box(unravel(slice, staging.box_count()));
       staging.stage(buffer.data(), in, box, group);
       staging.list_pixels(box, sources, targets);
-      const int64_t end = std::min((slice + 1) * width, outputs);
-      for (int64_t column = slice * width; column < end; column += part_width) {
-        const int64_t columns = std::min(part_width, end - column);
+      const int64_t end = std::min((slice + 1) * slice_channels, outputs);
+      for (int64_t column = slice * slice_channels; column < end; column += part_channels) {
+        const int64_t columns = std::min(part_channels, end - column);
         const auto multiply = [&](const PackedWeights<T>& packed, int64_t packed_group) {
           packed.multiply({.rows = {.sources = sources.data(),
                                     .targets = targets.data(),
@@ -210,10 +212,10 @@ void weight_grad(T* out, const T* grad, const T* in, const Convolution& conv) {
     std::vector<Tap> lines;
     for (int64_t task = first; task < last; ++task) {
       int64_t chunk = task;
-      const int64_t slice = unravel(chunk, slices) * slice_size;
+      const int64_t slice_start = unravel(chunk, slices) * slice_size;
       const int64_t group = unravel(chunk, conv.groups);
-      const int64_t column = group * outputs + slice;
-      const int64_t columns = std::min(slice_size, outputs - slice);
+      const int64_t column = group * outputs + slice_start;
+      const int64_t columns = std::min(slice_size, outputs - slice_start);
       const int64_t first_box = staging.box_count() * chunk / chunks;
       for (int64_t index = first_box; index < staging.box_count() * (chunk + 1) / chunks; ++index) {
         const Staging::Box box = staging.box(index);

@@ -6,6 +6,8 @@
 
 namespace hem::detail::cpu {
 
+// A box takes as much of the width as `most_pixels` allows, then of the height, then of the depth. Each axis is cut
+// into parts of nearly equal size.
 Staging::Staging(const Convolution& conv, int64_t most_pixels) : conv_(conv) {
   Shape buffer{conv.group_inputs()};
   int64_t step = conv.group_inputs();

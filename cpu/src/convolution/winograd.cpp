@@ -51,13 +51,13 @@ struct AxisTiles {
 struct Tiling {
   explicit Tiling(const Convolution& conv)
       : depth(conv.window.axes[0]),
-        inputs(conv.window.channels),
-        outputs(conv.out_channels),
-        input_line(conv.window.axes[2].map.size * inputs),
+        in_channels(conv.window.channels),
+        out_channels(conv.out_channels),
+        input_line(conv.window.axes[2].map.size * in_channels),
         input_depth_step(conv.window.axes[1].map.size * input_line),
-        output_depth_step(conv.window.axes[1].out * conv.window.axes[2].out * outputs),
-        heights(conv.window.axes[1], input_line, conv.window.axes[2].out * outputs),
-        widths(conv.window.axes[2], inputs, outputs),
+        output_depth_step(conv.window.axes[1].out * conv.window.axes[2].out * out_channels),
+        heights(conv.window.axes[1], input_line, conv.window.axes[2].out * out_channels),
+        widths(conv.window.axes[2], in_channels, out_channels),
         count(conv.window.batch * depth.out * heights.count() * widths.count()) {}
 
   // The offsets of the six input rows that a tile row reads under one tap of the depth.
@@ -82,13 +82,13 @@ struct Tiling {
   int64_t block_size() const {
     constexpr int64_t cached_values = 48 << 10;
     constexpr int64_t least = 24;
-    return std::max<int64_t>(cached_values / (points * (depth.kernel * inputs + outputs)) / least, 1) * least;
+    return std::max<int64_t>(cached_values / (points * (depth.kernel * in_channels + out_channels)) / least, 1) * least;
   }
-  int64_t tile_cost() const { return points * depth.kernel * inputs * outputs / multiply_adds_per_element; }
+  int64_t tile_cost() const { return points * depth.kernel * in_channels * out_channels / multiply_adds_per_element; }
 
   WindowAxis depth;
-  int64_t inputs;
-  int64_t outputs;
+  int64_t in_channels;
+  int64_t out_channels;
   int64_t input_line;
   int64_t input_depth_step;
   int64_t output_depth_step;
@@ -125,14 +125,14 @@ std::vector<int64_t> multiples(int64_t count, int64_t step) {
 class TileBlock {
  public:
   TileBlock(const Tiling& tiling, int64_t capacity, int64_t columns)
-      : tap_pitch(round_up(tiling.inputs, simd().lanes)),
+      : tap_pitch(round_up(tiling.in_channels, simd().lanes)),
         in(capacity, tiling.depth.kernel * tap_pitch),
         out(capacity, round_up(columns, simd().lanes)),
         in_rows(multiples(capacity, in.pitch)),
         out_rows(multiples(capacity, out.pitch)),
         tiling_(tiling),
         row_inputs_(tiling.depth.kernel),
-        zeros_(std::max(tiling.inputs, columns)),
+        zeros_(std::max(tiling.in_channels, columns)),
         sink_(zeros_.size()) {}
 
   int64_t size() const { return std::ssize(outputs_); }
@@ -148,13 +148,13 @@ class TileBlock {
     row_outputs_ = tiling_.output_rows(tile_row);
     return row_inputs_;
   }
-  void add_tile(int64_t width) {
+  void add_tile(int64_t tile_column) {
     for (int64_t tap = 0; tap < tiling_.depth.kernel; ++tap) {
       WinogradTile& tile = inputs_.emplace_back(row_inputs_[tap]);
-      tile.columns = tiling_.widths.inputs[width].data();
+      tile.columns = tiling_.widths.inputs[tile_column].data();
       tile.slot = size() * in.pitch + tap * tap_pitch;
     }
-    row_outputs_.columns = tiling_.widths.outputs[width].data();
+    row_outputs_.columns = tiling_.widths.outputs[tile_column].data();
     row_outputs_.slot = size() * out.pitch;
     outputs_.push_back(row_outputs_);
   }
@@ -162,9 +162,9 @@ class TileBlock {
     clear();
     for (int64_t tile = first; tile < last; ++tile) {
       int64_t tile_row = tile;
-      const int64_t width = unravel(tile_row, tiling_.widths.count());
-      if (width == 0 || tile == first) open_tile_row(tile_row);
-      add_tile(width);
+      const int64_t tile_column = unravel(tile_row, tiling_.widths.count());
+      if (tile_column == 0 || tile == first) open_tile_row(tile_row);
+      add_tile(tile_column);
     }
   }
 
@@ -189,7 +189,7 @@ class TileBlock {
   WinogradTiles<float> inputs(std::vector<float>& outside) const {
     return {.first = inputs_.data(),
             .count = std::ssize(inputs_),
-            .channels = tiling_.inputs,
+            .channels = tiling_.in_channels,
             .plane_size = in.size,
             .outside = outside.data()};
   }
@@ -275,14 +275,14 @@ void winograd_forward(const Array& out, const Array& in, const Array& weight, co
       shares_weights ? tiling.block_size()
                      : ceil_div(tiling.count, std::clamp<int64_t>(tiling.count / least_own_block, 1, threads));
   const int64_t blocks = ceil_div(tiling.count, capacity);
-  const int64_t width = slice_width<float>(tiling.outputs, blocks);
-  const int64_t part_width = shares_weights ? width : simd().panel_width;
+  const int64_t slice_channels = slice_width<float>(tiling.out_channels, blocks);
+  const int64_t part_channels = shares_weights ? slice_channels : simd().panel_width;
   std::optional<TransformedWeights> shared;
   if (shares_weights) shared.emplace(weight, conv, Pass::Forward);
 
-  parallel_for(ceil_div(tiling.outputs, width) * blocks, capacity * tiling.tile_cost(),
+  parallel_for(ceil_div(tiling.out_channels, slice_channels) * blocks, capacity * tiling.tile_cost(),
                [&](int64_t first, int64_t last) {
-                 TileBlock block(tiling, capacity, part_width);
+                 TileBlock block(tiling, capacity, part_channels);
                  std::vector<Tap> taps(tiling.depth.kernel);
                  for (int64_t tap = 0; tap < std::ssize(taps); ++tap) taps[tap] = {tap * block.tap_pitch, tap};
                  const auto multiply_and_store = [&](const TransformedWeights& weights, int64_t panel, int64_t column,
@@ -294,7 +294,7 @@ void winograd_forward(const Array& out, const Array& in, const Array& weight, co
                                            .taps = taps.data(),
                                            .tap_count = std::ssize(taps)},
                                   .a = block.in[point],
-                                  .k_per_tap = tiling.inputs,
+                                  .k_per_tap = tiling.in_channels,
                                   .a_step = 1,
                                   .b = weights.planes[point] + panel * weights.panel_size,
                                   .panel_size = weights.panel_size,
@@ -307,9 +307,9 @@ void winograd_forward(const Array& out, const Array& in, const Array& weight, co
                  for (int64_t task = first; task < last; ++task) {
                    block.assign_tiles(task % blocks * capacity, std::min((task % blocks + 1) * capacity, tiling.count));
                    block.inputs_to_winograd(in.data<float>());
-                   const int64_t end = std::min((task / blocks + 1) * width, tiling.outputs);
-                   for (int64_t column = task / blocks * width; column < end; column += part_width) {
-                     const int64_t columns = std::min(part_width, end - column);
+                   const int64_t end = std::min((task / blocks + 1) * slice_channels, tiling.out_channels);
+                   for (int64_t column = task / blocks * slice_channels; column < end; column += part_channels) {
+                     const int64_t columns = std::min(part_channels, end - column);
                      if (shared) {
                        multiply_and_store(*shared, column / simd().panel_width, column, columns);
                      } else {
@@ -344,9 +344,9 @@ void winograd_input_grad(const Array& out, const Array& grad, const Array& weigh
   parallel_for(parts, tiling.count / parts * tiling.tile_cost(), [&](int64_t first, int64_t last) {
     const int64_t begin = units * first / parts * unit;
     const int64_t end = units * last / parts * unit;
-    TileBlock block(tiling, tiling.block_size(), tiling.outputs);
+    TileBlock block(tiling, tiling.block_size(), tiling.out_channels);
     const auto flush = [&] {
-      block.outputs_to_winograd(grad.data<float>(), tiling.outputs);
+      block.outputs_to_winograd(grad.data<float>(), tiling.out_channels);
       for (int64_t point = 0; point < points; ++point) {
         for (Tap tap{0, 0}; tap.index < tiling.depth.kernel; ++tap.index) {
           simd().gemm({.rows = {.sources = block.out_rows.data(),
@@ -355,7 +355,7 @@ void winograd_input_grad(const Array& out, const Array& grad, const Array& weigh
                                 .taps = &tap,
                                 .tap_count = 1},
                        .a = block.out[point],
-                       .k_per_tap = tiling.outputs,
+                       .k_per_tap = tiling.out_channels,
                        .a_step = 1,
                        .b = weights.planes[point],
                        .panel_size = weights.panel_size,
@@ -378,8 +378,8 @@ void winograd_input_grad(const Array& out, const Array& grad, const Array& weigh
             owned |= row != outside_image;
           }
         }
-        for (int64_t width = 0; owned && width < tiling.widths.count(); ++width) {
-          block.add_tile(width);
+        for (int64_t tile_column = 0; owned && tile_column < tiling.widths.count(); ++tile_column) {
+          block.add_tile(tile_column);
           if (block.size() == tiling.block_size()) flush();
         }
       }
@@ -401,29 +401,29 @@ void winograd_weight_grad(const Array& out, const Array& grad, const Array& in, 
   const int64_t blocks = ceil_div(tiling.count, capacity);
   const int64_t chunks =
       std::clamp<int64_t>(std::min(blocks / least_chunk_blocks, most_partial_sums / out.numel()), 1, most_chunks);
-  const int64_t width = std::min(slice_width<float>(tiling.outputs, chunks), widest_slice);
-  const int64_t slices = ceil_div(tiling.outputs, width);
-  const int64_t rows = tiling.depth.kernel * tiling.inputs;
+  const int64_t slice_channels = std::min(slice_width<float>(tiling.out_channels, chunks), widest_slice);
+  const int64_t slices = ceil_div(tiling.out_channels, slice_channels);
+  const int64_t rows = tiling.depth.kernel * tiling.in_channels;
   const Scratch<float> sums(chunks * out.numel());
 
   parallel_for(chunks * slices, tiling.count / chunks * tiling.tile_cost() / slices, [&](int64_t first, int64_t last) {
-    TileBlock block(tiling, capacity, width);
-    const Planes totals(rows, width);
-    const FilterTile filter(tiling.inputs * tiling.outputs);
+    TileBlock block(tiling, capacity, slice_channels);
+    const Planes totals(rows, slice_channels);
+    const FilterTile filter(tiling.in_channels * tiling.out_channels);
     const std::vector<int64_t> targets = multiples(rows, totals.pitch);
     std::vector<int64_t> sources(rows);
     std::vector<WinogradTile> filters(rows);
     for (int64_t row = 0; row < rows; ++row) {
-      const int64_t tap = row / tiling.inputs;
-      const int64_t input = row % tiling.inputs;
+      const int64_t tap = row / tiling.in_channels;
+      const int64_t input = row % tiling.in_channels;
       sources[row] = tap * block.tap_pitch + input;
-      filters[row] = filter.at((tap * 9 * tiling.inputs + input) * tiling.outputs, targets[row]);
+      filters[row] = filter.at((tap * 9 * tiling.in_channels + input) * tiling.out_channels, targets[row]);
     }
 
     for (int64_t task = first; task < last; ++task) {
       const int64_t chunk = task / slices;
-      const int64_t column = task % slices * width;
-      const int64_t columns = std::min(width, tiling.outputs - column);
+      const int64_t column = task % slices * slice_channels;
+      const int64_t columns = std::min(slice_channels, tiling.out_channels - column);
       const int64_t first_block = blocks * chunk / chunks;
       for (int64_t index = first_block; index < blocks * (chunk + 1) / chunks; ++index) {
         block.assign_tiles(index * capacity, std::min((index + 1) * capacity, tiling.count));

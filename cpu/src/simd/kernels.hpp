@@ -11,7 +11,8 @@
 namespace hem::detail::cpu {
 
 // One position of a filter or pooling window. It reads at `offset` from a row's source, and `index` is its number in
-// the window, which selects its weights.
+// the window, which selects its weights. To a Gemm it is one stretch of K, so callers also pass other stretches as
+// taps, such as a whole row of a filter or a line of pixels.
 struct Tap {
   int64_t offset;
   int64_t index;
@@ -145,8 +146,8 @@ struct RealKernels {
   // A Gemm with few columns. `a_step` must be 1, each panel of B is one contiguous column, and `accumulate` is not
   // supported. The columns of C lie `column_step` apart.
   void (*narrow_gemm)(const Gemm<T>& args, int64_t column_step);
-  // The weight gradient for few output channels. `sums` is (columns, taps, lanes), and over all rows sums[column][tap]
-  // += the vector at in[source + tap.offset] times the number grad[target + column].
+  // The weight gradient for few output channels. `sums` is (columns, taps, lanes), and over all rows:
+  //   sums[column][tap] += the vector at in[source + tap.offset] times the number grad[target + column].
   void (*narrow_weight_grad)(T* sums, const T* in, const T* grad, const IndirectRows& rows, int64_t columns);
   // From (rows, columns) to (columns, rows), bit for bit.
   void (*transpose)(T* out, int64_t out_stride, const T* in, int64_t in_stride, int64_t rows, int64_t columns);

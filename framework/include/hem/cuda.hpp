@@ -7,7 +7,7 @@ struct CUstream_st;
 namespace hem::cuda {
 
 /// The `cudaStream_t` that carries all of hem's work on a GPU. Launch your own kernels on it, and ask for it at each
-/// launch: while `capture` records, it is another. Makes that GPU the calling thread's current one.
+/// launch: while a step is being captured, it is another. Makes that GPU the calling thread's current one.
 CUstream_st* stream(Device device = Device::cuda());
 
 /// How GPUs compute. TF32 rounds the factors of float32 products to 11 bits, for the tensor cores of Ampere and later.
@@ -17,7 +17,7 @@ struct Settings {
   bool cudnn = true;         ///< where the build has it
 };
 
-/// The settings hold for the whole process. A captured step keeps those that it was recorded with.
+/// The settings hold for the whole process. A captured step keeps those that it was captured with.
 Settings settings();
 void set_settings(const Settings& settings);
 

@@ -47,7 +47,8 @@ constexpr std::int64_t element_size(DType dtype) {
 
 /// The type of a result computed from both, by PyTorch's rule.
 constexpr DType promote_types(DType a, DType b) {
-  if (a != b && element_size(a) == 2 && element_size(b) == 2) return DType::Float32;
+  if ((a == DType::Float16 && b == DType::BFloat16) || (a == DType::BFloat16 && b == DType::Float16))
+    return DType::Float32;
   return a > b ? a : b;
 }
 

@@ -21,7 +21,7 @@ struct Readers {
   }
 };
 
-// The index map of padding along one axis. Every kernel that pads, folds, convolves or pools goes through it.
+// The index map of padding along one axis. Every kernel that pads, folds, convolves or max-pools goes through it.
 //
 // `source` leads from a padded position to the input position that it copies, and `readers` leads back. The input sits
 // at offset `before`, which is negative for a crop. Outside it, the mode continues a part of the input: all of it,
@@ -32,7 +32,7 @@ struct AxisMap {
   int64_t before = 0;
   int64_t start = 0;  // with `length`, the part of the input that the mode continues
   int64_t length = 1;
-  PadMode mode = PadMode::Constant;
+  PadMode mode = PadMode::Constant;  // `map_axis` refuses an unknown one, so the inner loops below need not
 
   static AxisMap constant(int64_t size, int64_t padded, int64_t before) {
     return {.size = size, .padded = padded, .before = before, .length = size};
@@ -57,12 +57,11 @@ struct AxisMap {
         return place < 0 ? 0 : length - 1;
       case PadMode::Reflect:
       case PadMode::Circular:
-      case PadMode::Symmetric: {
-        const int64_t phase = wrap(place);
-        return start + (phase < length ? phase : mirrored(phase));
-      }
+      case PadMode::Symmetric:
+        break;
     }
-    unhandled("PadMode", mode);
+    const int64_t phase = wrap(place);
+    return start + (phase < length ? phase : mirrored(phase));
   }
 
   // The padded positions whose `source` is `input`.
@@ -76,9 +75,9 @@ struct AxisMap {
       case PadMode::Reflect:
       case PadMode::Circular:
       case PadMode::Symmetric:
-        return periodic_readers(place, input + before);
+        break;
     }
-    unhandled("PadMode", mode);
+    return periodic_readers(place, input + before);
   }
 
  private:

@@ -54,8 +54,8 @@ enum class MapOp : std::uint8_t {
 
 inline constexpr int max_operands = 3;
 
-// Each formula is written once for a type V, which is a number on a GPU and an xsimd vector on the CPU. The vector
-// forms of `exp`, `select` and the rest are found by argument-dependent lookup.
+// Each formula is written once for a type V, which is a number or an xsimd vector. The vector forms of `exp`, `select`
+// and the rest are found by argument-dependent lookup.
 namespace formula {
 
 using std::abs, std::erf, std::exp, std::expm1, std::log, std::log1p, std::sqrt, std::tanh;
@@ -255,7 +255,7 @@ HEM_PORTABLE void with_formula(MapOp op, const Body& body) {
     case MapOp::ReluBackward:
       return real_only([](auto grad, auto y) { return relu_gate(y, grad); });
     case MapOp::Relu6Backward:
-      return real_only([](auto grad, auto x) { return select(x >= V(6), V(0), relu_gate(x, grad)); });
+      return real_only([](auto grad, auto y) { return select(y >= V(6), V(0), relu_gate(y, grad)); });
     case MapOp::LeakyRelu:
       return real_only([](auto x, auto slope) { return select(x > V(0), x, x * slope); });
     case MapOp::LeakyReluBackward:

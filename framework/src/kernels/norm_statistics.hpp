@@ -36,7 +36,7 @@ struct NormShape {
 
 // From each channel's mean and variance to the coefficients of y = (x - mean) * scale + shift. A group's task combines
 // its channels, and a channel's task updates its running statistics. A tensor that the norm lacks has a null pointer.
-struct NormCoefficients {
+struct NormCoefficientsKernel {
   NormShape shape;
   Elements mean, inverse_std, scale, shift;  // written
   Elements channel_mean, channel_variance, weight, bias;
@@ -76,7 +76,7 @@ struct NormCoefficients {
 // From the sums of g and of g * (x - mean), where g is the upstream gradient. A channel's task gives the gradients of
 // the weight and the bias. A group's task gives `slope` and `offset` for the input's gradient, which is
 // g * scale + (x - mean) * slope + offset. Those two terms are what flows back through the mean and the variance.
-struct NormGradients {
+struct NormGradientsKernel {
   NormShape shape;
   Elements slope, offset, weight_grad, bias_grad;  // written
   Elements sum, centred_sum, inverse_std, scale;

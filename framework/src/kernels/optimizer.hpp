@@ -23,15 +23,16 @@ struct UpdateRule {
 //   second = square_decay * second + square_share * g^2,  root = sqrt(second) * root_correction + eps
 //   first = momentum * first + grad_share * g
 //   parameter = shrink * parameter - step_size * first / root
-// An optimizer without one of the two moments skips that line.
+// An optimizer without one of the two moments skips that line. RMSprop divides g by the root before it goes
+// into `first`, not afterwards. Nesterov steps along g + momentum * first.
 template <class T>
 class UpdateFactors {
  public:
-  // `rates` holds the learning rate and the momentum; `step` counts from 1.
-  HEM_PORTABLE UpdateFactors(const UpdateRule& rule, const double* rates, double step)
+  // For Adam, `momentum` is the first beta. `step` counts from 1.
+  HEM_PORTABLE UpdateFactors(const UpdateRule& rule, double lr, double momentum, double step)
       : nesterov_(rule.nesterov),
-        step_size_(T(rates[0])),
-        momentum_(T(rates[1])),
+        step_size_(T(lr)),
+        momentum_(T(momentum)),
         grad_share_(T(step == 1 ? 1 : 1 - rule.dampening)),
         square_decay_(T(rule.square_decay)),
         square_share_(T(1 - rule.square_decay)),
@@ -46,11 +47,11 @@ class UpdateFactors {
         return;
       case UpdateRule::Kind::Adam:
         grad_decay_ = T(rule.weight_decay);
-        set_adam_factors(rule, rates, step);
+        set_adam_factors(rule, lr, momentum, step);
         return;
       case UpdateRule::Kind::AdamW:
-        shrink_ = T(1 - rates[0] * rule.weight_decay);
-        set_adam_factors(rule, rates, step);
+        shrink_ = T(1 - lr * rule.weight_decay);
+        set_adam_factors(rule, lr, momentum, step);
         return;
     }
     unhandled("UpdateRule::Kind", rule.kind);
@@ -81,9 +82,9 @@ class UpdateFactors {
 
  private:
   // Adam's first moment is a running mean, and both of its moments are corrected for having started at 0.
-  HEM_PORTABLE void set_adam_factors(const UpdateRule& rule, const double* rates, double step) {
-    step_size_ = T(rates[0] / (1 - std::pow(rates[1], step)));
-    grad_share_ = T(1 - rates[1]);
+  HEM_PORTABLE void set_adam_factors(const UpdateRule& rule, double lr, double momentum, double step) {
+    step_size_ = T(lr / (1 - std::pow(momentum, step)));
+    grad_share_ = T(1 - momentum);
     root_correction_ = T(1 / std::sqrt(1 - std::pow(rule.square_decay, step)));
   }
 

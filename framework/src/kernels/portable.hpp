@@ -19,8 +19,8 @@ using std::int64_t;
 [[noreturn]] void throw_unhandled(const char* what, int value);
 
 // Follows each switch over an enum. A switch lists every enumerator and has no default, so the compiler points out a
-// missing case, and any other value ends up here and throws. A CUDA kernel cannot throw, and stops the GPU instead; the
-// host checks what it launches, so that takes a fault in hem.
+// missing case, and any other value ends up here and throws. A CUDA kernel cannot throw, and stops the GPU instead.
+// The host checks what it launches, so only a bug in hem can cause that.
 template <class Enum>
 [[noreturn]] HEM_PORTABLE void unhandled([[maybe_unused]] const char* what, [[maybe_unused]] Enum value) {
 #ifdef __CUDA_ARCH__

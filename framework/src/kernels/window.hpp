@@ -26,7 +26,7 @@ struct WindowAxis {
   // registers.
   template <bool MayRepeat = true, class Visit>
   HEM_PORTABLE void for_each_reader(int64_t input, int64_t first_tap, int64_t end_tap, const Visit& visit) const {
-    const Readers readers = MayRepeat ? map.readers(input) : Readers{input + map.before, 1};
+    const Readers readers = MayRepeat ? map.readers(input) : Readers{.first = input + map.before, .first_count = 1};
     for (int64_t n = 0; n < readers.count(); ++n) {
       for (int64_t tap = first_tap; tap < end_tap; ++tap) {
         int64_t output = readers[n] - tap * dilation;

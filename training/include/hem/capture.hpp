@@ -68,7 +68,7 @@ class CapturedStep {
 };
 
 /// Lets a GPU replay a step as one CUDA graph; the CPU calls it plainly. The step takes any number of tensors, and
-/// returns a Tensor or nothing. For each set of argument shapes, the first call is plain, the second records, and
+/// returns a Tensor or nothing. For each set of argument shapes, the first call is plain, the second is captured, and
 /// later ones replay. Rates, step counts, random draws and running statistics go on changing. Host code is not
 /// replayed, so step a schedule outside; reading a value back inside is an error.
 template <class Step>

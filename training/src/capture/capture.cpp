@@ -1,4 +1,6 @@
-// Chooses between a plain call, a capture and a replay.
+// Chooses between a plain call, a capture and a replay. Calls are sorted by their signature: the grad mode, and the
+// arguments' shapes, layouts and dtypes. For each, the first call is plain and the second is captured. Later ones copy
+// their arguments into the graph's buffers and replay it. Only the first four signatures get a graph.
 
 #include <algorithm>
 #include <hem/capture.hpp>

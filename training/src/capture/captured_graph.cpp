@@ -35,7 +35,7 @@ CapturedGraph::CapturedGraph(Device device, const std::function<void()>& step) :
 
 void CapturedGraph::replay() {
   require(!memory_.has_lost_input(),
-          "capture: a tensor that the step uses has been replaced since it was recorded, by to(), by loading or "
+          "capture: a tensor that the step uses has been replaced since it was captured, by to(), by loading or "
           "changing the optimizer, or by an assignment; pass it as an argument, give it new values with copy_, or call "
           "capture again");
   draws_.require_generators();
@@ -84,7 +84,7 @@ void CapturedGraph::on_host_work(std::string_view doing) {
   fail("capture: ", doing, " cannot be replayed; do it outside the captured step");
 }
 
-void CapturedGraph::position_draw(Sequence& sequence, const Generator& generator, const Array& out) {
+void CapturedGraph::on_draw(Sequence& sequence, const Generator& generator, const Array& out) {
   require(out.device() == device_, "capture: a random draw on ", out.device(), " cannot be replayed; draw on ", device_,
           ", or outside the captured step");
   draws_.add(sequence, generator, out);

@@ -30,7 +30,7 @@ class CapturedGraph final : private StepObserver {
   void on_state_read(StateSnapshot state, std::string subject) override;
   void on_state_write(StateSnapshot state) override;
   void on_host_work(std::string_view doing) override;
-  void position_draw(Sequence& sequence, const Generator& generator, const Array& out) override;
+  void on_draw(Sequence& sequence, const Generator& generator, const Array& out) override;
 
   void launch();
 

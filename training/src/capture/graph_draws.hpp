@@ -22,7 +22,7 @@ class GraphDraws {
   void advance_generators() const;
 
  private:
-  struct Stream {
+  struct GeneratorDraws {
     std::weak_ptr<GeneratorState> generator;
     std::uint64_t first_seed;  // these two serve a generator that is local to the step
     std::uint64_t first_offset;
@@ -31,7 +31,7 @@ class GraphDraws {
     bool is_local = false;    // the step makes the generator, so each call draws the same numbers
   };
 
-  std::vector<Stream> streams_;
+  std::vector<GeneratorDraws> by_generator_;
 };
 
 }  // namespace hem::detail

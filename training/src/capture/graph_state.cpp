@@ -12,13 +12,13 @@ namespace {
   switch (kind) {
     case StateKind::Gradient:
       fail("capture: the gradient of a tensor of ", subject,
-           " is not the one that the step was recorded with; begin the step with zero_grad(), or to add up several "
+           " is not the one that the step was captured with; begin the step with zero_grad(), or to add up several "
            "steps, clear it with zero_grad({.set_to_none = false})");
     case StateKind::RequiresGrad:
       fail("capture: a parameter of ", subject,
-           " has been frozen or thawed since the step was recorded; call capture again");
+           " has been frozen or thawed since the step was captured; call capture again");
     case StateKind::TrainingMode:
-      fail("capture: the step was recorded with its ", subject,
+      fail("capture: the step was captured with its ", subject,
            "; go back to that mode first, or capture another step for this one");
   }
   unhandled("StateKind", kind);

@@ -54,7 +54,7 @@ Tensor from_blob(T* data, const Shape& shape, const BlobOptions& options = {}) {
 Tensor empty(const Shape& shape, const TensorOptions& options = {});
 Tensor zeros(const Shape& shape, const TensorOptions& options = {});
 Tensor ones(const Shape& shape, const TensorOptions& options = {});
-/// By default Bool, Int64 or Float32, after the value.
+/// The default dtype follows the value's type: Bool, Int64 or Float32.
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {});
 
 /// These take the shape, dtype and device of `other`, and are contiguous.

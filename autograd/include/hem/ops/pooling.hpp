@@ -20,7 +20,7 @@ struct AvgPoolOptions {
   bool count_include_pad = true;  ///< the padding's zeros count in the mean
 };
 
-/// Linear serves any number of axes; the other two also insist on theirs.
+/// Bilinear and Trilinear are the same as Linear, but need two and three spatial axes.
 enum class InterpolateMode : std::uint8_t { Nearest, Linear, Bilinear, Trilinear };
 
 /// Give either a size or a scale factor.

@@ -41,7 +41,7 @@ class Conv : public WeightedLayer {
 
  private:
   friend struct detail::Merges;
-  Tensor convolve(const Tensor& x, const detail::PadMap* before);
+  Tensor convolve(const Tensor& x, const detail::PadMap* input_padding);
 
   int64_t dims_;
   hem::ConvOptions options_;

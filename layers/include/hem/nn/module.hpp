@@ -32,7 +32,8 @@ struct LoadResult {
 };
 
 /// A named tree of parameters, buffers and other modules. What is registered lives on the heap, so the references
-/// that registration returns stay valid when the module moves. A member must therefore not capture `this`.
+/// that registration returns stay valid when the module moves. The module itself may move, so a lambda that it stores
+/// must not capture `this`.
 class Module {
  public:
   Module();
