@@ -129,10 +129,10 @@ class HostState {
     observer.on_state_write(snapshot(owner));
   }
 
-  StateSnapshot snapshot(std::weak_ptr<const void> owner) {
+  StateSnapshot snapshot(const std::weak_ptr<const void>& owner) {
     return {.kind = Kind,
             .address = this,
-            .owner = std::move(owner),
+            .owner = owner,
             .is_unset = Equal()(value_, T{}),
             .is_current = [this, then = value_] { return Equal()(value_, then); },
             .restore = [this, then = value_] { value_ = then; }};

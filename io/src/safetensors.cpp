@@ -173,7 +173,7 @@ std::deque<Entry> read_header(const std::string& header, int64_t data_bytes, Arc
 std::string make_header(const Archive& archive) {
   std::string header = "{";
   const auto append = [&](const std::string& name, const Json& value) {
-    header += (header.size() > 1 ? "," : "") + Json(name).dump() + ":" + value.dump();
+    header += text(header.size() > 1 ? "," : "", Json(name).dump(), ':', value.dump());
   };
   if (!archive.metadata.empty()) append(metadata_key, archive.metadata);
   int64_t offset = 0;

@@ -16,7 +16,7 @@ using Row = std::array<std::string, 3>;
 
 std::string with_commas(int64_t count) {
   std::string digits = std::to_string(count);
-  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
+  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(digits.begin() + at, ',');
   return digits;
 }
 

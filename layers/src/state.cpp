@@ -13,7 +13,7 @@ namespace hem::nn {
 namespace {
 
 bool ends_in(const std::string& key, std::string_view name) {
-  return key == name || key.ends_with("." + std::string(name));
+  return key == name || key.ends_with(detail::text('.', name));
 }
 
 // PyTorch's DataParallel and torch.compile wrap a model, or a part of it, and add their own names to its keys. This
