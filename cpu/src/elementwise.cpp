@@ -1,4 +1,4 @@
-// Elementwise ops, copies and generated sequences, on arrays of any shape, strides and dtype. An op walks all of its
+// Elementwise ops and copies, on arrays of any shape, strides and dtype. An op walks all of its
 // arrays in the output's memory order, through FlatViews, a few hundred elements at a time. An operand that is dense
 // and of the compute type is used in place; any other passes through a small buffer. So each op needs only one kernel,
 // for contiguous elements.
@@ -7,7 +7,7 @@
 
 #include "cpu/src/cpu_backend.hpp"
 #include "cpu/src/flat_view.hpp"
-#include "cpu/src/simd/kernels.hpp"
+#include "cpu/src/simd/elementwise_kernels.hpp"
 #include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
@@ -16,7 +16,7 @@ namespace {
 template <class T>
 void map_run(MapOp op, T* out, const T* const* inputs, int64_t count) {
   if constexpr (std::is_floating_point_v<T>) {
-    kernels<T>().map(op, out, inputs, count);
+    elementwise_kernels<T>().map(op, out, inputs, count);
   } else {
     with_formula<T>(op, [&](const auto& formula) {
       for (int64_t i = 0; i < count; ++i)
@@ -127,14 +127,6 @@ void CpuBackend::copy(const Array& out, const Array& in) {
       const int64_t count = std::min(last - begin, ElementBuffer::capacity);
       target.scatter(begin, count, source.read(begin, count, in.dtype, buffer));
     }
-  });
-}
-
-void CpuBackend::generate(const Array& out, const Sequence& sequence) {
-  constexpr int64_t draw_cost = 16;
-  const Elements elements{out.data(), out.dtype};
-  parallel_for_elements(out.numel(), draw_cost, [&](int64_t first, int64_t last) {
-    for (int64_t index = first; index < last; ++index) sequence.store(elements, index);
   });
 }
 

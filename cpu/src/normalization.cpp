@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cpu/src/cpu_backend.hpp"
-#include "cpu/src/simd/kernels.hpp"
+#include "cpu/src/simd/normalization_kernels.hpp"
 #include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
@@ -123,7 +123,7 @@ void moments(const Array& mean, const Array& variance, const Array& in) {
     RepeatedChannels<T> pivots(spans);
     std::vector<T> sums(2 * spans.period);
     for (int64_t span = first; span < last; ++span) {
-      kernels<T>().moment_sums(
+      normalization_kernels<T>().moment_sums(
           sums.data(), sums.data() + spans.period,
           {.in = pivot(span), .count = spans.length(span), .period = spans.period, .mean = pivots.of(pivot(span))});
       sum_per_channel(partial.data() + span * channels, sums, spans);
@@ -166,7 +166,7 @@ void gradient_sums(const Array& sum, const Array& centred_sum, const Array& grad
     SpanReader<T> read(spans, in, grad.data<T>(), norm);
     std::vector<T> sums(2 * spans.period);
     for (int64_t span = first; span < last; ++span) {
-      kernels<T>().gradient_sums(sums.data(), sums.data() + spans.period, read(span));
+      normalization_kernels<T>().gradient_sums(sums.data(), sums.data() + spans.period, read(span));
       sum_per_channel(partial.data() + span * channels, sums, spans);
     }
   });
@@ -205,7 +205,7 @@ void CpuBackend::normalize(const Array& out, const Array& in, const Normalizatio
     parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
       SpanReader<T> read(spans, in, /*grad=*/nullptr, norm);
       for (int64_t span = first; span < last; ++span)
-        kernels<T>().normalize(out.data<T>() + spans.start(span), read(span));
+        normalization_kernels<T>().normalize(out.data<T>() + spans.start(span), read(span));
     });
   });
 }
@@ -225,8 +225,8 @@ void CpuBackend::normalize_backward(const Array& out, const Array& grad, const A
       RepeatedChannels<T> offsets(spans);
       for (int64_t span = first; span < last; ++span) {
         const int64_t instance = spans.instance(span);
-        kernels<T>().normalize_backward(out.data<T>() + spans.start(span), read(span), slopes.of(slope, instance),
-                                        offsets.of(offset, instance));
+        normalization_kernels<T>().normalize_backward(out.data<T>() + spans.start(span), read(span),
+                                                      slopes.of(slope, instance), offsets.of(offset, instance));
       }
     });
   });

@@ -3,7 +3,7 @@
 
 #include "cpu/src/cpu_backend.hpp"
 #include "cpu/src/flat_view.hpp"
-#include "cpu/src/simd/kernels.hpp"
+#include "cpu/src/simd/elementwise_kernels.hpp"
 
 namespace hem::detail::cpu {
 
@@ -16,8 +16,8 @@ void CpuBackend::update(std::span<const ParameterUpdate> updates, const UpdateRu
       const UpdateFactors<T> factors(rule, rates[0], rates[1], step);
       parallel_for_elements(update.parameter.numel(), update_cost, [&](int64_t first, int64_t last) {
         const auto part = [first](const Array& array) { return array.defined() ? array.data<T>() + first : nullptr; };
-        kernels<T>().update(part(update.parameter), part(update.grad), part(update.first_moment),
-                            part(update.second_moment), last - first, factors);
+        elementwise_kernels<T>().update(part(update.parameter), part(update.grad), part(update.first_moment),
+                                        part(update.second_moment), last - first, factors);
       });
     });
   }

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "cpu/src/cpu_backend.hpp"
-#include "cpu/src/simd/kernels.hpp"
+#include "cpu/src/simd/padding_kernels.hpp"
 #include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
@@ -199,8 +199,8 @@ void CpuBackend::pad(const Array& out, const Array& in, const Shape& layout, con
     std::array<Bits, max_lanes * sizeof(float) / sizeof(Bits)> fill{};
     fill.fill(bits_of<Bits>(map.fill, out.dtype));
     for_each_task(map.merged(layout), MovePlanner(/*folds=*/false), sizeof(Bits), [&](const RowMoves& moves) {
-      kernel_set().pad(out.data<std::uint8_t>(), in.data<std::uint8_t>(), moves,
-                       reinterpret_cast<const std::uint8_t*>(fill.data()));
+      kernel_set().padding.pad(out.data<std::uint8_t>(), in.data<std::uint8_t>(), moves,
+                               reinterpret_cast<const std::uint8_t*>(fill.data()));
     });
   });
 }
@@ -208,7 +208,7 @@ void CpuBackend::pad(const Array& out, const Array& in, const Shape& layout, con
 void CpuBackend::fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) {
   with_real_type(out.dtype, [&]<class T>(T) {
     for_each_task(map.merged(layout), MovePlanner(/*folds=*/true), 1,
-                  [&](const RowMoves& moves) { kernels<T>().fold(out.data<T>(), padded.data<T>(), moves); });
+                  [&](const RowMoves& moves) { padding_kernels<T>().fold(out.data<T>(), padded.data<T>(), moves); });
   });
 }
 

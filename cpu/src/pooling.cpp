@@ -4,6 +4,7 @@
 // threads write to one element.
 
 #include "cpu/src/cpu_backend.hpp"
+#include "cpu/src/simd/pooling_kernels.hpp"
 #include "cpu/src/stencil.hpp"
 
 namespace hem::detail::cpu {
@@ -20,7 +21,7 @@ void for_each_region(const Window& window, Stencil::Direction direction, Functio
 void CpuBackend::max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) {
   with_real_type(out.dtype, [&]<class T>(T) {
     for_each_region(window, Stencil::Direction::Forward, [&](const IndirectRows& rows) {
-      kernels<T>().max_pool(out.data<T>(), argmax.data<T>(), in.data<T>(), rows, window.channels);
+      pooling_kernels<T>().max_pool(out.data<T>(), argmax.data<T>(), in.data<T>(), rows, window.channels);
     });
   });
 }
@@ -28,7 +29,7 @@ void CpuBackend::max_pool(const Array& out, const Array& argmax, const Array& in
 void CpuBackend::max_pool_backward(const Array& out, const Array& grad, const Array& argmax, const Window& window) {
   with_real_type(out.dtype, [&]<class T>(T) {
     for_each_region(window, Stencil::Direction::Backward, [&](const IndirectRows& rows) {
-      kernels<T>().max_pool_backward(out.data<T>(), grad.data<T>(), argmax.data<T>(), rows, window.channels);
+      pooling_kernels<T>().max_pool_backward(out.data<T>(), grad.data<T>(), argmax.data<T>(), rows, window.channels);
     });
   });
 }
@@ -36,7 +37,7 @@ void CpuBackend::max_pool_backward(const Array& out, const Array& grad, const Ar
 void CpuBackend::max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) {
   with_real_type(out.dtype, [&]<class T>(T) {
     for_each_region(window, Stencil::Direction::Forward, [&](const IndirectRows& rows) {
-      kernels<T>().max_pool_gather(out.data<T>(), in.data<T>(), argmax.data<T>(), rows, window.channels);
+      pooling_kernels<T>().max_pool_gather(out.data<T>(), in.data<T>(), argmax.data<T>(), rows, window.channels);
     });
   });
 }

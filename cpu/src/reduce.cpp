@@ -6,7 +6,7 @@
 
 #include "cpu/src/cpu_backend.hpp"
 #include "cpu/src/flat_view.hpp"
-#include "cpu/src/simd/kernels.hpp"
+#include "cpu/src/simd/reduction_kernels.hpp"
 #include "framework/src/reduce_plan.hpp"
 #include "framework/src/threads.hpp"
 
@@ -31,8 +31,8 @@ void reduce_part(const Reducer& reducer, const FlatView& source, typename Reduce
     // Dense floats need no converted copy.
     const std::byte* floats = width == inner ? source.direct(start + first_row * inner, DType::Float32) : nullptr;
     if (floats != nullptr) {
-      kernels<float>().accumulate(states, period, reinterpret_cast<const float*>(floats),
-                                  (last_row - first_row) * width);
+      reduction_kernels<float>().accumulate(states, period, reinterpret_cast<const float*>(floats),
+                                            (last_row - first_row) * width);
       first_row = last_row;
     }
   }

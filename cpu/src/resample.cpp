@@ -58,8 +58,10 @@ void resample_typed(T* out, const T* in, AxisSplit from, int64_t targets, const 
 
 }  // namespace
 
-void CpuBackend::resample(const Array& out, const Array& in, const Shape& layout, int64_t axis, const Resampling& map,
+void CpuBackend::resample(const Array& out, const Array& in, const Shape& layout, std::span<const Resampling> maps,
                           bool adjoint) {
+  const int64_t axis = in.rank() - std::ssize(maps);
+  const Resampling& map = maps.front();
   with_real_type(out.dtype, [&]<class T>(T) {
     resample_typed(out.data<T>(), in.data<T>(), in.split(axis, layout), out.shape[axis], map, adjoint);
   });

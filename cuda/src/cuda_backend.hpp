@@ -38,7 +38,7 @@ class CudaBackend final : public Backend {
   void matmul(const Array& out, const Array& a, const Array& b) override;
   void pad(const Array& out, const Array& in, const Shape& layout, const PadMap& map) override;
   void fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) override;
-  void resample(const Array& out, const Array& in, const Shape& layout, int64_t axis, const Resampling& map,
+  void resample(const Array& out, const Array& in, const Shape& layout, std::span<const Resampling> maps,
                 bool adjoint) override;
   void convolve(const Array& out, const Array& in, const Array& weight, const Array& bias,
                 const Convolution& conv) override;

@@ -1,4 +1,4 @@
-// Copies, elementwise ops and generated sequences, on arrays of any shape. Threads are numbered in the order of the
+// Copies and elementwise ops, on arrays of any shape. Threads are numbered in the order of the
 // output's memory, and each computes one element. It finds its operands through their strides, which are zero along
 // broadcast axes. Where all the arrays of an op are Float32 and suitably aligned, a thread computes a Vec of four
 // elements instead.
@@ -119,11 +119,6 @@ void CudaBackend::map(MapOp op, DType compute, const Array& out, std::initialize
     }
     launch(gpu_, out.numel(), kernel);
   });
-}
-
-void CudaBackend::generate(const Array& out, const Sequence& sequence) {
-  const Elements elements{out.data(), out.dtype};
-  launch(gpu_, out.numel(), [=] HEM_PORTABLE(int64_t index) { sequence.store(elements, index); });
 }
 
 }  // namespace hem::detail::cuda

@@ -26,8 +26,10 @@ void resample_axis(const Gpu& gpu, T* out, const T* in, AxisSplit from, int64_t 
 
 }  // namespace
 
-void CudaBackend::resample(const Array& out, const Array& in, const Shape& layout, int64_t axis, const Resampling& map,
+void CudaBackend::resample(const Array& out, const Array& in, const Shape& layout, std::span<const Resampling> maps,
                            bool adjoint) {
+  const int64_t axis = in.rank() - std::ssize(maps);
+  const Resampling& map = maps.front();
   with_real_type(out.dtype, [&]<class T>(T) {
     resample_axis(gpu_, out.data<T>(), in.data<T>(), in.split(axis, layout), out.shape[axis], map, adjoint);
   });

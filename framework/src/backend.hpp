@@ -85,8 +85,8 @@ class Backend {
   // both arrays are dense in `layout`.
   virtual void pad(const Array& out, const Array& in, const Shape& layout, const PadMap& map) = 0;
   virtual void fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) = 0;
-  // Average pooling or resizing along one axis, or with `adjoint` its backward pass.
-  virtual void resample(const Array& out, const Array& in, const Shape& layout, int64_t axis, const Resampling& map,
+  // Average pooling or resizing with one map for each of the last axes, or with `adjoint` its backward pass.
+  virtual void resample(const Array& out, const Array& in, const Shape& layout, std::span<const Resampling> maps,
                         bool adjoint) = 0;
 
   // From here to `normalize_backward`, activations and their gradients are dense in channels-last. Weights, biases and

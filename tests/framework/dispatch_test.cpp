@@ -25,7 +25,8 @@ TEST_CASE("a kernel for floats refuses every other dtype, and writes nothing", "
     const Tensor out = zeros_like(x);
     detail::Backend& backend = detail::backend(test::device());
     CHECK_REFUSES(backend.matmul(array_of(out), array_of(x), array_of(x)), "float32 or float64", test::printed(dtype));
-    CHECK_REFUSES(backend.resample(array_of(out), array_of(x), detail::row_major(3), 2, {}, false),
+    const std::vector<detail::Resampling> maps(1);
+    CHECK_REFUSES(backend.resample(array_of(out), array_of(x), detail::row_major(3), maps, false),
                   "float32 or float64");
     if (dtype != DType::Int64)
       CHECK_REFUSES(backend.map(MapOp::Identity, dtype, array_of(out), {array_of(x)}), "int64");

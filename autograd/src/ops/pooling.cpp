@@ -80,7 +80,8 @@ Tensor resample(std::string_view name, const Tensor& x, int64_t axis, const Resa
   Shape shape = input.shape;
   shape[axis] = adjoint ? map.size : map.out;
   const Array result = input.empty_like(shape, layout);
-  if (result.numel() > 0) backend(result).resample(result, dense(input, layout), layout, axis, map, adjoint);
+  const std::vector<Resampling> maps(input.rank() - axis, map);
+  if (result.numel() > 0) backend(result).resample(result, dense(input, layout), layout, maps, adjoint);
   return record_builtin(name, wrap(result), {.inputs = {x}},
                         [name, axis, map, adjoint](const Tensor& grad, const Context&) {
                           return Gradients{resample(name, grad, axis, map, !adjoint)};

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/src/simd/elementwise_kernels.hpp"
+
 namespace hem::detail::cpu {
 
 template <class T>
@@ -54,7 +56,7 @@ void reduce_partial_sums(T* out, T* sums, int64_t chunks, const Convolution& con
         T* total = sums + (tap * inputs + input) * outputs;
         for (int64_t chunk = 1; chunk < chunks; ++chunk) {
           const T* terms[max_operands] = {total, total + chunk * conv.fan_in() * outputs};
-          simd.map(MapOp::Add, total, terms, count * outputs);
+          elementwise_kernels<T>().map(MapOp::Add, total, terms, count * outputs);
         }
         for (int64_t i = 0; i < count; ++i)
           std::copy_n(total + i * outputs, outputs, ordered.data() + (i * taps + tap) * outputs);

@@ -168,15 +168,17 @@ class TileBlock {
     }
   }
 
-  void inputs_to_winograd(const float* image) { kernel_set().winograd_input.to_winograd(in[0], image, inputs(zeros_)); }
+  void inputs_to_winograd(const float* image) {
+    kernel_set().convolution.winograd_input.to_winograd(in[0], image, inputs(zeros_));
+  }
   void inputs_from_winograd(float* image) {
-    kernel_set().winograd_input.from_winograd(image, in[0], inputs(sink_), /*bias=*/nullptr);
+    kernel_set().convolution.winograd_input.from_winograd(image, in[0], inputs(sink_), /*bias=*/nullptr);
   }
   void outputs_to_winograd(const float* image, int64_t columns) {
-    kernel_set().winograd_output.to_winograd(out[0], image, outputs(zeros_, columns));
+    kernel_set().convolution.winograd_output.to_winograd(out[0], image, outputs(zeros_, columns));
   }
   void outputs_from_winograd(float* image, int64_t columns, const float* bias) {
-    kernel_set().winograd_output.from_winograd(image, out[0], outputs(sink_, columns), bias);
+    kernel_set().convolution.winograd_output.from_winograd(image, out[0], outputs(sink_, columns), bias);
   }
 
   const int64_t tap_pitch;
@@ -232,7 +234,7 @@ struct TransformedWeights {
     parallel_for(panels * conv.window.axes[0].kernel, points * tap_size, [&](int64_t first, int64_t last) {
       for (int64_t part = first; part < last; ++part) {
         const WinogradTile tile = filter.at(part * 9 * tap_size, part * tap_size);
-        kernel_set().winograd_weight.to_winograd(
+        kernel_set().convolution.winograd_weight.to_winograd(
             planes[0], packed.group(0), {.first = &tile, .count = 1, .channels = tap_size, .plane_size = planes.size});
       }
     });
@@ -447,7 +449,7 @@ void winograd_weight_grad(const Array& out, const Array& grad, const Array& in, 
                        .accumulate = index > first_block});
         }
       }
-      kernel_set().winograd_weight.from_winograd(
+      kernel_set().convolution.winograd_weight.from_winograd(
           sums.data() + chunk * out.numel() + column, totals[0],
           {.first = filters.data(), .count = rows, .channels = columns, .plane_size = totals.size}, /*bias=*/nullptr);
     }

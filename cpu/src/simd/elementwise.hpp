@@ -3,6 +3,7 @@
 // The vector loops of the elementwise ops and the optimizer step, over `count` contiguous elements. The formulas are
 // those of framework/src/kernels/, which the GPU uses too. The op is chosen once, outside the loop.
 
+#include "cpu/src/simd/elementwise_kernels.hpp"
 #include "cpu/src/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
@@ -28,5 +29,11 @@ void update(T* parameter, const T* grad, T* first, T* second, int64_t count, con
     factors.template apply<Vector<T>>(parameter, grad, first, second, index, access);
   });
 }
+
+template <class T>
+inline constexpr RealElementwiseKernels<T> real_elementwise_table{.map = map<T>, .update = update<T>};
+
+inline constexpr ElementwiseKernels elementwise_table{
+    .real = {real_elementwise_table<float>, real_elementwise_table<double>}};
 
 }  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

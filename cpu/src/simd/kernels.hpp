@@ -2,11 +2,13 @@
 
 // The boundary between portable code and the code compiled once for each instruction set. Only plain data crosses it:
 // the linker would merge a standard container's inline code across instruction sets.
+//
+// This header has the kernels of matmul and convolution. Each other family has a table of its own, which
+// FAMILY_kernels.hpp declares and FAMILY.hpp fills.
 
 #include <type_traits>
 
-#include "framework/src/kernels/elementwise.hpp"
-#include "framework/src/kernels/optimizer.hpp"
+#include "framework/src/kernels/portable.hpp"
 
 namespace hem::detail::cpu {
 
@@ -81,64 +83,14 @@ struct WinogradTransform {
   void (*from_winograd)(T* image, const T* planes, const WinogradTiles<T>& tiles, const T* bias);
 };
 
-// Copies or adds a plane, a row or a column. A negative `from` stands for the fill value.
-struct Move {
-  int64_t from;
-  int64_t to;
-  bool add;
-};
-
-struct Moves {
-  const Move* first;
-  int64_t count;
-};
-
-// The moves of `count` rows whose sources are evenly spaced, as are their targets.
-struct Strip {
-  Move first;
-  int64_t count;
-  int64_t from_step;
-  int64_t to_step;
-};
-
-// One task of padding or folding: the rows in `strips`, in each of `planes`. Within a row, the interior is one
-// contiguous `run`, and each of the `edges` moves `width` elements of the border.
-struct RowMoves {
-  Moves planes;
-  const Strip* strips;
-  int64_t strip_count;
-  Moves edges;
-  int64_t width;
-  Move run;
-  int64_t run_length;
-  int64_t first_column;  // the part of a target row that the run and the edges cover
-  int64_t column_count;
-  bool streams;  // use non-temporal stores: the run is many cache lines long and the result exceeds the cache
-};
-
-// `count` consecutive elements of a channels-last array. The per-channel arrays `mean`, `scale` and `shift` are
-// repeated to a length of `period`, a multiple of both the channel count and every vector width.
-template <class T>
-struct ChannelSpan {
-  const T* in;
-  const T* grad = nullptr;
-  int64_t count;
-  int64_t period;
-  const T* mean;
-  const T* scale = nullptr;
-  const T* shift = nullptr;
-  bool relu = false;
-};
-
 inline constexpr int64_t max_lanes = 16;
 
-// The kernels of one instruction set for float or double.
+// The kernels of matmul and convolution, for float or double.
 template <class T>
 struct RealKernels {
   int64_t lanes;
   int64_t panel_width;
   int64_t micro_tile_rows;
-  void (*map)(MapOp op, T* out, const T* const* inputs, int64_t count);
   void (*gemm)(const Gemm<T>& args);
   // Packs a (rows, columns) matrix as the B of `gemm`, with zeros in the spare columns of the last panel.
   void (*pack)(T* panels, int64_t panel_size, const T* in, int64_t rows, int64_t row_stride, int64_t columns,
@@ -151,35 +103,56 @@ struct RealKernels {
   void (*narrow_weight_grad)(T* sums, const T* in, const T* grad, const IndirectRows& rows, int64_t columns);
   // From (rows, columns) to (columns, rows), bit for bit.
   void (*transpose)(T* out, int64_t out_stride, const T* in, int64_t in_stride, int64_t rows, int64_t columns);
-  // sums[i % period] += values[i].
-  void (*accumulate)(double* sums, int64_t period, const T* values, int64_t count);
-
-  void (*fold)(T* out, const T* in, const RowMoves& moves);
-  // `argmax` holds the index of the tap at which each maximum was found. The rows are output pixels, except in
-  // `max_pool_backward`, where they are input pixels.
-  void (*max_pool)(T* out, T* argmax, const T* in, const IndirectRows& rows, int64_t channels);
-  void (*max_pool_backward)(T* out, const T* grad, const T* argmax, const IndirectRows& rows, int64_t channels);
-  void (*max_pool_gather)(T* out, const T* in, const T* argmax, const IndirectRows& rows, int64_t channels);
   // Each channel has its own weight for each tap, at `tap.index * channels + channel`.
   void (*depthwise)(T* out, const T* in, const T* weights, const T* bias, const IndirectRows& rows, int64_t channels);
   // Adds to `sums`, which is laid out like those weights. The rows' targets are in `grad`.
   void (*depthwise_weight_grad)(T* sums, const T* in, const T* grad, const IndirectRows& rows, int64_t channels);
-  // Each writes two arrays of `period` sums: of x - mean and its square, or of g and g * (x - mean).
-  void (*moment_sums)(T* sum, T* square_sum, const ChannelSpan<T>& span);
-  void (*gradient_sums)(T* sum, T* centred_sum, const ChannelSpan<T>& span);
-  void (*normalize)(T* out, const ChannelSpan<T>& span);
-  void (*normalize_backward)(T* out, const ChannelSpan<T>& span, const T* slope, const T* offset);
-  void (*update)(T* parameter, const T* grad, T* first, T* second, int64_t count, const UpdateFactors<T>& factors);
 };
 
-struct KernelSet {
-  RealKernels<float> float32;
-  RealKernels<double> float64;
+// A table of kernels for float, and one for double.
+template <template <class> class Table>
+struct ForReals {
+  template <class T>
+  const Table<T>& of() const {
+    static_assert(std::is_same_v<T, float> || std::is_same_v<T, double>, "the kernels exist for float and double only");
+    if constexpr (std::is_same_v<T, float>) {
+      return float32;
+    } else {
+      return float64;
+    }
+  }
+
+  Table<float> float32;
+  Table<double> float64;
+};
+
+struct ConvolutionKernels {
+  ForReals<RealKernels> real;
   WinogradTransform<float> winograd_input;
   WinogradTransform<float> winograd_output;
   WinogradTransform<float> winograd_weight;
-  // Moves any dtype as bytes. `fill` holds the fill value, repeated to the width of the widest vector.
-  void (*pad)(std::uint8_t* out, const std::uint8_t* in, const RowMoves& moves, const std::uint8_t* fill);
+};
+
+struct ElementwiseKernels;
+struct NormalizationKernels;
+struct PaddingKernels;
+struct PoolingKernels;
+struct RandomKernels;
+struct ReductionKernels;
+struct ResamplingKernels;
+struct SoftmaxKernels;
+
+// All kernels of one instruction set.
+struct KernelSet {
+  const ConvolutionKernels& convolution;
+  const ElementwiseKernels& elementwise;
+  const NormalizationKernels& normalization;
+  const PaddingKernels& padding;
+  const PoolingKernels& pooling;
+  const RandomKernels& random;
+  const ReductionKernels& reduction;
+  const ResamplingKernels& resampling;
+  const SoftmaxKernels& softmax;
 };
 
 const KernelSet& baseline_kernels();
@@ -191,12 +164,7 @@ const KernelSet& kernel_set();
 
 template <class T>
 const RealKernels<T>& kernels() {
-  static_assert(std::is_same_v<T, float> || std::is_same_v<T, double>, "the kernels exist for float and double only");
-  if constexpr (std::is_same_v<T, float>) {
-    return kernel_set().float32;
-  } else {
-    return kernel_set().float64;
-  }
+  return kernel_set().convolution.real.of<T>();
 }
 
 }  // namespace hem::detail::cpu

@@ -4,7 +4,9 @@
 // values are repeated to a whole number of vectors, so any channel count fills the lanes, and `channel` below is a
 // position within that period.
 
+#include "cpu/src/simd/normalization_kernels.hpp"
 #include "cpu/src/simd/vector.hpp"
+#include "framework/src/kernels/elementwise.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
@@ -68,5 +70,15 @@ void normalize_backward(T* out, const ChannelSpan<T>& span_ref, const T* slope, 
                                          through_moments));
   });
 }
+
+template <class T>
+inline constexpr RealNormalizationKernels<T> real_normalization_table{
+    .moment_sums = channel_sums<T, /*OfGradient=*/false>,
+    .gradient_sums = channel_sums<T, /*OfGradient=*/true>,
+    .normalize = normalize<T>,
+    .normalize_backward = normalize_backward<T>};
+
+inline constexpr NormalizationKernels normalization_table{
+    .real = {real_normalization_table<float>, real_normalization_table<double>}};
 
 }  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "cpu/src/simd/kernels.hpp"
+#include "cpu/src/simd/padding_kernels.hpp"
 #include "cpu/src/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
@@ -213,5 +214,11 @@ void fold(T* out, const T* in, const RowMoves& moves) {
   const T zeros[lanes<T>] = {};
   move_rows(out, in, moves, zeros);
 }
+
+template <class T>
+inline constexpr RealPaddingKernels<T> real_padding_table{.fold = fold<T>};
+
+inline constexpr PaddingKernels padding_table{.real = {real_padding_table<float>, real_padding_table<double>},
+                                              .pad = move_rows<std::uint8_t>};
 
 }  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

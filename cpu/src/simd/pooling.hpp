@@ -5,7 +5,9 @@
 
 #include <limits>
 
+#include "cpu/src/simd/pooling_kernels.hpp"
 #include "cpu/src/simd/vector.hpp"
+#include "framework/src/kernels/elementwise.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
@@ -67,5 +69,12 @@ void sum_at_argmax(T* out, const T* in, const T* argmax, const IndirectRows& row
     });
   }
 }
+
+template <class T>
+inline constexpr RealPoolingKernels<T> real_pooling_table{.max_pool = max_pool<T>,
+                                                          .max_pool_backward = sum_at_argmax<T, /*Backward=*/true>,
+                                                          .max_pool_gather = sum_at_argmax<T, /*Backward=*/false>};
+
+inline constexpr PoolingKernels pooling_table{.real = {real_pooling_table<float>, real_pooling_table<double>}};
 
 }  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

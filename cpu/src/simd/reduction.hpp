@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/src/simd/reduction_kernels.hpp"
 #include "cpu/src/simd/vector.hpp"
 #include "framework/src/kernels/portable.hpp"
 
@@ -17,5 +18,10 @@ void accumulate(double* __restrict sums, int64_t period, const T* __restrict val
     for (int64_t i = 0; i < lesser(period, count - done); ++i) sums[i] += values[done + i];
   }
 }
+
+template <class T>
+inline constexpr RealReductionKernels<T> real_reduction_table{.accumulate = accumulate<T>};
+
+inline constexpr ReductionKernels reduction_table{.real = {real_reduction_table<float>, real_reduction_table<double>}};
 
 }  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE
