@@ -1,132 +1,129 @@
-// Elementwise ops and copies, on arrays of any shape, strides and dtype. An op walks all of its
-// arrays in the output's memory order, through FlatViews, a few hundred elements at a time. An operand that is dense
-// and of the compute type is used in place; any other passes through a small buffer. So each op needs only one kernel,
-// for contiguous elements.
+// Elementwise ops on arrays of any shape, strides and dtype. The walk follows the output's memory. An operand is used
+// in place if it has the compute type and its rows are contiguous or broadcast, and is staged otherwise. So each op
+// needs only one kernel.
 
-#include <algorithm>
+#include "cpu/src/elementwise.hpp"
 
-#include "cpu/src/cpu_backend.hpp"
-#include "cpu/src/flat_view.hpp"
-#include "cpu/src/simd/elementwise_kernels.hpp"
 #include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
 namespace {
 
 template <class T>
-void map_run(MapOp op, T* out, const T* const* inputs, int64_t count) {
-  if constexpr (std::is_floating_point_v<T>) {
-    elementwise_kernels<T>().map(op, out, inputs, count);
-  } else {
-    with_formula<T>(op, [&](const auto& formula) {
-      for (int64_t i = 0; i < count; ++i)
-        out[i] = evaluate<T>(formula, [&](int operand) { return inputs[operand][i]; });
-    });
-  }
+void map_tile(MapOp op, const MapTile<T>& tile) {
+  elementwise_kernels<T>().map(op, tile);
 }
 
-// A shortcut for a small op on contiguous arrays of the compute type, which costs less than setting up FlatViews would.
+void map_tile(MapOp op, const MapTile<int64_t>& tile_ref) {
+  const MapTile<int64_t> tile = tile_ref;
+  with_formula<int64_t>(op, [&](const auto& formula) {
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      for (int64_t column = 0; column < tile.columns; ++column) {
+        tile.out[row * tile.out_stride + column] = evaluate<int64_t>(formula, [&](int operand) {
+          const MapInput<int64_t>& input = tile.inputs[operand];
+          return input.data[row * input.row_stride + (column & (input.broadcasts ? 0 : -1))];
+        });
+      }
+    }
+  });
+}
+
+// A shortcut for a small op on contiguous arrays of the compute type, which costs less than planning a walk would.
 // Returns false, with nothing written, for any other op.
 template <class T>
 bool map_small(MapOp op, const Array& out, std::initializer_list<Operand> operands) {
   const int64_t count = out.numel();
-  if (count > ElementBuffer::capacity || out.dtype != dtype_of<T>() || !out.is_contiguous()) return false;
-  ElementBuffer numbers[max_operands];
-  const T* values[max_operands] = {};
+  if (count > tile_capacity || out.dtype != dtype_of<T>() || !out.is_contiguous()) return false;
+  T numbers[max_operands];
+  MapTile<T> tile{.out = out.data<T>(), .columns = count};
   int next = 0;
   for (const auto& [array, number] : operands) {
     if (array == nullptr) {
-      std::fill_n(numbers[next].as<T>(), count, number.template to<T>());
-    } else if (array->dtype != out.dtype || array->numel() != count || !array->is_contiguous()) {
+      numbers[next] = number.template to<T>();
+      tile.inputs[next] = {.data = numbers + next, .broadcasts = true};
+    } else if (array->dtype == out.dtype && (array->numel() == 1 || (array->numel() == count && array->is_contiguous()))) {
+      tile.inputs[next] = {.data = array->template data<T>(), .broadcasts = array->numel() == 1};
+    } else {
       return false;
     }
-    values[next] = array != nullptr ? array->template data<T>() : numbers[next].as<T>();
     ++next;
   }
-  map_run(op, out.data<T>(), values, count);
+  map_tile(op, tile);
   return true;
 }
 
 template <class T>
-void map_typed(MapOp op, const Array& out, std::initializer_list<Operand> operands) {
-  constexpr DType compute = dtype_of<T>();
-  const Shape order = out.layout();
-  const FlatView target(out, order);
-  const Operand* const inputs = operands.begin();
-  const int64_t input_count = std::ssize(operands);
-  FlatView sources[max_operands];
-  for (int i = 0; i < input_count; ++i) {
-    const Array* array = inputs[i].array;
-    if (array != nullptr)
-      sources[i] = array->shape == out.shape ? FlatView(*array, order) : FlatView(array->expand(out.shape), order);
-  }
-  parallel_for_elements(out.numel(), 1, [&](int64_t first, int64_t last) {
-    ElementBuffer buffers[max_operands];
-    ElementBuffer results;
-    const T* values[max_operands] = {};
-    for (int i = 0; i < input_count; ++i) {
-      if (inputs[i].array != nullptr) continue;
-      std::fill_n(buffers[i].as<T>(), std::min(last - first, ElementBuffer::capacity), inputs[i].number.to<T>());
-      values[i] = buffers[i].as<T>();
-    }
-    for (int64_t begin = first; begin < last; begin += ElementBuffer::capacity) {
-      const int64_t count = std::min(last - begin, ElementBuffer::capacity);
-      for (int i = 0; i < input_count; ++i) {
-        if (inputs[i].array != nullptr)
-          values[i] = reinterpret_cast<const T*>(sources[i].read(begin, count, compute, buffers[i]));
-      }
-      std::byte* in_place = target.direct(begin, compute);
-      map_run(op, in_place ? reinterpret_cast<T*>(in_place) : results.as<T>(), values, count);
-      if (in_place == nullptr) target.write(begin, count, compute, results.bytes);
-    }
+void map_tiles(MapOp op, const Array& out, std::initializer_list<Operand> operands) {
+  const TileWalk walk = TileWalk::elementwise(joined_axes(out.shape, out.layout(), walked_arrays(out, operands)), tile_capacity);
+  parallel_for(walk.count(), walk.tile_size(), [&](int64_t first, int64_t last) {
+    TileMap<T> map(op, operands, walk);
+    const TiledArray results(out, Output, walk, dtype_of<T>(), map_form(walk.columns));
+    walk.for_each(first, last, [&](const Tile& tile) {
+      map.compute(tile, static_cast<T*>(results.target(tile)), results.row_stride(tile));
+      results.finish(tile);
+    });
   });
-}
-
-// A shortcut for a copy that swaps two axes, as between row-major and channels-last. Returns false, with nothing
-// written, for any other copy.
-template <class T>
-bool copy_transposed(const Array& out, const Array& in, const Shape& order) {
-  const OffsetCalculator walk(in, order);
-  if (walk.rank < 2 || walk.rank > 3 || walk.strides[1] != 1 || !out.is_dense(order)) return false;
-  constexpr int64_t task_columns = 256;
-  const int64_t rows = walk.sizes[0];
-  const int64_t columns = walk.sizes[1];
-  const int64_t tasks = ceil_div(columns, task_columns);
-  parallel_for(out.numel() / (rows * columns) * tasks, rows * std::min(columns, task_columns),
-               [&](int64_t first, int64_t last) {
-                 for (int64_t task = first; task < last; ++task) {
-                   int64_t matrix = task;
-                   const int64_t column = unravel(matrix, tasks) * task_columns;
-                   const int64_t start = (matrix * columns + column) * rows;
-                   kernels<T>().transpose(out.data<T>() + start, rows, in.data<T>() + walk.offset(start),
-                                          walk.strides[0], rows, std::min(task_columns, columns - column));
-                 }
-               });
-  return true;
 }
 
 }  // namespace
 
-void CpuBackend::map(MapOp op, DType compute, const Array& out, std::initializer_list<Operand> inputs) {
-  with_compute_type(compute, [&]<class T>(T) {
-    if (!map_small<T>(op, out, inputs)) map_typed<T>(op, out, inputs);
-  });
+WalkedArrays walked_arrays(const Array& out, std::initializer_list<Operand> operands) {
+  WalkedArrays arrays{};
+  for (std::size_t i = 0; i < operands.size(); ++i) arrays[i] = operands.begin()[i].array;
+  arrays[Output] = &out;
+  return arrays;
 }
 
-void CpuBackend::copy(const Array& out, const Array& in) {
-  if (out.numel() == 0) return;
-  const Shape order = out.layout();
-  if (out.dtype == DType::Float32 && copy_transposed<float>(out, in, order)) return;
-  if (out.dtype == DType::Float64 && copy_transposed<double>(out, in, order)) return;
-  const FlatView target(out, order);
-  const FlatView source(in, order);
-  parallel_for_elements(out.numel(), 1, [&](int64_t first, int64_t last) {
-    if (std::byte* in_place = target.direct(first, out.dtype)) return source.gather(first, last - first, in_place);
-    ElementBuffer buffer;
-    for (int64_t begin = first; begin < last; begin += ElementBuffer::capacity) {
-      const int64_t count = std::min(last - begin, ElementBuffer::capacity);
-      target.scatter(begin, count, source.read(begin, count, in.dtype, buffer));
+template <class T>
+TileMap<T>::TileMap(MapOp op, std::initializer_list<Operand> operands, const TileWalk& walk) : op_(op), form_(map_form(walk.columns)) {
+  int slot = FirstInput;
+  for (const auto& [array, number] : operands) {
+    if (array != nullptr) {
+      arrays_[slot].emplace(*array, slot, walk, dtype_of<T>(), form_, /*may_broadcast=*/true);
+    } else {
+      numbers_[slot] = number.template to<T>();
     }
+    ++slot;
+  }
+}
+
+template <class T>
+void TileMap<T>::compute(const Tile& tile, T* out, int64_t out_stride) {
+  const bool is_one_row = form_ == TileForm::Dense;
+  MapTile<T> work{.out = out,
+                  .out_stride = out_stride,
+                  .rows = is_one_row ? 1 : tile.rows,
+                  .columns = is_one_row ? tile.size() : tile.columns};
+  for (int slot = FirstInput; slot < max_operands; ++slot) {
+    std::optional<TiledArray>& array = arrays_[slot];
+    work.inputs[slot] = array ? MapInput<T>{static_cast<const T*>(array->read(tile)), array->row_stride(tile), array->broadcasts()}
+                              : MapInput<T>{.data = numbers_ + slot, .broadcasts = true};
+  }
+  map_tile(op_, work);
+}
+
+template <class T>
+MapInput<T> TileMap<T>::values(const Tile& tile, T* buffer) {
+  std::optional<TiledArray>& array = arrays_[FirstInput];
+  if (op_ == MapOp::Identity && array && !array->broadcasts())
+    return {.data = static_cast<const T*>(array->read(tile)), .row_stride = array->row_stride(tile)};
+  compute(tile, buffer, tile.columns);
+  return {.data = buffer, .row_stride = tile.columns};
+}
+
+template class TileMap<float>;
+template class TileMap<double>;
+template class TileMap<int64_t>;
+
+void CpuBackend::map(MapOp op, DType compute, const Array& out, std::initializer_list<Operand> inputs) {
+  with_compute_type(compute, [&]<class T>(T) {
+    if (out.numel() == 0 || map_small<T>(op, out, inputs)) return;
+    const Operand& first = *inputs.begin();
+    if (op != MapOp::Identity || first.array != nullptr) return map_tiles<T>(op, out, inputs);
+    // A fill converts its number once.
+    const Array element = out.empty_like({});
+    Elements{element.data(), element.dtype}.store(0, first.number.to<T>());
+    copy(out, element.expand(out.shape));
   });
 }
 

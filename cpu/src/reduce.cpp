@@ -1,101 +1,224 @@
-// Sums, means and extrema. A ReducePlan orders the axes so that the input reads as (outer, length, inner), with
-// `length` reduced. A task takes one outer index, a chunk of the rows along `length` and a block of the inner columns,
-// and leaves a partial state for each column. A second pass merges the chunks in order.
+// Sums, means and extrema over any axes, of an array or of an elementwise op's values. Each tile spans one kept axis
+// and one reduced axis, and a kernel reduces it to a line of results. The tiles that share a line form a group, whose
+// results are merged in order, in double or int64. Where there are few groups, each is cut into chunks for the threads,
+// and a second pass merges the chunks. All cuts depend on the shape alone, so the sums do not depend on the threads.
 
 #include <algorithm>
 
-#include "cpu/src/cpu_backend.hpp"
-#include "cpu/src/flat_view.hpp"
+#include "cpu/src/copy.hpp"
+#include "cpu/src/elementwise.hpp"
 #include "cpu/src/simd/reduction_kernels.hpp"
-#include "framework/src/reduce_plan.hpp"
 #include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
 namespace {
 
-// Reduces rows [first_row, last_row) of `width` neighbouring columns to one state for each column.
-template <class Reducer>
-void reduce_part(const Reducer& reducer, const FlatView& source, typename Reducer::State* results, int64_t start,
-                 int64_t first_row, int64_t last_row, int64_t inner, int64_t width) {
-  using Value = typename Reducer::Value;
-  // Short rows are read many at a time. Successive rows go to separate copies of the states, so that there are enough
-  // independent additions to hide their latency.
-  constexpr int64_t least_states = 16;
-  const int64_t rows_per_read = width == inner ? ElementBuffer::capacity / inner : 1;
-  const int64_t copies = std::min({rows_per_read, ceil_div(least_states, width), last_row - first_row});
-  const int64_t period = copies * width;
-  typename Reducer::State states[ElementBuffer::capacity];
-  std::fill_n(states, period, reducer.start());
-  ElementBuffer buffer;
-  if constexpr (std::is_same_v<Reducer, SumReducer<double>>) {
-    // Dense floats need no converted copy.
-    const std::byte* floats = width == inner ? source.direct(start + first_row * inner, DType::Float32) : nullptr;
-    if (floats != nullptr) {
-      reduction_kernels<float>().accumulate(states, period, reinterpret_cast<const float*>(floats),
-                                            (last_row - first_row) * width);
-      first_row = last_row;
+// What is reduced: the values of `op`, in that shape.
+struct Terms {
+  MapOp op;
+  std::initializer_list<Operand> operands;
+  const Shape& shape;
+  const Shape& layout;
+};
+
+bool is_reduced(const WalkAxis& axis) { return axis.strides[Output] == 0; }
+
+// The tiles of a reduction. `Extra` counts the terms of a result in row-major order, as argmax does.
+TileWalk plan_tiles(const Array& out, const Terms& terms, DType compute, bool gives_index) {
+  WalkedArrays arrays = walked_arrays(out, terms.operands);
+  Array places;
+  if (gives_index) {
+    places.shape = places.strides = terms.shape;
+    for (int64_t axis = out.rank() - 1, stride = 1; axis >= 0; stride *= places.shape[axis--]) {
+      if (out.shape[axis] > 1) places.shape[axis] = 1;
+      places.strides[axis] = stride;
     }
+    arrays[Extra] = &places;
   }
-  for (int64_t row = first_row; row < last_row; row += rows_per_read) {
-    const int64_t count = std::min(rows_per_read, last_row - row) * width;
-    const auto* values =
-        reinterpret_cast<const Value*>(source.read(start + row * inner, count, dtype_of<Value>(), buffer));
-    for (int64_t done = 0; done < count; done += period) {
-      const int64_t part = std::min(period, count - done);
-      for (int64_t i = 0; i < part; ++i) {
-        states[i] = reducer.merge(states[i], reducer.single(values[done + i], row + (done + i) / width));
-      }
-    }
+  WalkAxes axes = joined_axes(terms.shape, terms.layout, arrays);
+  WalkAxis columns = take_axis(axes, axes.begin());
+  WalkAxis rows = take_axis(
+      axes, std::ranges::find_if(axes, [&](const WalkAxis& axis) { return is_reduced(axis) != is_reduced(columns); }));
+
+  // Where the fastest axes are too short for vectors, it pays to stage the tiles with a longer axis as the columns.
+  constexpr int64_t most_transposed_columns = 4;
+  const auto longest = std::ranges::max_element(axes, {}, &WalkAxis::size);
+  if (rows.size * columns.size < least_tile_size && longest != axes.end() && longest->size > columns.size) {
+    if (is_reduced(*longest) != is_reduced(columns)) std::swap(rows, columns);
+    std::swap(columns, *longest);
+  } else if (columns.size <= most_transposed_columns && rows.size >= least_tile_size) {
+    std::swap(rows, columns);
   }
-  for (int64_t i = period - 1; i >= width; --i) states[i - width] = reducer.merge(states[i - width], states[i]);
-  std::copy_n(states, width, results);
+
+  const Array* input = terms.operands.begin()->array;
+  const bool in_place = terms.op == MapOp::Identity && input->dtype == compute && map_form(columns) == TileForm::Rows &&
+ columns.strides[FirstInput] == 1;
+  const int64_t capacity = in_place ? 8 * tile_capacity : tile_capacity;
+  // A kernel adds in the compute type, so it gets a limited number of terms for each lane.
+  constexpr int64_t most_reduced_rows = 64;
+  constexpr int64_t least_reduced_rows = 16;
+  const int64_t most_columns = is_reduced(columns) ? tile_capacity : capacity / least_reduced_rows;
+  const int64_t most_rows = std::min(capacity / std::min(columns.size, most_columns),
+                                     is_reduced(columns) ? tile_capacity : most_reduced_rows);
+  return {rows, most_rows, columns, most_columns, std::move(axes)};
 }
 
-template <class Reducer>
-void reduce_with(const Reducer& reducer, const Array& out, const Array& in) {
-  using State = typename Reducer::State;
-  const ReducePlan plan(reducer.traits, out, in);
-  const FlatView source(in, plan.order);
-  const OffsetCalculator target(out, plan.order);
-  const Elements results{out.data(), out.dtype};
+template <class T>
+void reduce_tile(const ReduceTraits& traits, const ReduceTile<T>& tile) {
+  reduction_kernels<T>().reduce(traits, tile);
+}
 
-  // The split depends on the shape alone, so the sums do not depend on the threads.
-  constexpr int64_t wanted_tasks = 64;
-  constexpr int64_t least_task_size = 1 << 14;
-  const int64_t column_blocks = ceil_div(plan.inner, ElementBuffer::capacity);
-  const int64_t block_width = std::min(plan.inner, ElementBuffer::capacity);
-  const int64_t chunk_rows = std::max(ceil_div(plan.length, ceil_div(wanted_tasks, plan.outer * column_blocks)),
-                                      least_task_size / block_width);
-  const int64_t chunks = ceil_div(plan.length, chunk_rows);
-  const int64_t outputs = plan.outer * plan.inner;
-  const Scratch<State> partial(chunks * outputs);
-
-  parallel_for(plan.outer * chunks * column_blocks, std::min(chunk_rows, plan.length) * block_width,
-               [&](int64_t first, int64_t last) {
-                 for (int64_t task = first; task < last; ++task) {
-                   int64_t outer = task;
-                   const int64_t column = unravel(outer, column_blocks) * ElementBuffer::capacity;
-                   const int64_t chunk = unravel(outer, chunks);
-                   reduce_part(reducer, source, partial.data() + chunk * outputs + outer * plan.inner + column,
-                               outer * plan.length * plan.inner + column, chunk * chunk_rows,
-                               std::min(plan.length, (chunk + 1) * chunk_rows), plan.inner,
-                               std::min(ElementBuffer::capacity, plan.inner - column));
-                 }
-               });
-  parallel_for(outputs, chunks, [&](int64_t first, int64_t last) {
-    for (int64_t output = first; output < last; ++output) {
-      State state = partial.data()[output];
-      for (int64_t chunk = 1; chunk < chunks; ++chunk)
-        state = reducer.merge(state, partial.data()[chunk * outputs + output]);
-      reducer.finish(results, target.offset(output), state, plan.length);
+void reduce_tile(const ReduceTraits& traits, const ReduceTile<int64_t>& tile) {
+  const int64_t count = tile.along_rows ? tile.rows : tile.columns;
+  const int64_t length = tile.along_rows ? tile.columns : tile.rows;
+  const int64_t step = tile.along_rows ? 1 : tile.row_stride;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t* terms = tile.in + i * (tile.along_rows ? tile.row_stride : 1);
+    int64_t result = terms[0];
+    int64_t place = 0;
+    for (int64_t at = 1; traits.adds && at < length; ++at)
+      result = static_cast<int64_t>(wrapping(result) + wrapping(terms[at * step]));
+    for (int64_t at = 1; !traits.adds && at < length; ++at) {
+      if (traits.seeks_max ? terms[at * step] <= result : terms[at * step] >= result) continue;
+      result = terms[at * step];
+      place = at;
     }
+    tile.results[i] = result;
+    tile.places[i] = place;
+  }
+}
+
+template <class T, class Reducer>
+class TiledReduction {
+ public:
+  TiledReduction(const Reducer& reducer, const Array& out, const Terms& terms)
+      : reducer_(reducer),
+        terms_(terms),
+        out_{out.data(), out.dtype},
+        length_(terms.shape.numel() / out.numel()),
+        walk_(plan_tiles(out, terms, dtype_of<T>(), reducer.traits.gives_index)),
+        group_size_(walk_.group_by_output()),
+        along_rows_(is_reduced(walk_.columns)),
+        width_(along_rows_ ? walk_.tile_rows : walk_.tile_columns),
+        out_stride_((along_rows_ ? walk_.rows : walk_.columns).strides[Output]) {}
+
+  void run() const {
+    constexpr int64_t wanted_tasks = 64;
+    constexpr int64_t least_task_size = 1 << 14;
+    const int64_t groups = walk_.count() / group_size_;
+    const int64_t chunk_size = std::clamp(ceil_div(least_task_size, walk_.tile_size()),
+                                          ceil_div(group_size_, ceil_div(wanted_tasks, groups)), group_size_);
+    const int64_t chunks = ceil_div(group_size_, chunk_size);
+    const Scratch<State> partial(chunks > 1 ? groups * chunks * width_ : 1);
+    parallel_for(groups * chunks, chunk_size * walk_.tile_size(), [&](int64_t first, int64_t last) {
+      // Each task's tiles follow those of the task before.
+      const auto first_tile = [&](int64_t task) { return task / chunks * group_size_ + task % chunks * chunk_size; };
+      reduce_tiles(first_tile(first), first_tile(last), chunk_size, chunks > 1 ? partial.data() + first * width_ : nullptr);
+    });
+    if (chunks == 1) return;
+    parallel_for(groups, chunks * width_, [&](int64_t first, int64_t last) {
+      for (int64_t group = first; group < last; ++group) {
+        walk_.for_each(group * group_size_, group * group_size_ + 1, [&](const Tile& tile) {
+          State* states = partial.data() + group * chunks * width_;
+          for (int64_t chunk = 1; chunk < chunks; ++chunk) {
+            for (int64_t i = 0; i < result_count(tile); ++i)
+              states[i] = reducer_.merge(states[i], states[chunk * width_ + i]);
+          }
+          finish(tile, states);
+        });
+      }
+    });
+  }
+
+ private:
+  using State = typename Reducer::State;
+
+  int64_t result_count(const Tile& tile) const { return along_rows_ ? tile.rows : tile.columns; }
+
+  // Takes whole chunks. Their states go to `partial`, one after another; if that is null, each is a whole group.
+  void reduce_tiles(int64_t first, int64_t last, int64_t chunk_size, State* partial) const {
+    TileMap<T> terms(terms_.op, terms_.operands, walk_);
+    alignas(64) T values[tile_capacity];
+    alignas(64) T results[tile_capacity];
+    alignas(64) T places[tile_capacity];
+    State own_states[tile_capacity];
+    State* states = partial != nullptr ? partial : own_states;
+    const int64_t place_stride = (along_rows_ ? walk_.columns : walk_.rows).strides[Extra];
+    int64_t in_group = first % group_size_;
+    int64_t in_chunk = 0;
+    walk_.for_each(first, last, [&](const Tile& tile) {
+      const MapInput<T> in = terms.values(tile, values);
+      reduce_tile(reducer_.traits, ReduceTile<T>{.in = in.data,
+                                                 .row_stride = in.row_stride,
+                                                 .rows = tile.rows,
+                                                 .columns = tile.columns,
+                                                 .along_rows = along_rows_,
+                                                 .results = results,
+                                                 .places = places});
+      if (group_size_ == 1 && !reducer_.traits.gives_index) return finish_only_tile(tile, results, places);
+
+      const int64_t count = result_count(tile);
+      if (in_chunk == 0) std::fill_n(states, count, reducer_.start());
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t place = reducer_.traits.gives_index ? static_cast<int64_t>(places[i]) : 0;
+        states[i] = reducer_.merge(states[i], reducer_.single(results[i], tile.offsets[Extra] + place * place_stride));
+      }
+      if (++in_group == group_size_) in_group = 0;
+      if (++in_chunk < chunk_size && in_group != 0) return;
+      in_chunk = 0;
+      if (partial == nullptr) return finish(tile, states);
+      states += width_;
+    });
+  }
+
+  void finish(const Tile& tile, const State* states) const {
+    for (int64_t i = 0; i < result_count(tile); ++i)
+      reducer_.finish(out_, tile.offsets[Output] + i * out_stride_, states[i], length_);
+  }
+
+  // A group of one tile has nothing to merge, so its results are stored by vectors. `spare` is as long as they are.
+  void finish_only_tile(const Tile& tile, T* results, T* spare) const {
+    const int64_t count = result_count(tile);
+    if (reducer_.traits.divides) {
+      for (int64_t i = 0; i < count; ++i) results[i] /= static_cast<T>(length_);
+    }
+    if (out_.dtype != dtype_of<T>()) {
+      convert_elements(spare, out_.dtype, results, dtype_of<T>(), count);
+      results = spare;
+    }
+    void* target = static_cast<std::byte*>(out_.data) + tile.offsets[Output] * element_size(out_.dtype);
+    copy_matrix({target, 0, out_stride_}, {results, 0, 1}, 1, count, out_.dtype);
+  }
+
+  Reducer reducer_;
+  const Terms& terms_;
+  Elements out_;
+  int64_t length_;  // the terms of each result
+  TileWalk walk_;
+  int64_t group_size_;
+  bool along_rows_;
+  int64_t width_;  // the results of a whole tile
+  int64_t out_stride_;
+};
+
+void reduce_terms(ReduceOp op, DType compute, const Array& out, const Terms& terms) {
+  const ReduceTraits traits = traits_of(op);
+  with_compute_type(compute, [&]<class T>(T) {
+    using Value = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+    if (traits.adds) return TiledReduction<T, SumReducer<Value>>({traits}, out, terms).run();
+    TiledReduction<T, ExtremumReducer<Value>>({traits}, out, terms).run();
   });
 }
 
 }  // namespace
 
 void CpuBackend::reduce(ReduceOp op, const Array& out, const Array& in) {
-  with_reducer(op, in.dtype, [&](const auto& reducer) { reduce_with(reducer, out, in); });
+  reduce_terms(op, compute_type(in.dtype), out, {MapOp::Identity, {in}, in.shape, in.layout()});
+}
+
+void CpuBackend::map_sum(MapOp op, DType compute, const Array& out, const Shape& shape, const Shape& layout,
+                         std::initializer_list<Operand> inputs) {
+  reduce_terms(ReduceOp::Sum, compute, out, {op, inputs, shape, layout});
 }
 
 }  // namespace hem::detail::cpu

@@ -64,7 +64,7 @@ struct MapKernel {
   MapOperand<T> inputs[max_operands];
 
   HEM_PORTABLE void operator()(int64_t index) const {
-    const T values[max_operands] = {inputs[0].at(index), inputs[1].at(index), inputs[2].at(index)};
+    const T values[max_operands] = {inputs[0].at(index), inputs[1].at(index), inputs[2].at(index), inputs[3].at(index)};
     T result = 0;
     with_formula<T>(
         op, [&](const auto& formula) { result = evaluate<T>(formula, [&](int operand) { return values[operand]; }); });
@@ -81,7 +81,7 @@ struct VectorizedMapKernel {
 
   HEM_PORTABLE void operator()(int64_t vec_index) const {
     const FloatVec values[max_operands] = {map.inputs[0].load_vec(vec_index), map.inputs[1].load_vec(vec_index),
-                                           map.inputs[2].load_vec(vec_index)};
+                                           map.inputs[2].load_vec(vec_index), map.inputs[3].load_vec(vec_index)};
     FloatVec result{};
     with_formula<float>(map.op, [&](const auto& formula) {
       result = FloatVec::from_lanes(

@@ -7,8 +7,8 @@
 #include <launch.hpp>
 
 #include "cuda/src/cuda_backend.hpp"
+#include "cuda/src/reduce_plan.hpp"
 #include "framework/src/kernels/offset_calculator.hpp"
-#include "framework/src/reduce_plan.hpp"
 
 namespace hem::detail::cuda {
 namespace {
@@ -63,6 +63,13 @@ void reduce_with(const Gpu& gpu, const Reducer& reducer, const Array& out, const
 
 void CudaBackend::reduce(ReduceOp op, const Array& out, const Array& in) {
   with_reducer(op, in.dtype, [&](const auto& reducer) { reduce_with(gpu_, reducer, out, in); });
+}
+
+void CudaBackend::map_sum(MapOp op, DType compute, const Array& out, const Shape& shape, const Shape& layout,
+                          std::initializer_list<Operand> inputs) {
+  const Array terms = Array::empty(shape, compute, out.device(), layout);
+  map(op, compute, terms, inputs);
+  reduce(ReduceOp::Sum, out, terms);
 }
 
 }  // namespace hem::detail::cuda

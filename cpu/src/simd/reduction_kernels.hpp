@@ -1,13 +1,27 @@
 #pragma once
 
 #include "cpu/src/simd/kernels.hpp"
+#include "framework/src/kernels/reduction.hpp"
 
 namespace hem::detail::cpu {
 
+// A matrix with contiguous rows, to be reduced to one result for each row or for each column. `results` and `places`
+// have room for whole vectors.
+template <class T>
+struct ReduceTile {
+  const T* in;
+  int64_t row_stride;
+  int64_t rows;
+  int64_t columns;
+  bool along_rows;
+  T* results;
+  T* places;  // if the op gives an index: the column or row of each result's first occurrence
+};
+
 template <class T>
 struct RealReductionKernels {
-  // sums[i % period] += values[i].
-  void (*accumulate)(double* sums, int64_t period, const T* values, int64_t count);
+  // A mean is left as a sum.
+  void (*reduce)(const ReduceTraits& traits, const ReduceTile<T>& tile);
 };
 
 struct ReductionKernels {

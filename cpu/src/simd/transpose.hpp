@@ -11,39 +11,39 @@
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
-// The compiler's own vector, whose shuffles work for every width. xsimd 8.1 has no transpose.
-template <class T>
-struct CompilerVector {
-  using Type [[gnu::vector_size(sizeof(Vector<T>))]] = T;
-  Type lanes;
-};
+// Cuts two vectors into blocks of `BlockSize` lanes, and swaps the odd blocks of `upper` with the even ones of `lower`.
+// It uses the compiler's own shuffles, which work for every width. xsimd 8.1 has no transpose.
+template <int BlockSize, class T>
+[[gnu::always_inline]] inline void swap_blocks(Vector<T>& upper, Vector<T>& lower) {
+  using Lanes [[gnu::vector_size(sizeof(Vector<T>))]] = T;
+  constexpr int size = lanes<T>;
+  const auto a = __builtin_bit_cast(Lanes, upper);
+  const auto b = __builtin_bit_cast(Lanes, lower);
+  [&]<int... Lane>(std::integer_sequence<int, Lane...>) __attribute__((always_inline)) {
+    upper = __builtin_bit_cast(Vector<T>, __builtin_shufflevector(a, b, ((Lane & BlockSize) != 0 ? size + Lane - BlockSize : Lane)...));
+    lower = __builtin_bit_cast(Vector<T>, __builtin_shufflevector(a, b, ((Lane & BlockSize) != 0 ? size + Lane : Lane + BlockSize)...));
+  }(std::make_integer_sequence<int, size>());
+}
 
 // Transposes a square by swapping its off-diagonal blocks of side `BlockSize`, then those of half that side, down to 1.
-template <int BlockSize, class T, int... Lane>
-[[gnu::always_inline]] inline void swap_blocks(CompilerVector<T>* rows, std::integer_sequence<int, Lane...> all_lanes) {
-  constexpr int size = sizeof...(Lane);
+template <int BlockSize, class T>
+[[gnu::always_inline]] inline void transpose_blocks(Vector<T>* rows) {
 #pragma GCC unroll 16
-  for (int row = 0; row < size; ++row) {
-    if ((row & BlockSize) != 0) continue;
-    const auto upper = rows[row].lanes;
-    const auto lower = rows[row + BlockSize].lanes;
-    rows[row].lanes =
-        __builtin_shufflevector(upper, lower, ((Lane & BlockSize) != 0 ? size + Lane - BlockSize : Lane)...);
-    rows[row + BlockSize].lanes =
-        __builtin_shufflevector(upper, lower, ((Lane & BlockSize) != 0 ? size + Lane : Lane + BlockSize)...);
+  for (int row = 0; row < lanes<T>; ++row) {
+    if ((row & BlockSize) == 0) swap_blocks<BlockSize>(rows[row], rows[row + BlockSize]);
   }
-  if constexpr (BlockSize > 1) swap_blocks<BlockSize / 2>(rows, all_lanes);
+  if constexpr (BlockSize > 1) transpose_blocks<BlockSize / 2>(rows);
 }
 
 template <class T, class Load, class Store>
 [[gnu::always_inline]] inline void transpose_square(const Load& load, const Store& store) {
   constexpr int size = lanes<T>;
-  CompilerVector<T> rows[size];
+  Vector<T> rows[size];
 #pragma GCC unroll 16
-  for (int row = 0; row < size; ++row) rows[row] = __builtin_bit_cast(CompilerVector<T>, load(row));
-  swap_blocks<size / 2>(rows, std::make_integer_sequence<int, size>());
+  for (int row = 0; row < size; ++row) rows[row] = load(row);
+  transpose_blocks<size / 2>(rows);
 #pragma GCC unroll 16
-  for (int row = 0; row < size; ++row) store(row, __builtin_bit_cast(Vector<T>, rows[row]));
+  for (int row = 0; row < size; ++row) store(row, rows[row]);
 }
 
 template <class T>

@@ -53,6 +53,13 @@ template <class T>
 #endif
 }
 
+// 0, 1, 2 and so on.
+template <class T>
+[[gnu::always_inline]] inline Vector<T> lane_numbers() {
+  static constexpr T numbers[max_lanes] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return Vector<T>::load_unaligned(numbers);
+}
+
 // Keeps the compiler from loading a vector again for each instruction that uses it.
 template <class T>
 [[gnu::always_inline]] inline Vector<T> in_register(Vector<T> value) {
@@ -139,6 +146,23 @@ struct Partial {
     }
   }
 #endif
+};
+
+// The first `count` lanes, or all of them if it is more. It decides at run time, so a loop body with a long formula is
+// compiled once where `for_each_vector` would compile it twice.
+template <class T>
+struct Clipped {
+  int64_t count;
+
+  bool is_whole() const { return __builtin_expect(count >= lanes<T>, 1); }
+  Vector<T> load(const T* from) const { return is_whole() ? Whole<T>{}.load(from) : Partial<T>{count}.load(from); }
+  void store(T* to, Vector<T> value) const {
+    return is_whole() ? Whole<T>{}.store(to, value) : Partial<T>{count}.store(to, value);
+  }
+  // `value`, with `other` in the lanes that are left out.
+  Vector<T> keep(Vector<T> value, Vector<T> other) const {
+    return is_whole() ? value : select(lane_numbers<T>() < Vector<T>(static_cast<T>(count)), value, other);
+  }
 };
 
 // Calls `body(index, access)` for each vector of `count` elements.

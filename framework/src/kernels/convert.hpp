@@ -15,30 +15,33 @@ HEM_PORTABLE To same_bits(From value) {
   return result;
 }
 
+// `condition ? if_true : if_false`, in a form that no compiler makes a branch of.
+HEM_PORTABLE inline std::uint32_t select_bits(bool condition, std::uint32_t if_true, std::uint32_t if_false) {
+  return if_false ^ ((if_true ^ if_false) & (0U - static_cast<std::uint32_t>(condition)));
+}
+
 // IEEE half precision: 5 bits of exponent and 10 of fraction. Both half types round to the nearest, and ties to even.
 struct Float16 {
   std::uint16_t bits;
 
+  // Both conversions compute every case and then pick one, so that a loop over them is vectorised.
   HEM_PORTABLE static Float16 nearest(float value) {
     const auto all = same_bits<std::uint32_t>(value);
     const std::uint32_t magnitude = all & 0x7FFFFFFFU;
-    std::uint32_t result = 0x7E00U;  // NaN
-    if (magnitude < 0x38800000U) {
-      // Below 2^-14 the spacing is 2^-24, as it is for floats just above 0.5: the addition does the rounding.
-      result = same_bits<std::uint32_t>(same_bits<float>(magnitude) + 0.5F) - 0x3F000000U;
-    } else if (magnitude <= 0x7F800000U) {
-      const std::uint32_t rebiased = magnitude - ((127U - 15U) << 23);
-      result = lesser((rebiased + 0xFFFU + ((rebiased >> 13) & 1U)) >> 13, 0x7C00U);
-    }
+    // Below 2^-14 the spacing is 2^-24, as it is for floats just above 0.5: the addition does the rounding.
+    const std::uint32_t subnormal = same_bits<std::uint32_t>(same_bits<float>(magnitude) + 0.5F) - 0x3F000000U;
+    const std::uint32_t rebiased = magnitude - ((127U - 15U) << 23);
+    const std::uint32_t normal = lesser((rebiased + 0xFFFU + ((rebiased >> 13) & 1U)) >> 13, 0x7C00U);
+    const std::uint32_t result = select_bits(magnitude < 0x38800000U, subnormal, select_bits(magnitude > 0x7F800000U, 0x7E00U, normal));
     return {static_cast<std::uint16_t>(((all >> 16) & 0x8000U) | result)};
   }
 
   HEM_PORTABLE float widened() const {
-    const std::uint32_t magnitude = bits & 0x7FFFU;
-    const std::uint32_t exponent_shift = magnitude >= 0x7C00U ? 255U - 31U : 127U - 15U;
-    const float value = magnitude < 0x400U ? static_cast<float>(magnitude) * 0x1p-24F
-                                           : same_bits<float>((magnitude << 13) + (exponent_shift << 23));
-    return (bits & 0x8000U) != 0 ? -value : value;
+    const std::uint32_t all = bits;
+    const std::uint32_t magnitude = all & 0x7FFFU;
+    const auto subnormal = same_bits<std::uint32_t>(static_cast<float>(static_cast<int>(magnitude)) * 0x1p-24F);
+    const std::uint32_t normal = (magnitude << 13) + (select_bits(magnitude >= 0x7C00U, 255U - 31U, 127U - 15U) << 23);
+    return same_bits<float>(((all & 0x8000U) << 16) | select_bits(magnitude < 0x400U, subnormal, normal));
   }
 };
 
@@ -48,8 +51,8 @@ struct BFloat16 {
 
   HEM_PORTABLE static BFloat16 nearest(float value) {
     const auto all = same_bits<std::uint32_t>(value);
-    if ((all & 0x7FFFFFFFU) > 0x7F800000U) return {0x7FC0U};
-    return {static_cast<std::uint16_t>((all + 0x7FFFU + ((all >> 16) & 1U)) >> 16)};
+    const std::uint32_t rounded = (all + 0x7FFFU + ((all >> 16) & 1U)) >> 16;
+    return {static_cast<std::uint16_t>(select_bits((all & 0x7FFFFFFFU) > 0x7F800000U, 0x7FC0U, rounded))};
   }
 
   HEM_PORTABLE float widened() const { return same_bits<float>(static_cast<std::uint32_t>(bits) << 16); }

@@ -38,7 +38,7 @@ inline ReduceTraits traits_of(ReduceOp op) {
 
 // A reducer makes a State of each element with `single`, joins States with `merge`, and stores the last one with
 // `finish`. `start` is the State of no elements. Reducers work on double or int64, whatever the dtype, which keeps long
-// sums accurate.
+// sums accurate. The CPU gives them the results of whole tiles as their elements.
 template <class T>
 struct SumReducer {
   using Value = T;

@@ -3,7 +3,7 @@
 #include "framework/src/array.hpp"
 #include "framework/src/kernels/reduction.hpp"
 
-namespace hem::detail {
+namespace hem::detail::cuda {
 
 // Puts the axes of any reduction in an order that makes the input (outer, length, inner), reduced over the middle.
 // `length` joins all reduced axes. `inner` joins the kept axes that follow the last reduced one in memory, and `outer`
@@ -37,4 +37,4 @@ struct ReducePlan {
   }
 };
 
-}  // namespace hem::detail
+}  // namespace hem::detail::cuda
