@@ -109,6 +109,11 @@ class BackwardPass {
     needs_.resize(inputs.size());
     std::ranges::transform(inputs, needs_.begin(), needs_grad);
     const bool detects = is_detecting_anomalies();
+    if (node.adding_rule && inputs[0]->grad.defined() && !create_graph && !detects) {
+      Tensor& sum = inputs[0]->grad;
+      if (!can_add_into(sum)) sum = wrap(copy_of(array_of(sum), array_of(sum).layout()));
+      return node.adding_rule(array_of(sum), array_of(grad), Context(pending.node, needs_.data()));
+    }
     Gradients results;
     {
       const GradMode mode(create_graph && node.differentiable);
@@ -135,17 +140,17 @@ class BackwardPass {
     }
   }
 
+  static bool can_add_into(const Tensor& tensor) {
+    return is_unshared(tensor) && !tensor.requires_grad() && !array_of(tensor).repeats_elements();
+  }
+
   // sum += term. It adds in place where nothing else can see one of the two, which saves an allocation.
   static void accumulate(Tensor& sum, Tensor term, bool may_overwrite) {
-    const auto can_add_into = [&](const Tensor& tensor) {
-      return may_overwrite && is_unshared(tensor) && !tensor.requires_grad() && !array_of(tensor).repeats_elements();
-    };
-    if (sum.defined() && !can_add_into(sum) && can_add_into(term)) std::swap(sum, term);
     if (!sum.defined()) {
       sum = std::move(term);
-    } else if (can_add_into(sum)) {
-      const Array& total = array_of(sum);
-      backend(total).map(MapOp::Add, compute_type(total.dtype), total, {total, array_of(term)});
+    } else if (may_overwrite && (can_add_into(sum) || can_add_into(term))) {
+      if (!can_add_into(sum)) std::swap(sum, term);
+      add_into(array_of(sum), array_of(term));
     } else {
       sum = sum + term;
     }
@@ -202,6 +207,11 @@ Tensor as_leaf_gradient(const Tensor& leaf, const Tensor& grad) {
 }
 
 }  // namespace
+
+void add_into(const Array& sum, const Array& term) {
+  backend(sum).map(MapOp::Add, compute_type(sum.dtype), sum, {sum, term});
+}
+
 }  // namespace detail
 
 void Tensor::backward(const Tensor& grad, const BackwardOptions& options) const {

@@ -44,6 +44,10 @@ class SavedTensor {
   std::uint64_t version_ = 0;
 };
 
+// For an op that reads a part of its one input. It adds the op's gradient to that part of `sum`, the input's gradient so
+// far. The plain rule makes a whole gradient each time, which takes quadratic time for a tensor that is cut into many.
+using AddingRule = std::function<void(const Array& sum, const Array& grad, const Context& context)>;
+
 // One recorded op.
 struct Node {
   // The pointer's deleter frees a chain of nodes in a loop, since recursion would overflow the stack.
@@ -55,6 +59,7 @@ struct Node {
   std::vector<SavedTensor, Recycler<SavedTensor>> saved;
   SavedTensor output;
   BackwardRule rule;
+  AddingRule adding_rule;  // usually empty
   bool differentiable = false;
   bool released = false;  // a backward pass has freed what the rule needs
   Node* next_to_free = nullptr;
@@ -72,6 +77,15 @@ struct RecordView {
 Tensor record_op(std::string_view name, Tensor result, const RecordView& options, BackwardRule&& rule);
 // False if `record` would only hand back the result of an op on this input. An op may then skip making its rule.
 bool needs_record(const Tensor& input);
+
+// Gives an adding rule to the op that made `result`, if that was recorded.
+template <class Rule>
+Tensor with_adding_rule(Tensor result, const Rule& rule) {
+  if (Node* node = impl_of(result).node.get()) node->adding_rule = rule;
+  return result;
+}
+// sum += term, unseen by the tape.
+void add_into(const Array& sum, const Array& term);
 
 // A fresh handle to the array, as the output of `node`.
 Tensor attach(const Array& array, std::shared_ptr<Node> node);

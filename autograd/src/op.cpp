@@ -14,31 +14,46 @@ void require_same_device(std::string_view op, const Array& a, const Array& b) {
           "; move one with to(device)");
 }
 
-// The result takes the layout of the first operand that has its shape.
-Array new_result(std::string_view name, std::initializer_list<OperandRef> operands, DType dtype) {
-  const Array* first = nullptr;
-  bool alike = true;
-  for (const OperandRef& operand : operands) {
-    if (operand.array == nullptr) continue;
-    if (first == nullptr) {
-      first = operand.array;
-    } else {
+// The shape that the operands broadcast to, and the layout of the first one that has this shape.
+struct ResultForm {
+  ResultForm(std::string_view name, std::initializer_list<OperandRef> operands) {
+    const Array* first = nullptr;
+    for (const OperandRef& operand : operands) {
+      if (operand.array == nullptr) continue;
+      if (first == nullptr) first = operand.array;
       require_same_device(name, *first, *operand.array);
-      alike = alike && operand.array->shape == first->shape;
+      shape = broadcast_shapes(name, shape, operand.array->shape);
     }
+    if (first == nullptr) fail(name, ": one operand must be a tensor");
+    device = first->device();
+    const auto* const model = std::ranges::find_if(operands, [&](const OperandRef& operand) {
+      return operand.array != nullptr && operand.array->shape == shape && !operand.array->repeats_elements();
+    });
+    layout = model != operands.end() ? model->array->layout() : row_major(shape.rank());
   }
-  if (first == nullptr) fail(name, ": one operand must be a tensor");
-  if (alike && first->dtype == dtype && !first->repeats_elements()) return first->empty_like();
 
   Shape shape;
-  for (const OperandRef& operand : operands) {
-    if (operand.array != nullptr) shape = broadcast_shapes(name, shape, operand.array->shape);
-  }
-  const auto* const same_shape = std::ranges::find_if(operands, [&](const OperandRef& operand) {
-    return operand.array != nullptr && operand.array->shape == shape && !operand.array->repeats_elements();
-  });
-  return Array::empty(shape, dtype, first->device(),
-                      same_shape != operands.end() ? same_shape->array->layout() : row_major(shape.rank()));
+  Shape layout;
+  Device device;
+};
+
+Array new_result(std::string_view name, std::initializer_list<OperandRef> operands, DType dtype) {
+  // A shortcut for the commonest case, which matters to small tensors.
+  const Array* first = operands.begin()->array;
+  const auto is_alike = [first](const OperandRef& operand) {
+    return operand.array == nullptr || (operand.array->shape == first->shape && operand.array->device() == first->device());
+  };
+  if (first != nullptr && first->dtype == dtype && std::ranges::all_of(operands, is_alike) && !first->repeats_elements())
+    return first->empty_like();
+  const ResultForm form(name, operands);
+  return Array::empty(form.shape, dtype, form.device, form.layout);
+}
+
+// Operands that are left out are 0.
+Operand operand_at(std::initializer_list<OperandRef> operands, std::size_t i) {
+  if (i >= operands.size()) return Scalar(0);
+  const OperandRef& given = operands.begin()[i];
+  return given.array != nullptr ? Operand(*given.array) : Operand(given.number);
 }
 
 }  // namespace
@@ -91,13 +106,29 @@ Tensor elementwise(std::string_view name, MapOp op, DType dtype, std::initialize
                    std::optional<DType> out) {
   Array result = new_result(name, operands, out.value_or(dtype));
   const ProfileScope scope(name, result.shape);
-  const auto operand = [&](std::size_t i) {
-    if (i >= operands.size()) return Operand(Scalar(0));
-    const OperandRef& given = operands.begin()[i];
-    return given.array != nullptr ? Operand(*given.array) : Operand(given.number);
-  };
-  backend(result).map(op, compute_type(dtype), result, {operand(0), operand(1), operand(2)});
+  const auto operand = [&](std::size_t i) { return operand_at(operands, i); };
+  // Floats hold bools exactly, and have vector kernels.
+  const DType compute = dtype == DType::Bool ? DType::Float32 : compute_type(dtype);
+  backend(result).map(op, compute, result, {operand(0), operand(1), operand(2), operand(3)});
   return TensorAccess::wrap(std::move(result));
+}
+
+Tensor elementwise_sum(std::string_view name, MapOp op, DType dtype, std::initializer_list<OperandRef> operands,
+                       const Shape& shape) {
+  const ResultForm terms(name, operands);
+  if (terms.shape == shape) return elementwise(name, op, dtype, operands);
+  const ProfileScope scope(name, terms.shape);
+  const Array result = Array::empty(shape, dtype, terms.device);
+  if (terms.shape.numel() == 0) {
+    fill(result, 0);
+    return wrap(result);
+  }
+  Shape keepdim_shape = shape;
+  while (keepdim_shape.rank() < terms.shape.rank()) keepdim_shape.insert(0, 1);
+  const auto operand = [&](std::size_t i) { return operand_at(operands, i); };
+  backend(result).map_sum(op, compute_type(dtype), result.reshaped(keepdim_shape), terms.shape, terms.layout,
+                          {operand(0), operand(1), operand(2), operand(3)});
+  return wrap(result);
 }
 
 Shape axis_flags(std::string_view op, const Ints& axes, int64_t rank) {

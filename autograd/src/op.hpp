@@ -65,6 +65,10 @@ inline DType floating_type(DType dtype) { return is_floating_point(dtype) ? dtyp
 Tensor elementwise(std::string_view name, MapOp op, DType dtype, std::initializer_list<OperandRef> operands,
                    std::optional<DType> out = std::nullopt);
 
+// `elementwise` and then `sum_to(shape)`, without storing the values in between. `dtype` must be floating-point.
+Tensor elementwise_sum(std::string_view name, MapOp op, DType dtype, std::initializer_list<OperandRef> operands,
+                       const Shape& shape);
+
 // Completes an in-place change. `written` is the tensor's own array, or a dense copy of it, which is then copied back.
 inline void finish_write(const Tensor& target, const Array& written) {
   if (written.storage != array_of(target).storage) assign(array_of(target), written);

@@ -20,6 +20,8 @@ class CpuBackend final : public Backend {
   void map(MapOp op, DType compute, const Array& out, std::initializer_list<Operand> inputs) override;
   void generate(const Array& out, const Sequence& sequence) override;
   void reduce(ReduceOp op, const Array& out, const Array& in) override;
+  void map_sum(MapOp op, DType compute, const Array& out, const Shape& shape, const Shape& layout,
+               std::initializer_list<Operand> inputs) override;
   void index_select(const Array& out, const Array& in, int64_t axis, const Array& indices, const char* op) override;
   void index_add(const Array& out, const Array& in, int64_t axis, const Array& indices) override;
   void matmul(const Array& out, const Array& a, const Array& b) override;
@@ -42,9 +44,15 @@ class CpuBackend final : public Backend {
                           const Array& slope, const Array& offset) override;
   void norm_coefficients(const NormCoefficientsKernel& work) override;
   void norm_gradients(const NormGradientsKernel& work) override;
-  void cross_entropy(const Array& losses, const Array& logits, const Array& labels, int64_t ignored) override;
-  void cross_entropy_backward(const Array& out, const Array& grad, const Array& logits, const Array& labels,
-                              int64_t ignored) override;
+  void layer_norm(const Array& out, const Array& in, const LayerNorm& norm) override;
+  void layer_norm_backward(const Array& out, const Array& parameter_grads, const Array& grad, const Array& in,
+                           const LayerNorm& norm) override;
+  void softmax(const Array& out, const Array& in, int64_t axis, bool log) override;
+  void softmax_backward(const Array& out, const Array& grad, const Array& result, int64_t axis, bool log) override;
+  void class_loss(const Array& losses, const Array& counted, const Array& scores, const Array& labels,
+                  const ClassLoss& loss) override;
+  void class_loss_backward(const Array& out, const Array& grad, const Array& scores, const Array& labels,
+                           const ClassLoss& loss) override;
   void update(std::span<const ParameterUpdate> updates, const UpdateRule& rule) override;
 
  private:

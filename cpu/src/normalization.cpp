@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <numeric>
-#include <vector>
 
 #include "cpu/src/cpu_backend.hpp"
+#include "cpu/src/norm_planes.hpp"
 #include "cpu/src/simd/normalization_kernels.hpp"
 #include "framework/src/threads.hpp"
 
@@ -47,11 +47,11 @@ struct Spans {
 template <class T>
 class RepeatedChannels {
  public:
-  explicit RepeatedChannels(const Spans& spans) : channels_(spans.channels), values_(spans.period) {}
+  explicit RepeatedChannels(const Spans& spans) : channels_(spans.channels), period_(spans.period), values_(spans.period) {}
 
   const T* of(const T* row) {
-    for (auto at = values_.begin(); row != row_ && at != values_.end(); at += channels_)
-      std::copy_n(row, channels_, at);
+    if (period_ == channels_) return row;
+    for (int64_t at = 0; row != row_ && at < period_; at += channels_) std::copy_n(row, channels_, values_.data() + at);
     row_ = row;
     return values_.data();
   }
@@ -59,7 +59,8 @@ class RepeatedChannels {
 
  private:
   int64_t channels_;
-  std::vector<T> values_;
+  int64_t period_;
+  Scratch<T> values_;
   const T* row_ = nullptr;
 };
 
@@ -101,7 +102,7 @@ struct SumPair {
 
 // Adds up a kernel's two arrays of `period` sums, in which each channel repeats, into one pair for each channel.
 template <class T>
-void sum_per_channel(SumPair* pairs, const std::vector<T>& sums, const Spans& spans) {
+void sum_per_channel(SumPair* pairs, const T* sums, const Spans& spans) {
   std::fill_n(pairs, spans.channels, SumPair{});
   for (int64_t at = 0; at < spans.period; at += spans.channels) {
     for (int64_t channel = 0; channel < spans.channels; ++channel) {
@@ -111,49 +112,48 @@ void sum_per_channel(SumPair* pairs, const std::vector<T>& sums, const Spans& sp
   }
 }
 
+// Each span sums the distances from a pivot, so that a large mean does not swamp a small variance. The pivot is the mean
+// of the span's first eighth, which cannot be more than three standard deviations from the mean of all of it.
 template <class T>
 void moments(const Array& mean, const Array& variance, const Array& in) {
   const Spans spans(in, mean);
   const int64_t channels = spans.channels;
   const Scratch<SumPair> partial(spans.count() * channels);
-  // Each span sums the differences from its own first row, its pivot, so that a large mean does not swamp a small
-  // variance. The sums are shifted to the instance's first pivot when they are combined.
-  const auto pivot = [&](int64_t span) { return in.data<T>() + spans.start(span); };
+  const Scratch<T> pivots(spans.count() * channels);
   parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
-    RepeatedChannels<T> pivots(spans);
-    std::vector<T> sums(2 * spans.period);
+    RepeatedChannels<T> repeated(spans);
+    const Scratch<T> sums(2 * spans.period);
     for (int64_t span = first; span < last; ++span) {
-      normalization_kernels<T>().moment_sums(
-          sums.data(), sums.data() + spans.period,
-          {.in = pivot(span), .count = spans.length(span), .period = spans.period, .mean = pivots.of(pivot(span))});
-      sum_per_channel(partial.data() + span * channels, sums, spans);
+      const T* start = in.data<T>() + spans.start(span);
+      SumPair* pairs = partial.data() + span * channels;
+      const auto sum_around = [&](const T* centre, int64_t count) {
+        normalization_kernels<T>().moment_sums(sums.data(), sums.data() + spans.period,
+            {.in = start, .count = count, .period = spans.period, .mean = repeated.of(centre)});
+        sum_per_channel(pairs, sums.data(), spans);
+      };
+      const int64_t sampled_rows = ceil_div(spans.length(span) / channels, 8);
+      sum_around(start, sampled_rows * channels);
+      T* pivot = pivots.data() + span * channels;
+      const double share = 1 / static_cast<double>(sampled_rows);
+      for (int64_t channel = 0; channel < channels; ++channel) pivot[channel] = T(start[channel] + pairs[channel].sum * share);
+      sum_around(pivot, spans.length(span));
     }
   });
 
-  const int64_t instance_rows = spans.instance_size / channels;
-  const auto rows = static_cast<double>(instance_rows);
-  std::vector<SumPair> totals(channels);
-  for (int64_t instance = 0; instance < spans.instances; ++instance) {
-    const T* origin = pivot(instance * spans.per_instance);
-    std::ranges::fill(totals, SumPair{});
-    for (int64_t span = instance * spans.per_instance; span < (instance + 1) * spans.per_instance; ++span) {
-      const int64_t span_rows = spans.length(span) / channels;
-      const T* own = pivot(span);
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        const SumPair& part = partial.data()[span * channels + channel];
-        const double shift = double{own[channel]} - origin[channel];
-        const double moved = part.sum + static_cast<double>(span_rows) * shift;
-        totals[channel].sum += moved;
-        totals[channel].centred_sum += part.centred_sum + shift * (part.sum + moved);
-      }
+  constexpr int64_t merge_cost = 8;
+  parallel_for(mean.numel(), spans.per_instance * merge_cost, [&, means = mean.data<T>(), variances = variance.data<T>()](int64_t first, int64_t last) {
+    const int64_t span_rows = spans.size / channels;
+    const int64_t instance_rows = spans.instance_size / channels;
+    for (int64_t statistic = first; statistic < last; ++statistic) {
+      int64_t instance = statistic;
+      const int64_t channel = unravel(instance, channels);
+      int64_t at = instance * spans.per_instance * channels + channel;
+      Moments total;
+      for (int64_t left = instance_rows; left > 0; left -= span_rows, at += channels)
+        total.add(static_cast<double>(std::min(left, span_rows)), pivots.data()[at], partial.data()[at].sum, partial.data()[at].centred_sum);
+      total.store(means[statistic], variances[statistic]);
     }
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      const double distance = totals[channel].sum / rows;
-      mean.data<T>()[instance * channels + channel] = T(origin[channel] + distance);
-      variance.data<T>()[instance * channels + channel] =
-          T(std::max(totals[channel].centred_sum / rows - distance * distance, 0.0));
-    }
-  }
+  });
 }
 
 template <class T>
@@ -164,10 +164,10 @@ void gradient_sums(const Array& sum, const Array& centred_sum, const Array& grad
   const Scratch<SumPair> partial(spans.count() * channels);
   parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
     SpanReader<T> read(spans, in, grad.data<T>(), norm);
-    std::vector<T> sums(2 * spans.period);
+    const Scratch<T> sums(2 * spans.period);
     for (int64_t span = first; span < last; ++span) {
       normalization_kernels<T>().gradient_sums(sums.data(), sums.data() + spans.period, read(span));
-      sum_per_channel(partial.data() + span * channels, sums, spans);
+      sum_per_channel(partial.data() + span * channels, sums.data(), spans);
     }
   });
   for (int64_t instance = 0; instance < spans.instances; ++instance) {
@@ -189,17 +189,20 @@ template <class Work>
 void run_tasks(const Work& work) {
   constexpr int64_t statistic_cost = 32;
   parallel_for(work.shape.tasks(), statistic_cost * work.shape.group_size, [&](int64_t first, int64_t last) {
-    for (int64_t task = first; task < last; ++task) work(task);
+    const Work own = work;  // a copy, so that the compiler knows that no store changes it
+    for (int64_t task = first; task < last; ++task) own(task);
   });
 }
 
 }  // namespace
 
 void CpuBackend::channel_moments(const Array& mean, const Array& variance, const Array& in) {
+  if (has_planes(in)) return planes::moments(mean, variance, in);
   with_real_type(in.dtype, [&]<class T>(T) { moments<T>(mean, variance, in); });
 }
 
 void CpuBackend::normalize(const Array& out, const Array& in, const Normalization& norm) {
+  if (has_planes(in)) return planes::normalize(out, in, norm);
   const Spans spans(in, norm.mean);
   with_real_type(in.dtype, [&]<class T>(T) {
     parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
@@ -212,11 +215,13 @@ void CpuBackend::normalize(const Array& out, const Array& in, const Normalizatio
 
 void CpuBackend::normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
                                          const Normalization& norm) {
+  if (has_planes(in)) return planes::gradient_sums(sum, centred_sum, grad, in, norm);
   with_real_type(in.dtype, [&]<class T>(T) { gradient_sums<T>(sum, centred_sum, grad, in, norm); });
 }
 
 void CpuBackend::normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
                                     const Array& slope, const Array& offset) {
+  if (has_planes(in)) return planes::normalize_backward(out, grad, in, norm, slope, offset);
   const Spans spans(in, norm.mean);
   with_real_type(in.dtype, [&]<class T>(T) {
     parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {

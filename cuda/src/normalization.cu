@@ -3,7 +3,7 @@
 // of each instance. The moments and the sums of the backward pass are sums over the rows, in double. Each is split
 // among several threads, of which thread s takes rows s, s + splits and so on for one Vec of channels, and a block
 // reduction then adds the partial sums. Normalising and its backward pass are elementwise, with one Vec for each
-// thread.
+// thread. A row-major input has the same rows in another order, and its threads take one channel each.
 
 #include "cuda/src/cuda_backend.hpp"
 #include "cuda/src/vectorized.hpp"
@@ -17,23 +17,35 @@ struct NormIndexer {
   NormIndexer(const Array& in, const Array& per_channel, int width)
       : columns(per_channel.shape[1] / width),
         rows(in.numel() / per_channel.numel()),
-        statistics(per_channel.numel() / width) {}
+        statistics(per_channel.numel() / width),
+        plane_size(has_planes(in) ? in.numel() / (in.shape[0] * in.shape[1]) : 1) {}
 
   HEM_PORTABLE int64_t first_element(int64_t statistic) const {
     const int64_t column = unravel(statistic, columns);
-    return statistic * rows * columns + column;
+    return statistic * rows * columns + column * plane_size;
+  }
+
+  // From the first element of a statistic to that of `row`.
+  HEM_PORTABLE int64_t row_offset(int64_t row) const {
+    const int64_t pixel = plane_size == 1 ? 0 : unravel(row, plane_size);
+    return row * columns * plane_size + pixel;
   }
 
   HEM_PORTABLE int64_t statistic(int64_t element) const {
-    const int64_t column = unravel(element, columns);
-    unravel(element, rows);
-    return element * columns + column;
+    int64_t instance = element;
+    unravel(instance, rows * columns);
+    if (plane_size > 1) unravel(element, plane_size);
+    return instance * columns + unravel(element, columns);
   }
 
   int64_t columns;
   int64_t rows;
   int64_t statistics;
+  int64_t plane_size;  // the rows of one channel that are adjacent in memory
 };
+
+// How many channels are adjacent in memory.
+int64_t channel_run(const Array& in) { return has_planes(in) ? 1 : in.shape[1]; }
 
 // The coefficients of y = (x - mean) * scale + shift for one Vec of channels, and whether a ReLU follows.
 template <class V>
@@ -121,13 +133,17 @@ Array sum_terms(const Gpu& gpu, const NormIndexer& indexer, const Terms& terms) 
   const int64_t splits = split_count(indexer.statistics, indexer.rows);
   Array partial = Array::empty({2, indexer.statistics * V::width, splits}, DType::Float64, gpu.device());
   auto* results = partial.data<double>();
-  launch(gpu, indexer.statistics * splits, [=] HEM_PORTABLE(int64_t split) {
-    const int64_t statistic = unravel(split, indexer.statistics);
+  launch(gpu, indexer.statistics * splits, [=] HEM_PORTABLE(int64_t thread) {
+    // Adjacent threads read adjacent elements.
+    const bool rows_adjoin = indexer.plane_size > 1;
+    const int64_t fastest = unravel(thread, rows_adjoin ? splits : indexer.statistics);
+    const int64_t split = rows_adjoin ? fastest : thread;
+    const int64_t statistic = rows_adjoin ? thread : fastest;
     const int64_t first = indexer.first_element(statistic);
     const auto prepared = terms.prepare(statistic, first);
     SumPair<V> sums;
     for (int64_t row = split; row < indexer.rows; row += splits)
-      terms.add(sums, prepared, first + row * indexer.columns);
+      terms.add(sums, prepared, first + indexer.row_offset(row));
     HEM_UNROLL
     for (int lane = 0; lane < V::width; ++lane) {
       results[(statistic * V::width + lane) * splits + split] = sums.terms[lane];
@@ -187,14 +203,14 @@ void launch_normalize_backward(const Gpu& gpu, V* out, const GradientTerms<V>& t
 
 template <class Body>
 void with_norm_vec(const Array& in, const Array& grad, const Normalization& norm, const Body& body) {
-  with_real_vec(in.dtype, in.shape[1], {in.data(), grad.data(), norm.mean.data(), norm.scale.data(), norm.shift.data()},
+  with_real_vec(in.dtype, channel_run(in), {in.data(), grad.data(), norm.mean.data(), norm.scale.data(), norm.shift.data()},
                 body);
 }
 
 }  // namespace
 
 void CudaBackend::channel_moments(const Array& mean, const Array& variance, const Array& in) {
-  with_real_vec(in.dtype, in.shape[1], {in.data()}, [&]<class V>(V) {
+  with_real_vec(in.dtype, channel_run(in), {in.data()}, [&]<class V>(V) {
     using T = typename V::Lane;
     const Array sums = sum_terms<V>(gpu_, NormIndexer(in, mean, V::width), MomentTerms<V>{in.data<V>()});
     finish_moments(gpu_, mean.data<T>(), variance.data<T>(), in.data<T>(), sums.data<double>(),

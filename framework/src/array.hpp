@@ -113,7 +113,7 @@ struct Array {
   Array reshaped(const Shape& new_shape) const;
 
   std::shared_ptr<Storage> storage;
-  int64_t offset = 0;  // in elements, like the strides, which are never negative
+  int64_t offset = 0;  // in elements, like the strides, which are negative only for the source of a flip
   Shape shape;
   Shape strides;
   DType dtype = DType::Float32;

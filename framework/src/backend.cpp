@@ -13,7 +13,9 @@ void assign(const Array& out, const Array& in) {
   if (out.dtype == in.dtype) {
     backend(out).copy(out, in.expand(out.shape));
   } else {
-    backend(out).map(MapOp::Identity, compute_type(in.dtype), out, {in});
+    // Floats and halves are rounded from float whatever the source, and float has the fastest kernels.
+    const bool through_float = compute_type(out.dtype) == DType::Float32;
+    backend(out).map(MapOp::Identity, through_float ? DType::Float32 : compute_type(in.dtype), out, {in});
   }
 }
 

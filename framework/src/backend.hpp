@@ -9,6 +9,7 @@
 
 #include "framework/src/allocator.hpp"
 #include "framework/src/array.hpp"
+#include "framework/src/kernels/class_loss.hpp"
 #include "framework/src/kernels/elementwise.hpp"
 #include "framework/src/kernels/norm_statistics.hpp"
 #include "framework/src/kernels/optimizer.hpp"
@@ -36,6 +37,19 @@ struct Normalization {
   Array scale;
   Array shift;
   bool relu = false;
+};
+
+// Whether a norm's input is row-major, and not channels-last as well.
+inline bool has_planes(const Array& in) { return !in.is_dense(channels_last(in.rank())); }
+
+// y = (x - mean) * inverse_std * weight + bias, on a matrix. The first two have a value for each row. The next two have
+// one for each column, and may be undefined.
+struct LayerNorm {
+  Array mean;
+  Array inverse_std;
+  Array weight;
+  Array bias = {};
+  double eps = 0;
 };
 
 // What one optimizer step reads and writes for one parameter. The first four are dense, in one layout.
@@ -66,7 +80,7 @@ class Backend {
   virtual void upload(void* target, const void* host, int64_t bytes) = 0;
   virtual void download(void* host, const void* source, int64_t bytes) = 0;
 
-  // Bit for bit, between arrays of one shape and dtype, with any strides.
+  // Bit for bit, between arrays of one shape and dtype, with any strides. Those of `in` may even be negative.
   virtual void copy(const Array& out, const Array& in) = 0;
   // Converts the inputs to `compute` (see compute_type), applies the op and converts to the output's dtype.
   virtual void map(MapOp op, DType compute, const Array& out, std::initializer_list<Operand> inputs) = 0;
@@ -74,8 +88,12 @@ class Backend {
   virtual void generate(const Array& out, const Sequence& sequence) = 0;
   // `out` is contiguous, with the input's rank and size 1 on the reduced axes.
   virtual void reduce(ReduceOp op, const Array& out, const Array& in) = 0;
-  // A gather and its adjoint, on contiguous arrays and Int64 indices. For `index_select`, an index out of range is an
-  // error in the name of `op`, a string literal; a GPU reports it at the next read. `index_add` skips such an index.
+  // A `map` in `shape` and a sum of its values, which need not be stored. They are best walked in `layout`.
+  virtual void map_sum(MapOp op, DType compute, const Array& out, const Shape& shape, const Shape& layout,
+                       std::initializer_list<Operand> inputs) = 0;
+  // A gather and its adjoint, which adds to `out`. The arrays have any strides, and the indices are contiguous Int64.
+  // For `index_select`, an index out of range is an error in the name of `op`, a string literal; a GPU reports it at
+  // the next read. `index_add` skips such an index.
   virtual void index_select(const Array& out, const Array& in, int64_t axis, const Array& indices, const char* op) = 0;
   virtual void index_add(const Array& out, const Array& in, int64_t axis, const Array& indices) = 0;
   // (B, M, K) times (B, K, N), with any strides, into a contiguous (B, M, N).
@@ -90,7 +108,7 @@ class Backend {
                         bool adjoint) = 0;
 
   // From here to `normalize_backward`, activations and their gradients are dense in channels-last. Weights, biases and
-  // statistics are contiguous.
+  // statistics are contiguous. A norm's activations may instead all be contiguous.
   virtual void convolve(const Array& out, const Array& in, const Array& weight, const Array& bias,
                         const Convolution& conv) = 0;
   virtual void convolve_input_grad(const Array& out, const Array& grad, const Array& weight,
@@ -119,10 +137,22 @@ class Backend {
   virtual void norm_coefficients(const NormCoefficientsKernel& work) = 0;
   virtual void norm_gradients(const NormGradientsKernel& work) = 0;
 
-  // A loss for each row of contiguous (N, C) logits. A label out of range is an error, as in `index_select`.
-  virtual void cross_entropy(const Array& losses, const Array& logits, const Array& labels, int64_t ignored) = 0;
-  virtual void cross_entropy_backward(const Array& out, const Array& grad, const Array& logits, const Array& labels,
-                                      int64_t ignored) = 0;
+  // Normalises each row of a matrix. The forward pass writes the statistics of `norm`, and the backward pass reads them.
+  // All arrays are contiguous. `parameter_grads` is (2, columns), for the weight and the bias; it or `out` may be undefined.
+  virtual void layer_norm(const Array& out, const Array& in, const LayerNorm& norm) = 0;
+  virtual void layer_norm_backward(const Array& out, const Array& parameter_grads, const Array& grad, const Array& in,
+                                   const LayerNorm& norm) = 0;
+
+  // Softmax along an axis, or with `log` its logarithm. `out` is dense, and the others have any strides.
+  virtual void softmax(const Array& out, const Array& in, int64_t axis, bool log) = 0;
+  virtual void softmax_backward(const Array& out, const Array& grad, const Array& result, int64_t axis, bool log) = 0;
+  // A loss for each label. The scores have any strides, and the classes on axis 1. The labels, the losses, their gradient
+  // and `counted` are contiguous, with size 1 there. `counted` gets 0 for an ignored label, and otherwise 1. A label out
+  // of range is an error, as in `index_select`.
+  virtual void class_loss(const Array& losses, const Array& counted, const Array& scores, const Array& labels,
+                          const ClassLoss& loss) = 0;
+  virtual void class_loss_backward(const Array& out, const Array& grad, const Array& scores, const Array& labels,
+                                   const ClassLoss& loss) = 0;
 
   // One optimizer step. The parameters have one dtype and share their rates.
   virtual void update(std::span<const ParameterUpdate> updates, const UpdateRule& rule) = 0;

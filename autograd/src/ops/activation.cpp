@@ -55,16 +55,17 @@ Tensor gelu_slope(const Tensor& x, double /*parameter*/) {
   return 0.5 * (1 + erf(x / std::numbers::sqrt2)) + x * exp(-0.5 * x * x) * inverse_root_two_pi;
 }
 
+Tensor gelu_tanh_slope(const Tensor& input, double /*parameter*/) {
+  using formula::gelu_cubic, formula::gelu_linear, formula::gelu_reach;
+  const Tensor x = clamp(input.to(compute_type(input.dtype())), -gelu_reach, gelu_reach);
+  const Tensor cubic = gelu_cubic * x * x;
+  const Tensor gate = sigmoid(x * (gelu_linear + cubic));
+  return (gate * (1 + x * (1 - gate) * (gelu_linear + 3 * cubic))).to(input.dtype());
+}
+
 Tensor silu_slope(const Tensor& x, double /*parameter*/) {
   const Tensor gate = sigmoid(x);
   return gate * (1 + x * (1 - gate));
-}
-
-// `x` minus its maximum along the axis, so that no exponential overflows.
-Tensor minus_max(std::string_view op, const Tensor& x, int64_t axis) {
-  require(is_floating_point(x.dtype()), op, ": needs a floating-point tensor, got ", x.dtype());
-  axis_flags(op, axis, x.dim());  // checks the axis in the name of `op`
-  return x.numel() == 0 ? x : x - x.detach().max(axis, true);
 }
 
 }  // namespace
@@ -98,7 +99,7 @@ Tensor leaky_relu(const Tensor& x, double negative_slope) {
 
 Tensor elu(const Tensor& x, double alpha) {
   const auto slope = [](const Tensor& input, double scale) {
-    return where(input > 0, 1, scale * exp(clamp(input, std::nullopt, 0)));
+    return where(input > 0, 1, scale * exp(where(input > 0, 0, input)));
   };
   return activate({.name = "elu", .forward = MapOp::Elu, .backward = MapOp::EluBackward, .slope = slope}, x, alpha);
 }
@@ -109,7 +110,8 @@ Tensor gelu(const Tensor& x, GeluApproximation approximate) {
       return activate({.name = "gelu", .forward = MapOp::Gelu, .backward = MapOp::GeluBackward, .slope = gelu_slope},
                       x);
     case GeluApproximation::Tanh:
-      return 0.5 * x * (1 + tanh(2 * inverse_root_two_pi * (x + 0.044715 * pow(x, 3))));
+      return activate({.name = "gelu", .forward = MapOp::GeluTanh, .backward = MapOp::GeluTanhBackward, .slope = gelu_tanh_slope},
+                      x.to(floating_type(x.dtype())));
   }
   unhandled("GeluApproximation", approximate);
 }
@@ -150,16 +152,6 @@ Tensor logsigmoid(const Tensor& x) {
                    .backward = MapOp::LogSigmoidBackward,
                    .slope = [](const Tensor& input, double) { return sigmoid(-input); }},
                   x);
-}
-
-Tensor softmax(const Tensor& x, int64_t axis) {
-  const Tensor weights = exp(minus_max("softmax", x, axis));
-  return weights / weights.sum(axis, true);
-}
-
-Tensor log_softmax(const Tensor& x, int64_t axis) {
-  const Tensor scores = minus_max("log_softmax", x, axis);
-  return scores - log(exp(scores).sum(axis, true));
 }
 
 }  // namespace hem

@@ -14,6 +14,10 @@ TensorOrScalar cast(const TensorOrScalar& operand, DType dtype) {
   return operand.tensor().defined() ? TensorOrScalar(operand.tensor().to(dtype)) : operand;
 }
 
+// Whether a kernel that converts its operands as it reads them gives what casting them to `dtype` first would. Other
+// dtypes have their arithmetic done in a wider one, so they need the cast's rounding.
+bool kernel_casts(DType dtype) { return dtype == compute_type(dtype); }
+
 // The gradient of the left (0) or the right (1) operand, before broadcasting is undone.
 using SideRule = Tensor (*)(int side, const Tensor& grad, const TensorOrScalar& a, const TensorOrScalar& b);
 
@@ -44,24 +48,29 @@ Tensor binary(std::string_view name, MapOp op, DType dtype, const TensorOrScalar
   const auto needs_cast = [&](const Tensor& tensor) { return tensor.defined() && array_of(tensor).dtype != dtype; };
   const Tensor& left = a.tensor();
   const Tensor& right = b.tensor();
-  if (needs_cast(left) || needs_cast(right))
+  const bool records = needs_record(left) || needs_record(right);
+  if ((needs_cast(left) || needs_cast(right)) && (records || !kernel_casts(dtype)))
     return binary(name, op, dtype, cast(a, dtype), cast(b, dtype), reads, rule);
   Tensor result = elementwise(name, op, dtype, {a, b});
-  if (!needs_record(left) && !needs_record(right)) return result;
+  if (!records) return result;
 
   const auto [saves_left, saves_right] = operands_to_save(reads, left, right);
   return record_builtin(
       name, std::move(result),
       {.inputs = {left, right}, .saved = {saves_left ? left : Tensor(), saves_right ? right : Tensor()}},
-      [rule, number = left.defined() ? b.scalar() : a.scalar()](const Tensor& grad, const Context& context) {
+      [rule, op, number = left.defined() ? b.scalar() : a.scalar()](const Tensor& grad, const Context& context) {
         const auto operand = [&](int side) {
           return context.saved(side).defined() ? TensorOrScalar(context.saved(side)) : number;
         };
         const std::array operands{operand(0), operand(1)};
         Gradients grads(2);
         for (int side = 0; side < 2; ++side) {
-          if (context.needs_grad(side))
-            grads[side] = sum_to(rule(side, grad, operands[0], operands[1]), context.input_shape(side));
+          if (!context.needs_grad(side)) continue;
+          const Shape& shape = context.input_shape(side);
+          // A broadcast factor, such as a gate for each channel, gets its sums without the products being stored.
+          grads[side] = op == MapOp::Multiply && !is_grad_enabled()
+                            ? elementwise_sum("mul", op, grad.dtype(), {grad, operands[1 - side]}, shape)
+                            : sum_to(rule(side, grad, operands[0], operands[1]), shape);
         }
         return grads;
       });
@@ -70,7 +79,18 @@ Tensor binary(std::string_view name, MapOp op, DType dtype, const TensorOrScalar
 Tensor compare(std::string_view name, MapOp op, const TensorOrScalar& a, const TensorOrScalar& b) {
   const NoGrad no_grad;
   const DType dtype = result_type({a, b});
-  return elementwise(name, op, dtype, {cast(a, dtype), cast(b, dtype)}, DType::Bool);
+  if (kernel_casts(dtype)) return elementwise(name, op, dtype, {a, b}, DType::Bool);
+  // Floats hold bytes exactly, and have vector kernels.
+  return elementwise(name, op, dtype == DType::UInt8 ? DType::Float32 : dtype, {cast(a, dtype), cast(b, dtype)}, DType::Bool);
+}
+
+// The gradient of a function that is made of straight pieces: `op` scales `grad` by the slope at `x`. That is linear in
+// `grad`, and so is its own backward rule.
+Tensor piecewise_grad(const char* name, MapOp op, const Tensor& grad, const Tensor& x, double low = 0, double high = 0) {
+  return record_builtin(name, elementwise(name, op, x.dtype(), {grad, x, low, high}), {.inputs = {grad}, .saved = {x}},
+                        [=](const Tensor& upstream, const Context& context) {
+                          return Gradients{piecewise_grad(name, op, upstream, context.saved(0), low, high)};
+                        });
 }
 
 // For `maximum` and `minimum`: the operand that loses gets no gradient, and equal ones get half each.
@@ -82,7 +102,9 @@ Tensor power_grad(int side, const Tensor& grad, const TensorOrScalar& base, cons
   const Tensor x = base.tensor().defined() ? base.tensor() : full({}, base.scalar(), grad.options());
   if (!exponent.tensor().defined()) {
     const auto n = exponent.scalar().to<double>();
-    return n == 0 ? zeros_like(grad) : grad * (n == 2 ? x : pow(x, n - 1)) * n;
+    if (n == 0) return zeros_like(grad);
+    const Tensor lower = n == 2 ? x : pow(x, n - 1);
+    return is_grad_enabled() ? grad * lower * n : elementwise("pow", MapOp::Product, grad.dtype(), {grad, lower, n});
   }
   // At zero the formulas give NaN where the limit is 0.
   const Tensor& y = exponent.tensor();
@@ -90,11 +112,22 @@ Tensor power_grad(int side, const Tensor& grad, const TensorOrScalar& base, cons
   return grad * where((x == 0) * (y >= 0), 0, pow(x, y) * log(x));
 }
 
+// The common exponents have far faster formulas than the general one.
+MapOp power_op(DType dtype, const TensorOrScalar& exponent) {
+  constexpr std::pair<double, MapOp> special[] = {{1, MapOp::Identity}, {2, MapOp::Square}, {3, MapOp::Cube}, {0.5, MapOp::Sqrt},
+      {-0.5, MapOp::ReciprocalSqrt}, {-1, MapOp::Reciprocal}, {-2, MapOp::ReciprocalSquare}};
+  if (!is_floating_point(dtype) || exponent.tensor().defined()) return MapOp::Power;
+  for (const auto& [n, op] : special) {
+    if (n == exponent.scalar().to<double>()) return op;
+  }
+  return MapOp::Power;
+}
+
 Tensor power(const TensorOrScalar& base, const TensorOrScalar& exponent) {
   const DType dtype = result_type({base, exponent});
   require(is_floating_point(dtype) || exponent.scalar().to<double>() >= 0,
           "pow: an integer tensor cannot be raised to the negative power ", exponent.scalar());
-  return binary("pow", MapOp::Power, dtype, base, exponent, Reads::Both, power_grad);
+  return binary("pow", power_op(dtype, exponent), dtype, base, exponent, Reads::Both, power_grad);
 }
 
 // An op that converts integers to Float32 first. The rule's `value` is the output if `reads_output`, or else the input.
@@ -187,32 +220,29 @@ Tensor clamp(const Tensor& input, std::optional<Scalar> min, std::optional<Scala
   require(is_floating ||
               ((low.to<int64_t>() <= 0 || low.fits(x.dtype())) && (high.to<int64_t>() >= 0 || high.fits(x.dtype()))),
           "clamp: no value of ", x.dtype(), " lies between ", low, " and ", high);
+  // As in PyTorch 2.14, a value that lies on a bound gets no gradient.
+  const auto bound = [](const std::optional<Scalar>& given) { return given.value_or(NAN).to<double>(); };
   return record_builtin("clamp", elementwise("clamp", MapOp::Clamp, x.dtype(), {x, low, high}),
-                        {.inputs = {x}, .saved = {x}}, [=](const Tensor& grad, const Context& context) {
-                          return Gradients{where((context.saved(0) >= low) * (context.saved(0) <= high), grad, 0)};
+                        {.inputs = {x}, .saved = {x}}, [low = bound(min), high = bound(max)](const Tensor& grad, const Context& context) {
+                          return Gradients{piecewise_grad("clamp", MapOp::ClampBackward, grad, context.saved(0), low, high)};
                         });
 }
 
 Tensor abs(const Tensor& x) {
   return record_builtin("abs", elementwise("abs", MapOp::Abs, x.dtype(), {x}), {.inputs = {x}, .saved = {x}},
                         [](const Tensor& grad, const Context& context) {
-                          return Gradients{where(context.saved(0) > 0, grad, where(context.saved(0) < 0, -grad, 0))};
+                          return Gradients{piecewise_grad("abs", MapOp::AbsBackward, grad, context.saved(0))};
                         });
 }
 
-Tensor pow(const Tensor& base, const TensorOrScalar& exponent) {
-  // Squares and cubes are common, and far faster as products.
-  const auto n = exponent.scalar().to<double>();
-  if (n != 2 && n != 3) return power(base, exponent);
-  const Tensor x = base.to(result_type({base, exponent}));
-  return n == 2 ? x * x : x * x * x;
-}
-
+Tensor pow(const Tensor& base, const TensorOrScalar& exponent) { return power(base, exponent); }
 Tensor pow(Scalar base, const Tensor& exponent) { return power(base, exponent); }
 
 Tensor sqrt(const Tensor& x) {
   return unary("sqrt", MapOp::Sqrt, x, /*reads_output=*/true,
-               [](const Tensor& grad, const Tensor& root) { return grad / (2 * root); });
+               [](const Tensor& grad, const Tensor& root) {
+                 return is_grad_enabled() ? grad / (2 * root) : elementwise("sqrt", MapOp::SqrtBackward, root.dtype(), {grad, root});
+               });
 }
 
 Tensor exp(const Tensor& x) {

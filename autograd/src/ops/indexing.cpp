@@ -8,14 +8,18 @@ using namespace detail;
 
 namespace {
 
+void index_add(const Array& sums, const Array& terms, int64_t axis, const Tensor& indices) {
+  if (terms.numel() > 0) backend(sums).index_add(sums, terms, axis, index_array("index_select", indices));
+}
+
 // The adjoint of index_select: adds each slice of `x` to the place that its index names, on an axis of `size`.
 Tensor index_select_backward(const Tensor& x, int64_t axis, int64_t size, const Tensor& indices) {
   Shape shape = x.shape();
   shape[axis] = size;
-  const Array terms = contiguous(to_dtype(array_of(x), compute_type(x.dtype())));
-  const Array sums = terms.empty_like(shape);
+  const Array terms = to_dtype(array_of(x), compute_type(x.dtype()));
+  const Array sums = terms.empty_like(shape, terms.layout());
   fill(sums, 0);
-  if (terms.numel() > 0 && size > 0) backend(sums).index_add(sums, terms, axis, index_array("index_select", indices));
+  index_add(sums, terms, axis, indices);
   return record_builtin("index_select_backward", wrap(to_dtype(sums, x.dtype())), {.inputs = {x}, .saved = {indices}},
                         [axis](const Tensor& grad, const Context& context) {
                           return Gradients{grad.index_select(axis, context.saved(0))};
@@ -34,12 +38,16 @@ Tensor detail::index_select(const char* op, const Tensor& x, int64_t axis, const
   Shape shape = x.shape();
   shape[axis] = picks.numel();
   const ProfileScope scope(op, shape);
-  const Array result = array_of(x).empty_like(shape);
-  if (result.numel() > 0) backend(result).index_select(result, contiguous(array_of(x)), axis, picks, op);
-  return record_builtin(
+  const Array result = array_of(x).empty_like(shape, array_of(x).layout());
+  if (result.numel() > 0) backend(result).index_select(result, array_of(x), axis, picks, op);
+  Tensor recorded = record_builtin(
       op, wrap(result), {.inputs = {x}, .saved = {indices}}, [axis](const Tensor& grad, const Context& context) {
         return Gradients{index_select_backward(grad, axis, context.input_shape(0)[axis], context.saved(0))};
       });
+  if (x.dtype() != compute_type(x.dtype())) return recorded;  // half types are added up in float
+  return with_adding_rule(std::move(recorded), [axis](const Array& sum, const Array& grad, const Context& context) {
+    index_add(sum, grad, axis, context.saved(0));
+  });
 }
 
 Tensor Tensor::index_select(int64_t axis, const Tensor& indices) const {
@@ -48,11 +56,12 @@ Tensor Tensor::index_select(int64_t axis, const Tensor& indices) const {
 
 Tensor Tensor::flip(const Ints& axes) const {
   const Shape named = axes.values().empty() ? Shape() : axis_flags("flip", axes, dim());
-  Tensor result = *this;
+  Array reversed = array_of(*this);
   for (int64_t axis = 0; axis < named.rank(); ++axis) {
-    if (named[axis] != 0) result = result.index_select(axis, arange(size(axis) - 1, -1, -1, {.device = device()}));
+    if (named[axis] != 0) reversed = reversed.slice(axis, size(axis) - 1, size(axis), -1);
   }
-  return result.is_same(*this) ? clone() : result;
+  return record_builtin("flip", wrap(copy_of(reversed, array_of(*this).layout())), {.inputs = {*this}},
+                        [axes](const Tensor& grad, const Context&) { return Gradients{grad.flip(axes)}; });
 }
 
 Tensor one_hot(const Tensor& labels, int64_t num_classes) {

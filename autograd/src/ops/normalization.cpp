@@ -1,4 +1,4 @@
-// Batch, instance, group and layer norm are one op on (N, C, ...), with statistics of shape (instances, channels).
+// Batch, instance and group norm are one op on (N, C, ...), with statistics of shape (instances, channels).
 //
 // The forward pass takes three kernels: the mean and variance of each channel; from those, the coefficients of
 // y = (x - mean) * scale + shift; and that formula. The backward pass mirrors them: two sums for each channel; from
@@ -41,7 +41,14 @@ Normalization normalization_of(const NormProblem& problem, const Array& coeffici
           .relu = problem.relu};
 }
 
-Elements elements_of(const Array& array) { return {array.data(), array.dtype}; }
+Reals reals_of(const Array& array) { return {array.data(), array.dtype == DType::Float64}; }
+
+// A row-major input keeps its layout, unless its channels are too small to fill the kernels' vectors.
+Shape norm_layout(const Array& x) {
+  constexpr int64_t least_plane = 16;
+  const bool is_planar = x.layout() == row_major(x.rank()) && x.numel() >= x.shape[0] * x.shape[1] * least_plane;
+  return is_planar ? row_major(x.rank()) : channels_last(x.rank());
+}
 
 // The norm in recorded ops, for second derivatives. `in` is the input, the weight and the bias. The last two arguments
 // are read only with running statistics.
@@ -73,8 +80,9 @@ Gradients backward(const NormProblem& problem, const Tensor& upstream, const Con
         context);
   }
 
-  const Array x = channels_last_array(context.saved(0));
-  const Array grad = channels_last_array(upstream);
+  const Shape layout = norm_layout(array_of(context.saved(0)));
+  const Array x = dense(array_of(context.saved(0)), layout);
+  const Array grad = dense(array_of(upstream), layout);
   const Normalization norm = normalization_of(problem, coefficients);
   const Array sum = inverse_std.empty_like();
   const Array centred_sum = sum.empty_like();
@@ -87,17 +95,17 @@ Gradients backward(const NormProblem& problem, const Tensor& upstream, const Con
   const Array slope = sum.empty_like();
   const Array offset = sum.empty_like();
   backend(x).norm_gradients({.shape = problem.shape_for(x),
-                             .slope = elements_of(slope),
-                             .offset = elements_of(offset),
-                             .weight_grad = elements_of(array_or_none(grads[1])),
-                             .bias_grad = elements_of(array_or_none(grads[2])),
-                             .sum = elements_of(sum),
-                             .centred_sum = elements_of(centred_sum),
-                             .inverse_std = elements_of(inverse_std),
-                             .scale = elements_of(norm.scale),
+                             .slope = reals_of(slope),
+                             .offset = reals_of(offset),
+                             .weight_grad = reals_of(array_or_none(grads[1])),
+                             .bias_grad = reals_of(array_or_none(grads[2])),
+                             .sum = reals_of(sum),
+                             .centred_sum = reals_of(centred_sum),
+                             .inverse_std = reals_of(inverse_std),
+                             .scale = reals_of(norm.scale),
                              .uses_input_stats = problem.uses_input_stats});
   if (!context.needs_grad(0)) return grads;
-  grads[0] = wrap(new_channels_last(upstream, x.shape));
+  grads[0] = wrap(x.empty_like(x.shape, layout));
   backend(x).normalize_backward(array_of(grads[0]), grad, x, norm, slope, offset);
   return grads;
 }
@@ -117,8 +125,9 @@ Tensor normalize(const NormProblem& problem, const Tensor& x, const NormOptions&
                         {x, weight, bias}, unit, unit);
   }
   const ProfileScope scope(problem.name, array_of(x).shape);
-  const Array input = channels_last_array(x);
-  const Array result = new_channels_last(x, input.shape);
+  const Shape layout = norm_layout(array_of(x));
+  const Array input = dense(array_of(x), layout);
+  const Array result = input.empty_like(input.shape, layout);
   const Array coefficients = input.empty_like({CoefficientCount, problem.instances, x.size(1)});
   const Normalization norm = normalization_of(problem, coefficients);
   const auto contiguous_or_none = [](const Tensor& tensor) { return contiguous(array_or_none(tensor)); };
@@ -132,17 +141,17 @@ Tensor normalize(const NormProblem& problem, const Tensor& x, const NormOptions&
 
   if (problem.uses_input_stats) backend(input).channel_moments(mean, variance, input);
   backend(input).norm_coefficients({.shape = problem.shape_for(input),
-                                    .mean = elements_of(norm.mean),
-                                    .inverse_std = elements_of(coefficients.select(0, InverseStd)),
-                                    .scale = elements_of(norm.scale),
-                                    .shift = elements_of(norm.shift),
-                                    .channel_mean = elements_of(mean),
-                                    .channel_variance = elements_of(variance),
-                                    .weight = elements_of(weights),
-                                    .bias = elements_of(biases),
+                                    .mean = reals_of(norm.mean),
+                                    .inverse_std = reals_of(coefficients.select(0, InverseStd)),
+                                    .scale = reals_of(norm.scale),
+                                    .shift = reals_of(norm.shift),
+                                    .channel_mean = reals_of(mean),
+                                    .channel_variance = reals_of(variance),
+                                    .weight = reals_of(weights),
+                                    .bias = reals_of(biases),
                                     .eps = problem.eps,
-                                    .running_mean = tracks ? elements_of(running_mean) : Elements{},
-                                    .running_var = tracks ? elements_of(running_var) : Elements{},
+                                    .running_mean = tracks ? reals_of(running_mean) : Reals{},
+                                    .running_var = tracks ? reals_of(running_var) : Reals{},
                                     .momentum = options.momentum});
   if (tracks) {
     finish_write(options.running_mean, running_mean);
@@ -220,28 +229,6 @@ Tensor group_norm(const Tensor& x, int64_t num_groups, const AffineNormOptions& 
                     .eps = options.eps,
                     .uses_input_stats = true},
                    x, {.weight = options.weight, .bias = options.bias});
-}
-
-Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const AffineNormOptions& options) {
-  require_real("layer_norm", x, {options.weight, options.bias});
-  const Shape& shape = array_of(x).shape;
-  const int64_t rank = normalized_shape.rank();
-  require(
-      rank > 0 && rank <= x.dim() && std::equal(normalized_shape.begin(), normalized_shape.end(), shape.end() - rank),
-      "layer_norm: the input of shape ", shape, " does not end in ", normalized_shape);
-  require(options.eps >= 0, "layer_norm: eps must not be negative, got ", options.eps);
-  for (const Tensor& tensor : {options.weight, options.bias}) {
-    if (tensor.defined())
-      require(tensor.shape() == normalized_shape, "layer_norm: the parameters must have shape ", normalized_shape,
-              ", got ", tensor.shape());
-  }
-  const int64_t rows = x.numel() == 0 ? 0 : x.numel() / normalized_shape.numel();
-  // Each row is a sample with one channel. The weight has a value for each element, so it is applied afterwards.
-  const NormProblem problem{
-      .name = "layer_norm", .instances = rows, .groups = 1, .eps = options.eps, .uses_input_stats = true};
-  Tensor y = normalize(problem, x.reshape({rows, 1, normalized_shape.numel()}), {}).reshape(shape);
-  if (options.weight.defined()) y = y * options.weight;
-  return options.bias.defined() ? y + options.bias : y;
 }
 
 }  // namespace hem

@@ -43,15 +43,20 @@ Tensor reduce(std::string_view name, ReduceOp op, const Tensor& x, const Reduced
   return wrap(result.reshaped(reduced.shape(keepdim)));
 }
 
+// Elements that tie for the extreme share its gradient. `grad` and `result` have the reduced axes as 1.
+Tensor extreme_grad(const Tensor& grad, const Tensor& x, const Tensor& result) {
+  constexpr MapOp op = MapOp::ExtremumBackward;
+  const Tensor share = grad / elementwise_sum("ties", op, compute_type(x.dtype()), {1, x, result}, result.shape());
+  if (!is_grad_enabled()) return elementwise("ties", op, x.dtype(), {share, x, result});
+  return where(elementwise("ties", op, x.dtype(), {1, x, result}, DType::Bool), share.to(x.dtype()), 0);
+}
+
 Tensor extreme(std::string_view name, ReduceOp op, const Tensor& x, const Ints& axes, bool keepdim) {
   const Reduced reduced(name, x, axes);
   return record_builtin(name, reduce(name, op, x, reduced, keepdim, x.dtype()),
                         {.inputs = {x}, .saved = {x}, .keep_output = true},
-                        [axes, keepdim_shape = reduced.keepdim_shape](const Tensor& grad, const Context& context) {
-                          const Tensor& input = context.saved(0);
-                          // A NaN wins, but is not equal to itself.
-                          const Tensor winners = (input == context.output().reshape(keepdim_shape)) + (input != input);
-                          return Gradients{where(winners, grad.reshape(keepdim_shape) / winners.sum(axes, true), 0)};
+                        [shape = reduced.keepdim_shape](const Tensor& grad, const Context& context) {
+                          return Gradients{extreme_grad(grad.reshape(shape), context.saved(0), context.output().reshape(shape))};
                         });
 }
 
@@ -91,10 +96,18 @@ Tensor Tensor::mean(const Ints& axes, bool keepdim) const {
 Tensor Tensor::var(const Ints& axes, const VarOptions& options) const {
   require(is_floating_point(dtype()), "var: needs a floating-point tensor, got ", dtype(),
           "; convert it with to(DType::Float32)");
-  const auto count = static_cast<double>(Reduced("var", *this, axes).count);
+  const Reduced reduced("var", *this, axes);
+  const double divisor = std::max(static_cast<double>(reduced.count) - options.correction, 0.0);
   const Tensor x = to(compute_type(dtype()));
-  const Tensor deviation = x - x.mean(axes, true);
-  return ((deviation * deviation).sum(axes, options.keepdim) / std::max(count - options.correction, 0.0)).to(dtype());
+  const Tensor centre = reduce("var", ReduceOp::Mean, x, reduced, /*keepdim=*/true, x.dtype());
+  const Tensor squares = elementwise_sum("var", MapOp::SquaredError, x.dtype(), {x, centre}, reduced.keepdim_shape);
+  const Tensor recorded = record_builtin("var", squares, {.inputs = {x}, .saved = {x, centre}},
+      [axes](const Tensor& grad, const Context& context) {
+        const Tensor& input = context.saved(0);
+        if (is_grad_enabled()) return Gradients{2 * grad * (input - input.mean(axes, true))};
+        return Gradients{elementwise("var", MapOp::SquaredErrorBackward, input.dtype(), {grad, input, context.saved(1)})};
+      });
+  return (recorded / divisor).reshape(reduced.shape(options.keepdim)).to(dtype());
 }
 
 Tensor Tensor::max(const Ints& axes, bool keepdim) const { return extreme("max", ReduceOp::Max, *this, axes, keepdim); }

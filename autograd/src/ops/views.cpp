@@ -136,9 +136,12 @@ Tensor Tensor::slice(int64_t axis, std::optional<int64_t> start, std::optional<i
   const int64_t first = bound(start.value_or(0));
   const int64_t last = bound(end.value_or(length));
   const int64_t count = last > first ? (last - first - 1) / step + 1 : 0;
-  return record_view(
+  Tensor result = record_view(
       "slice", *this, array_of(*this).slice(axis, first, count, step),
       [=](const Tensor& grad, const Context&) { return Gradients{slice_backward(grad, axis, length, first, step)}; });
+  return with_adding_rule(std::move(result), [=](const Array& sum, const Array& grad, const Context&) {
+    add_into(sum.slice(axis, first, count, step), grad);
+  });
 }
 
 Tensor Tensor::select(int64_t axis, int64_t index) const {
@@ -147,8 +150,11 @@ Tensor Tensor::select(int64_t axis, int64_t index) const {
   require(index >= -length && index < length, "select: index ", index, " is out of range for axis ", axis, " of shape ",
           array_of(*this).shape);
   if (index < 0) index += length;
-  return record_view("select", *this, array_of(*this).select(axis, index), [=](const Tensor& grad, const Context&) {
+  Tensor result = record_view("select", *this, array_of(*this).select(axis, index), [=](const Tensor& grad, const Context&) {
     return Gradients{slice_backward(grad.unsqueeze(axis), axis, length, index, 1)};
+  });
+  return with_adding_rule(std::move(result), [=](const Array& sum, const Array& grad, const Context&) {
+    add_into(sum.select(axis, index), grad);
   });
 }
 

@@ -4,6 +4,7 @@
 // values are repeated to a whole number of vectors, so any channel count fills the lanes, and `channel` below is a
 // position within that period.
 
+#include "cpu/src/simd/norm_rows.hpp"
 #include "cpu/src/simd/normalization_kernels.hpp"
 #include "cpu/src/simd/vector.hpp"
 #include "framework/src/kernels/elementwise.hpp"
@@ -76,7 +77,9 @@ inline constexpr RealNormalizationKernels<T> real_normalization_table{
     .moment_sums = channel_sums<T, /*OfGradient=*/false>,
     .gradient_sums = channel_sums<T, /*OfGradient=*/true>,
     .normalize = normalize<T>,
-    .normalize_backward = normalize_backward<T>};
+    .normalize_backward = normalize_backward<T>,
+    .row_moment_sums = row_moment_sums<T>, .row_gradient_sums = row_gradient_sums<T>, .normalize_rows = normalize_rows<T>,
+    .normalize_rows_backward = normalize_rows_backward<T>, .layer_norm = layer_norm<T>, .layer_norm_backward = layer_norm_backward<T>};
 
 inline constexpr NormalizationKernels normalization_table{
     .real = {real_normalization_table<float>, real_normalization_table<double>}};

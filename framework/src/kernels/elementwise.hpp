@@ -28,6 +28,7 @@ enum class MapOp : std::uint8_t {
   Product,  // of three factors
   Sqrt,
   SqrtBackward,  // takes the output
+  Square,
   Cube,
   Reciprocal,
   ReciprocalSqrt,
@@ -128,6 +129,8 @@ HEM_PORTABLE void with_formula(MapOp op, const Body& body) {
       return real_only([](auto x) { return sqrt(x); });
     case MapOp::SqrtBackward:
       return real_only([](auto grad, auto y) { return grad / (y + y); });
+    case MapOp::Square:
+      return real_only([](auto x) { return x * x; });
     case MapOp::Cube:
       return real_only([](auto x) { return x * x * x; });
     case MapOp::Reciprocal:
