@@ -17,36 +17,54 @@ constexpr int64_t block_columns = 64;
 constexpr int64_t block_depth = 256;
 
 // For an N of less than a vector, with both operands contiguous along K, packing does not pay: each result is a dot
-// product of a row of `many` and a column of `few`. A small M is handled as the transposed product.
+// product of a row of `many` and a column of `few`. A small M is handled as the transposed product. A long product is
+// taken in slabs, which are added in double.
 template <class T>
 void narrow_matmul(const Array& out, const Array& many, const Array& few) {
   constexpr int64_t task_rows = 8;
+  constexpr int64_t slab_depth = 4096;
   const int64_t rows = many.shape[1];
+  const int64_t depth = many.shape[2];
+  const int64_t columns = few.shape[2];
   const int64_t tasks = ceil_div(rows, task_rows);
-  const Tap only_tap{0, 0};
-  parallel_for(out.shape[0] * tasks, task_rows * many.shape[2], [&](int64_t first, int64_t last) {
+  parallel_for(out.shape[0] * tasks, task_rows * depth, [&](int64_t first, int64_t last) {
     int64_t sources[task_rows];
     int64_t targets[task_rows];
     for (int64_t task = first; task < last; ++task) {
       int64_t batch = task;
       const int64_t row = unravel(batch, tasks) * task_rows;
+      const int64_t row_count = std::min(task_rows, rows - row);
       for (int64_t i = 0; i < task_rows; ++i) {
         sources[i] = batch * many.strides[0] + (row + i) * many.strides[1];
         targets[i] = batch * out.strides[0] + (row + i) * out.strides[1];
       }
-      kernels<T>().narrow_gemm({.rows = {.sources = sources,
-                                         .targets = targets,
-                                         .count = std::min(task_rows, rows - row),
-                                         .taps = &only_tap,
-                                         .tap_count = 1},
-                                .a = many.data<T>(),
-                                .k_per_tap = many.shape[2],
-                                .a_step = 1,
-                                .b = few.data<T>() + batch * few.strides[0],
-                                .panel_size = few.strides[2],
-                                .n = few.shape[2],
-                                .c = out.data<T>()},
-                               out.strides[2]);
+      const auto multiply_slab = [&](int64_t k) {
+        const Tap slab{k, 0};
+        kernels<T>().narrow_gemm({.rows = {.sources = sources, .targets = targets, .count = row_count, .taps = &slab, .tap_count = 1},
+                                  .a = many.data<T>(),
+                                  .k_per_tap = std::min(slab_depth, depth - k),
+                                  .a_step = 1,
+                                  .b = few.data<T>() + batch * few.strides[0] + k,
+                                  .panel_size = few.strides[2],
+                                  .n = columns,
+                                  .c = out.data<T>()},
+                                 out.strides[2]);
+      };
+      if (depth <= slab_depth) {
+        multiply_slab(0);
+        continue;
+      }
+      double totals[task_rows][max_lanes] = {};
+      for (int64_t k = 0; k < depth; k += slab_depth) {
+        multiply_slab(k);
+        for (int64_t i = 0; i < row_count; ++i) {
+          T* results = out.data<T>() + targets[i];
+          for (int64_t column = 0; column < columns; ++column) {
+            totals[i][column] += results[column * out.strides[2]];
+            results[column * out.strides[2]] = static_cast<T>(totals[i][column]);
+          }
+        }
+      }
     }
   });
 }

@@ -221,23 +221,30 @@ template <template <class, class> class Batch, class Architecture>
 Batch<float, Architecture> power_in_double(Batch<float, Architecture> base, Batch<float, Architecture> exponent) {
   using V = Batch<float, Architecture>;
   using Wide = Batch<double, Architecture>;
-  using Floats [[gnu::vector_size(sizeof(V))]] = float;
-  using Doubles [[gnu::vector_size(2 * sizeof(V))]] = double;
   struct Halves {
     Wide of[2];
   };
-  const auto widened = [](V x) { return __builtin_bit_cast(Halves, __builtin_convertvector(__builtin_bit_cast(Floats, x), Doubles)); };
+  // xsimd 8.1 does not convert between widths, but the compiler vectorises these loops.
+  const auto widened = [](V x) {
+    float floats[V::size];
+    double doubles[V::size];
+    x.store_unaligned(floats);
+    for (std::size_t lane = 0; lane < V::size; ++lane) doubles[lane] = floats[lane];
+    return Halves{Wide::load_unaligned(doubles), Wide::load_unaligned(doubles + Wide::size)};
+  };
   const LogParts parts(abs(base));
   const Halves n = widened(parts.n), rest = widened(parts.rest), y = widened(exponent);
-  Halves powers;
+  double powers[V::size];
   for (int half = 0; half < 2; ++half) {
     const Wide s = rest.of[half] / (rest.of[half] + Wide(2));
     const Wide series = polynomial(s * s, 2.0, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9, 2.0 / 11, 2.0 / 13);
     const Wide product = y.of[half] * fma(n.of[half], Wide(0.6931471805599453), s * series);
     const ExpParts found(min(max(product, Wide(-200)), Wide(200)));
-    powers.of[half] = found.significand() * power_of_two(found.n);
+    (found.significand() * power_of_two(found.n)).store_unaligned(powers + half * Wide::size);
   }
-  return __builtin_bit_cast(V, __builtin_convertvector(__builtin_bit_cast(Doubles, powers), Floats));
+  float rounded[V::size];
+  for (std::size_t lane = 0; lane < V::size; ++lane) rounded[lane] = static_cast<float>(powers[lane]);
+  return V::load_unaligned(rounded);
 }
 
 template <class V>
