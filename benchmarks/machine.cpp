@@ -1,6 +1,7 @@
 #include <cstring>
 #include <hem/hem.hpp>
 
+#include "framework/src/threads.hpp"
 #include "timing.hpp"
 
 namespace bench {
@@ -32,6 +33,15 @@ template <int Lanes, class T = float>
 [[gnu::target("avx512f")]] float spin_avx512(float seed) { return spin<16>(seed); }
 #endif
 
+// Calls `work` with each part from 0 to the number of threads, on hem's own threads.
+template <class Work>
+void for_each_thread(const Work& work) {
+  constexpr std::int64_t cost_worth_a_thread = 1 << 20;
+  hem::detail::parallel_for(hem::get_num_threads(), cost_worth_a_thread, [&](std::int64_t first, std::int64_t last) {
+    for (std::int64_t part = first; part < last; ++part) work(part);
+  });
+}
+
 }  // namespace
 
 double peak_gflops() {
@@ -42,11 +52,10 @@ double peak_gflops() {
 #endif
   const int threads = hem::get_num_threads();
   const auto run = [&] {
-#pragma omp parallel num_threads(threads)
-    {
+    for_each_thread([&](std::int64_t /*part*/) {
       volatile float value = 0.5F;
       value = kernel.first(value);
-    }
+    });
   };
   return 2.0 * chains * rounds * kernel.second * threads / milliseconds(run, 0.3) / 1e6;
 }
@@ -58,11 +67,10 @@ double copy_milliseconds(std::int64_t floats) {
   auto* to = target.mutable_data<float>();
   const int threads = hem::get_num_threads();
   const auto copy = [&] {
-#pragma omp parallel for num_threads(threads)
-    for (int part = 0; part < threads; ++part) {
+    for_each_thread([&](std::int64_t part) {
       const std::int64_t begin = floats * part / threads;
       std::memcpy(to + begin, from + begin, (floats * (part + 1) / threads - begin) * sizeof(float));
-    }
+    });
   };
   return milliseconds(copy, 0.15);
 }

@@ -5,7 +5,7 @@ set(test_folders . framework cpu cuda autograd io layers data training examples)
 list(TRANSFORM test_folders APPEND "/*.cpp" OUTPUT_VARIABLE test_patterns)
 file(GLOB test_sources CONFIGURE_DEPENDS ${test_patterns} support/support.cpp)
 if(HEM_SANITIZE STREQUAL "thread")
-  list(FILTER test_sources INCLUDE REGEX "/(capture_test|data_test|embedding_test|support)[.]cpp$")
+  list(FILTER test_sources INCLUDE REGEX "/(capture_test|data_test|embedding_test|memory_test|threads_test|support)[.]cpp$")
 endif()
 hem_add_objects(hem_test_cases ${test_sources})
 target_link_libraries(hem_test_cases PRIVATE Catch2::Catch2 xtensor ZLIB::ZLIB)
@@ -24,7 +24,7 @@ endforeach()
 hem_add_objects(hem_cuda_on_host ${host_sources} cuda/on_host/gpu.cpp cuda/on_host/libraries.cpp)
 target_include_directories(hem_cuda_on_host PRIVATE cuda/on_host)
 add_library(hem_on_host STATIC ${hem_objects} $<TARGET_OBJECTS:hem_parallel> $<TARGET_OBJECTS:hem_cuda_on_host>)
-target_link_libraries(hem_on_host PRIVATE OpenMP::OpenMP_CXX ZLIB::ZLIB ${hem_image_libraries}
+target_link_libraries(hem_on_host PRIVATE Threads::Threads ZLIB::ZLIB ${hem_image_libraries}
                                           $<$<BOOL:${HEM_HAS_MPI}>:MPI::MPI_CXX>)
 add_executable(hem_tests_cuda_on_host $<TARGET_OBJECTS:hem_test_cases>)
 target_link_libraries(hem_tests_cuda_on_host PRIVATE hem_on_host Catch2::Catch2WithMain ZLIB::ZLIB)
@@ -38,9 +38,7 @@ add_custom_target(all_tests DEPENDS hem_tests hem_tests_cuda_on_host run_if_pres
 function(hem_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "COMMAND;ENVIRONMENT")
   add_test(NAME ${name} COMMAND ${test_COMMAND})
-  # Threads that spin would starve the tests that run beside them.
-  list(APPEND test_ENVIRONMENT HEM_SOURCE_DIR=${PROJECT_SOURCE_DIR} OMP_WAIT_POLICY=passive
-       ASAN_OPTIONS=allocator_may_return_null=1)
+  list(APPEND test_ENVIRONMENT HEM_SOURCE_DIR=${PROJECT_SOURCE_DIR} ASAN_OPTIONS=allocator_may_return_null=1)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${test_ENVIRONMENT}")
 endfunction()
 

@@ -1,10 +1,9 @@
 #include "cpu/src/cpu_backend.hpp"
 
-#include <sys/mman.h>
-
 #include <cstdlib>
 #include <cstring>
 #include <hem/cpu.hpp>
+#include <memory>
 
 #include "framework/src/check.hpp"
 
@@ -13,14 +12,9 @@ namespace cpu {
 namespace {
 
 void* acquire(int64_t bytes) {
-  constexpr int64_t huge_page = int64_t{2} << 20;
   constexpr int64_t cache_line = 64;
   void* block = nullptr;
-  if (posix_memalign(&block, bytes >= huge_page ? huge_page : cache_line, bytes) != 0) return nullptr;
-#ifdef MADV_HUGEPAGE
-  if (bytes >= huge_page) madvise(block, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-#endif
-  return block;
+  return posix_memalign(&block, cache_line, bytes) == 0 ? block : nullptr;
 }
 
 void release(void* block) { std::free(block); }
@@ -35,10 +29,12 @@ Allocator& scratch_allocator(int64_t bytes) {
   static thread_local bool ended = false;
   if (bytes > largest_own_block || ended) return cpu_backend().allocator();
   static thread_local struct Own {
-    Allocator allocator{Device::cpu(), {acquire, release}, unless_sanitized(8 * largest_own_block)};
+    // It is on the heap, since a forked child reuses the thread-local memory of the threads that it has lost.
+    std::unique_ptr<Allocator> allocator = std::make_unique<Allocator>(
+        Device::cpu(), BlockCache::Source{acquire, release}, unless_sanitized(8 * largest_own_block));
     ~Own() { ended = true; }
   } own;
-  return own.allocator;
+  return *own.allocator;
 }
 
 CpuBackend::CpuBackend() : allocator_(Device::cpu(), {acquire, release}, cache_limit) {}

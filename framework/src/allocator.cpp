@@ -1,49 +1,82 @@
 #include "framework/src/allocator.hpp"
 
+#include <malloc.h>
+#include <pthread.h>
+
 #include <algorithm>
-#include <bit>
+#include <vector>
 
 #include "framework/src/check.hpp"
 
 namespace hem::detail {
+namespace {
 
-Allocator::Allocator(Device device, Source source, int64_t cache_limit)
-    : device_(device), source_(std::move(source)), cache_limit_(cache_limit) {}
+constexpr int64_t least_heap_block = 64 << 10;
+constexpr int64_t largest_block = int64_t{1} << 60;  // more than any machine has, and safe to round up
 
-Allocator::~Allocator() { shrink_cache_to(0); }
+// What a BlockCache may keep beyond its peak. A miss costs a GPU far more than it costs malloc.
+int64_t allowance(Device device) { return device.is_cpu() ? 256 << 10 : 64 << 20; }
 
-// Rounds up to one of eight sizes for each power of two, so that similar requests can reuse each other's blocks. That
-// wastes at most an eighth of a block.
+}  // namespace
+
+// The CPU's allocators. A forked child has one thread only, and would wait for ever for a lock that another
+// held at the time. So the thread that forks takes all their locks first.
+struct Allocator::All {
+  All() { pthread_atfork(lock, unlock, unlock); }
+
+  static void lock() {
+    all().mutex.lock();
+    for (Allocator* allocator : all().members) allocator->mutex_.lock();
+  }
+  static void unlock() {
+    for (Allocator* allocator : all().members) allocator->mutex_.unlock();
+    all().mutex.unlock();
+  }
+
+  std::mutex mutex;
+  std::vector<Allocator*> members;
+};
+
+Allocator::All& Allocator::all() {
+  static All& allocators = *new All;  // never destroyed, since threads may outlive static objects
+  return allocators;
+}
+
+Allocator::Allocator(Device device, BlockCache::Source source, int64_t cache_limit)
+    : device_(device),
+      has_heap_(device.is_cpu() && cache_limit > 0),
+      blocks_(std::move(source), cache_limit, allowance(device)),
+      heap_(cache_limit) {
+  if (!device.is_cpu()) return;
+  const std::lock_guard lock(all().mutex);
+  all().members.push_back(this);
+}
+
+Allocator::~Allocator() {
+  const std::lock_guard lock(all().mutex);
+  std::erase(all().members, this);
+}
+
+bool Allocator::is_for_heap(int64_t bytes) const { return has_heap_ && bytes >= least_heap_block; }
+
 int64_t Allocator::block_size(int64_t bytes) const {
-  if (cache_limit_ == 0) return bytes;
-  const int64_t step =
-      std::max<int64_t>(64, static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes))) / 8);
-  return (bytes + step - 1) / step * step;
+  return is_for_heap(bytes) ? PageHeap::block_size(bytes) : blocks_.block_size(bytes);
 }
 
 void* Allocator::allocate(int64_t bytes) {
   if (bytes == 0) return nullptr;
-  const int64_t size = block_size(bytes);
+  const int64_t size = block_size(std::min(bytes, largest_block));
+  const auto take = [&] { return is_for_heap(bytes) ? heap_.take(size) : blocks_.take(size); };
   const std::lock_guard lock(mutex_);
-  void* block = nullptr;
-  if (const auto bin = bins_.find(size); bin != bins_.end() && !bin->second.blocks.empty()) {
-    block = bin->second.blocks.back();
-    bin->second.blocks.pop_back();
-    stats_.cached_bytes -= size;
-  } else {
-    // Sizes that keep changing must not pile up far beyond what the program has needed at once.
-    constexpr int64_t allowance = int64_t{64} << 20;
-    shrink_cache_to(stats_.peak_bytes + allowance);
-    block = source_.acquire(size);
-    if (block == nullptr) {
-      shrink_cache_to(0);
-      block = source_.acquire(size);
-    }
-    require(block != nullptr, "out of memory on ", device_, ": could not allocate ", bytes, " bytes with ",
-            stats_.live_bytes, " in use; free some tensors or use a smaller batch");
+  void* block = take();
+  if (block == nullptr) {
+    release_cached();
+    block = take();
   }
-  stats_.live_bytes += size;
-  stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.live_bytes);
+  require(block != nullptr, "out of memory on ", device_, ": could not allocate ", bytes, " bytes with ", live_bytes_,
+          " in use; free some tensors or use a smaller batch");
+  live_bytes_ += size;
+  peak_bytes_ = std::max(peak_bytes_, live_bytes_);
   return block;
 }
 
@@ -51,46 +84,40 @@ void Allocator::deallocate(void* block, int64_t bytes) {
   if (block == nullptr) return;
   const int64_t size = block_size(bytes);
   const std::lock_guard lock(mutex_);
-  stats_.live_bytes -= size;
-  if (size > cache_limit_) {
-    source_.release(block);
-    return;
-  }
-  shrink_cache_to(cache_limit_ - size);
-  Bin& bin = bins_[size];
-  bin.blocks.push_back(block);
-  bin.last_used = ++clock_;
-  stats_.cached_bytes += size;
-}
-
-// Releases the sizes that have gone unused the longest first.
-void Allocator::shrink_cache_to(int64_t bytes) {
-  while (stats_.cached_bytes > bytes) {
-    const auto oldest = std::min_element(bins_.begin(), bins_.end(), [](const auto& a, const auto& b) {
-      return a.second.last_used < b.second.last_used;
-    });
-    std::vector<void*>& blocks = oldest->second.blocks;
-    for (; !blocks.empty() && stats_.cached_bytes > bytes; blocks.pop_back()) {
-      source_.release(blocks.back());
-      stats_.cached_bytes -= oldest->first;
-    }
-    if (blocks.empty()) bins_.erase(oldest);
+  live_bytes_ -= size;
+  if (is_for_heap(bytes)) {
+    heap_.give_back(block, size);
+  } else {
+    blocks_.give_back(block, size);
   }
 }
 
 MemoryStats Allocator::stats() {
   const std::lock_guard lock(mutex_);
-  return stats_;
+  return {.live_bytes = live_bytes_,
+          .peak_bytes = peak_bytes_,
+          .cached_bytes = blocks_.cached_bytes() + heap_.cached_bytes()};
 }
 
 void Allocator::reset_peak() {
   const std::lock_guard lock(mutex_);
-  stats_.peak_bytes = stats_.live_bytes;
+  peak_bytes_ = live_bytes_;
+}
+
+void Allocator::release_cached() {
+  blocks_.clear();
+  heap_.clear();
 }
 
 void Allocator::empty_cache() {
-  const std::lock_guard lock(mutex_);
-  shrink_cache_to(0);
+  const auto empty = [](Allocator& allocator) {
+    const std::lock_guard lock(allocator.mutex_);
+    allocator.release_cached();
+  };
+  if (!device_.is_cpu()) return empty(*this);
+  const std::lock_guard lock(all().mutex);
+  for (Allocator* allocator : all().members) empty(*allocator);
+  malloc_trim(0);  // the small blocks have gone only as far as malloc
 }
 
 }  // namespace hem::detail

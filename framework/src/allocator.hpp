@@ -1,25 +1,20 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <hem/device.hpp>
 #include <mutex>
-#include <unordered_map>
-#include <vector>
+
+#include "framework/src/block_cache.hpp"
+#include "framework/src/page_heap.hpp"
 
 namespace hem::detail {
 
-// Keeps freed blocks for reuse: a training step asks for the same sizes each time, and fresh pages are slow.
+// Keeps freed memory for reuse, since fresh pages are slow. Large blocks on the CPU come from a PageHeap, and all
+// others from a BlockCache over `source`. Any thread may call it, and so may a forked child.
 class Allocator {
  public:
-  // Where fresh blocks come from.
-  struct Source {
-    std::function<void*(std::int64_t bytes)> acquire;  // gives nullptr when memory is short
-    std::function<void(void*)> release;
-  };
-
-  // With a `cache_limit` of 0, blocks have their exact size and go straight back.
-  Allocator(Device device, Source source, std::int64_t cache_limit);
+  // With a `cache_limit` of 0, all blocks come from `source` in their exact size, and go straight back.
+  Allocator(Device device, BlockCache::Source source, std::int64_t cache_limit);
   Allocator(const Allocator&) = delete;
   Allocator& operator=(const Allocator&) = delete;
   ~Allocator();
@@ -29,25 +24,24 @@ class Allocator {
 
   MemoryStats stats();
   void reset_peak();
+  // On the CPU it empties the other allocators too: each thread has one for its working memory.
   void empty_cache();
 
  private:
-  // The cached blocks of one size.
-  struct Bin {
-    std::vector<void*> blocks;
-    std::uint64_t last_used = 0;  // by `clock_`, which counts deallocations
-  };
+  struct All;
+  static All& all();
 
+  bool is_for_heap(std::int64_t bytes) const;
   std::int64_t block_size(std::int64_t bytes) const;
-  void shrink_cache_to(std::int64_t bytes);
+  void release_cached();
 
   Device device_;
-  Source source_;
-  std::int64_t cache_limit_;
+  bool has_heap_;
   std::mutex mutex_;
-  std::unordered_map<std::int64_t, Bin> bins_;
-  std::uint64_t clock_ = 0;
-  MemoryStats stats_;
+  BlockCache blocks_;
+  PageHeap heap_;
+  std::int64_t live_bytes_ = 0;
+  std::int64_t peak_bytes_ = 0;
 };
 
 // AddressSanitizer sees an overrun or a late use only in a block that is neither rounded up nor cached.

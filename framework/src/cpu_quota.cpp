@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <fstream>
+#include <vector>
 
 namespace hem::detail {
 namespace {
@@ -29,10 +30,16 @@ std::optional<int> cpu_quota(const fs::path& root) {
   for (std::string number, controllers, path;
        std::getline(groups, number, ':') && std::getline(groups, controllers, ':') && std::getline(groups, path);) {
     if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    // Version 2 has one mount. Version 1 names each after its controllers, in any order, and may link "cpu" to it.
+    const std::vector<std::string> mounts = controllers.empty()
+                                                ? std::vector<std::string>{""}
+                                                : std::vector<std::string>{controllers, "cpu,cpuacct", "cpu"};
     // Every ancestor's limit binds too, and a container may see its own group as the top one.
     for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
-      const std::optional<int> quota = own_quota(root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu") / group);
-      if (quota) least = std::min(least.value_or(*quota), *quota);
+      for (const std::string& mount : mounts) {
+        if (const std::optional<int> quota = own_quota(root / "sys/fs/cgroup" / mount / group))
+          least = std::min(least.value_or(*quota), *quota);
+      }
       if (group.empty()) break;
     }
   }

@@ -16,7 +16,8 @@ target_compile_options(hem_fuzz_parsers PRIVATE ${instrumented})
 target_link_libraries(hem_fuzz_parsers PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
 
 # support/fuzz.cpp takes the place of storage.cpp and the back ends.
-set(base_sources allocator.cpp array.cpp backend.cpp check.cpp device.cpp profiler.cpp recycler.cpp scalar.cpp)
+set(base_sources allocator.cpp array.cpp backend.cpp block_cache.cpp check.cpp device.cpp page_heap.cpp profiler.cpp
+                 recycler.cpp scalar.cpp)
 list(TRANSFORM base_sources PREPEND ${framework}/)
 hem_add_objects(hem_fuzz_base support/fuzz.cpp ${base_sources})
 target_compile_options(hem_fuzz_base PRIVATE -O0 -g1)

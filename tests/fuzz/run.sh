@@ -18,7 +18,7 @@ for name in "${names[@]}"; do
   [[ -f $root/tests/fuzz/$name.cpp ]] || { say "there is no fuzzer tests/fuzz/$name.cpp" && exit 2; }
 done
 
-need_packages "${library_packages[@]}" clang-19 libclang-rt-19-dev libomp-19-dev
+need_packages "${library_packages[@]}" clang-19 libclang-rt-19-dev
 configure HEM_BUILD_FUZZERS=ON HEM_CUDA=OFF CMAKE_CXX_COMPILER=clang++-19
 build "${names[@]/#/fuzz_}"
 

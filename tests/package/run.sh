@@ -146,7 +146,7 @@ case_shared() {
   local libraries soname=libhem.so.${version%.*}
   build_hem shared CMAKE_CXX_COMPILER=$gcc HEM_CUDA=OFF BUILD_SHARED_LIBS=ON
   install_and_move
-  run_installed_user $clang -DCMAKE_DISABLE_FIND_PACKAGE_{OpenMP,ZLIB,PNG,JPEG,MPI}=ON
+  run_installed_user $clang -DCMAKE_DISABLE_FIND_PACKAGE_{Threads,ZLIB,PNG,JPEG,MPI}=ON
   [[ $(ldd "$user/user") == *"$soname => $prefix/"* ]] || fail "the program does not load $soname from $prefix"
 
   pack
@@ -181,14 +181,14 @@ case_fetched() {
 
 case_missing() {
   local pair library=(cmake -S "$root" -B "$here/build" -G Ninja -DHEM_CUDA=OFF -DHEM_BUILD_{TESTS,EXAMPLES}"=ON")
-  for pair in OpenMP:libgcc- ZLIB:zlib1g-dev nlohmann_json:nlohmann-json3-dev xsimd:libxsimd-dev xtensor:libxtensor-dev \
+  for pair in ZLIB:zlib1g-dev nlohmann_json:nlohmann-json3-dev xsimd:libxsimd-dev xtensor:libxtensor-dev \
     CLI11:libcli11-dev Catch2:catch2; do
     expect_refusal "apt install ${pair#*:}" "${library[@]}" -U 'CMAKE_DISABLE_*' "-DCMAKE_DISABLE_FIND_PACKAGE_${pair%:*}=ON"
   done
 
   build_static
   install_and_move
-  local pairs=(OpenMP:libomp-19-dev ZLIB:zlib1g-dev PNG:libpng-dev JPEG:libjpeg-dev)
+  local pairs=(Threads:libc6-dev ZLIB:zlib1g-dev PNG:libpng-dev JPEG:libjpeg-dev)
   if grep -rq MPI::MPI_CXX "$prefix" --include hem-targets.cmake; then pairs+=(MPI:libopenmpi-dev); fi
   for pair in "${pairs[@]}"; do
     expect_refusal "apt install ${pair#*:}" \
@@ -200,7 +200,7 @@ case_clang() {
   build_hem clang CMAKE_CXX_COMPILER=$clang HEM_CUDA=OFF
   install_and_move
   run_installed_user $clang
-  expect_refusal "GCC cannot link it" configure_user $gcc -DCMAKE_PREFIX_PATH="$prefix"
+  run_installed_user $gcc
 }
 
 case_current_gcc() {
@@ -256,7 +256,7 @@ for name in "$@"; do
   declare -F "case_$name" >/dev/null || { say "there is no case \"$name\"" && exit 2; }
 done
 packages=("${library_packages[@]}" make ccache)
-[[ $* == installed ]] || packages+=(git file dpkg-dev catch2 libcli11-dev clang-19 libomp-19-dev)
+[[ $* == installed ]] || packages+=(git file dpkg-dev catch2 libcli11-dev clang-19)
 need_packages "${packages[@]}"
 
 for name in "$@"; do

@@ -52,7 +52,8 @@ const Variables kept_as_captured{{"device.cpp", {"tf32_convolution", "tf32_matmu
                                  {"parameter_group.hpp", {"states"}}};
 
 // No result on a GPU depends on these: caches, locks, counters, reports, and capture's own records.
-const Variables without_effect{{"call.cpp", {"active"}},
+const Variables without_effect{{"allocator.cpp", {"allocators"}},
+                               {"call.cpp", {"active"}},
                                {"containers.cpp", {"merging"}},
                                {"cuda_backend.cpp", {"instances", "mutex"}},
                                {"cudnn.cpp", {"Contexts", "mutex", "spare"}},
@@ -69,6 +70,7 @@ const Variables without_effect{{"call.cpp", {"active"}},
                                {"step_observer.hpp", {"on_this_thread", "scopes_on_all_threads"}},
                                {"stop_signal.cpp", {"earlier_interrupt", "earlier_terminate", "watching"}},
                                {"tape.cpp", {"freeing", "recorded", "to_free"}},
+                               {"thread_pool.cpp", {"pool"}},
                                {"threads.cpp", {"chosen_threads", "is_serial_thread"}}};
 
 // The name of the variable that a line declares, unless it is a constant. It relies on clang-format's layout.

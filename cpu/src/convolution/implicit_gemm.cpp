@@ -38,16 +38,18 @@ void forward(T* out, const T* in, const Array& weight, const T* bias, const Conv
   const Staging staging(conv, std::clamp<int64_t>(std::min(box_elements / conv.group_inputs(), share), least_box, 768));
   const int64_t boxes = staging.box_count() * conv.groups;
   const int64_t outputs = conv.group_outputs();
-  const int64_t slice_channels = slice_width<T>(outputs, boxes);
+  // With more boxes than threads, all threads share weights that are packed once, and one slice spans all of a group's
+  // outputs. Otherwise each task packs a panel as it gets there, which keeps the panel in that core's cache.
+  const bool shares_weights = boxes > threads;
+  const int64_t slice_channels =
+      shares_weights ? round_up(outputs, kernels<T>().panel_width) : slice_width<T>(outputs, boxes);
   const int64_t joined = joined_taps(conv);
   const std::vector<int64_t> offsets = staging.tap_offsets();
   std::vector<Tap> taps(offsets.size() / joined);
   for (int64_t i = 0; i < std::ssize(taps); ++i) taps[i] = {offsets[i * joined], i};
   const bool narrow = has_few_outputs<T>(conv);
-  // With more boxes than threads, all threads share weights that are packed once, and one slice spans all of a group's
-  // outputs. Otherwise each task packs a panel as it gets there, which keeps the panel in that core's cache.
   std::optional<PackedWeights<T>> shared;
-  if (boxes > threads) shared.emplace(weight, conv, Pass::Forward, narrow);
+  if (shares_weights) shared.emplace(weight, conv, Pass::Forward, narrow);
   const int64_t part_channels = shared ? slice_channels : kernels<T>().panel_width;
 
   const int64_t cost =

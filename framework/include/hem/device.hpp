@@ -53,7 +53,7 @@ struct MemoryStats {
 MemoryStats memory_stats(Device device = {});
 /// Starts `peak_bytes` afresh from what is live.
 void reset_peak_memory_stats(Device device = {});
-/// Returns the cached blocks to the system.
+/// Returns the cached memory to the system, and on the CPU also the working memory that threads keep.
 void empty_cache(Device device = {});
 
 }  // namespace hem
