@@ -2,7 +2,12 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
 #include <vector>
+
+#include "framework/src/cpu_quota.hpp"
 
 // These are null unless the user's program links OpenMP.
 extern "C" {
@@ -33,6 +38,16 @@ std::optional<cpu_set_t> allowed_cpus() {
   if (sched_getaffinity(getpid(), sizeof(cpus), &cpus) != 0) return std::nullopt;
   add_openmp_places(cpus);
   return cpus;
+}
+
+int default_threads(int most) {
+  // The variable may hold a list, whose first number is for the outermost loops.
+  const char* variable = std::getenv("OMP_NUM_THREADS");
+  const long asked = variable != nullptr ? std::strtol(variable, nullptr, 10) : 0;
+  if (asked > 0) return static_cast<int>(std::min<long>(asked, most));
+  const std::optional<cpu_set_t> cpus = allowed_cpus();
+  const int count = cpus ? CPU_COUNT(&*cpus) : static_cast<int>(std::thread::hardware_concurrency());
+  return std::clamp(std::min(count, cpu_quota().value_or(most)), 1, most);
 }
 
 }  // namespace hem::detail

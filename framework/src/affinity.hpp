@@ -10,4 +10,7 @@ namespace hem::detail {
 // machine with more CPUs than a cpu_set_t holds.
 std::optional<cpu_set_t> allowed_cpus();
 
+// OMP_NUM_THREADS, or else as many as those CPUs and a container's quota allow, from 1 to `most`.
+int default_threads(int most);
+
 }  // namespace hem::detail

@@ -3,14 +3,11 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-#include <cstdlib>
 #include <exception>
 #include <hem/cpu.hpp>
-#include <thread>
 
 #include "framework/src/affinity.hpp"
 #include "framework/src/check.hpp"
-#include "framework/src/cpu_quota.hpp"
 #include "framework/src/thread_pool.hpp"
 
 namespace hem {
@@ -19,16 +16,6 @@ namespace {
 
 std::atomic<int> chosen_threads = 0;
 constinit thread_local bool is_serial_thread = false;
-
-int default_threads() {
-  // The variable may hold a list, whose first number is for the outermost loops.
-  const char* variable = std::getenv("OMP_NUM_THREADS");
-  const long asked = variable != nullptr ? std::strtol(variable, nullptr, 10) : 0;
-  if (asked > 0) return static_cast<int>(std::min<long>(asked, most_threads));
-  const std::optional<cpu_set_t> cpus = allowed_cpus();
-  const int count = cpus ? CPU_COUNT(&*cpus) : static_cast<int>(std::thread::hardware_concurrency());
-  return std::clamp(count, 1, std::min(cpu_quota().value_or(most_threads), most_threads));
-}
 
 // The tasks are cut into ranges, and each thread's share is a run of ranges. A thread starts on its own share, which
 // its cache may still hold from the op before, and then helps with the others. That evens out tasks and cores of
@@ -121,7 +108,7 @@ void set_num_threads(int count) {
 
 int get_num_threads() {
   if (const int chosen = detail::chosen_threads; chosen > 0) return chosen;
-  static const int by_default = detail::default_threads();
+  static const int by_default = detail::default_threads(detail::most_threads);
   return by_default;
 }
 

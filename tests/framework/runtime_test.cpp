@@ -32,6 +32,14 @@ TEST_CASE("a container's quota is the tightest among its groups, rounded up") {
     write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000");
     CHECK(quota() == 1);
   }
+  SECTION("version 1, with no link named cpu") {
+    for (const std::string controllers : {"cpu,cpuacct", "cpuacct,cpu"}) {
+      write("proc/self/cgroup", ("4:" + controllers + ":/docker/box").c_str());
+      write("sys/fs/cgroup/cpu,cpuacct/docker/box/cpu.cfs_period_us", "100000");
+      write("sys/fs/cgroup/cpu,cpuacct/docker/box/cpu.cfs_quota_us", "300000");
+      CHECK(quota() == 3);
+    }
+  }
 }
 
 TEST_CASE("the profiler counts each op once, on its own thread and while it lives", "[device]") {
