@@ -1,6 +1,7 @@
 #include "framework/src/allocator.hpp"
 
 #include <random>
+#include <span>
 
 #include "tests/support/support.hpp"
 #include "tests/support/threads.hpp"
