@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from footprint import compare_footprint
 from networks import NETWORKS, OTHER_NETWORKS
+from ops import compare_ops, measure_growth
 from padding import compare_merging, compare_padding
 from ranks import measure_ranks
 from steps import compare_networks, measure_memory, measure_scaling
@@ -27,6 +28,8 @@ def main() -> None:
     suites: dict[str, Callable[[], None]] = {
         "train": lambda: compare_networks(hem, "train", arguments.networks, not arguments.eager),
         "infer": lambda: compare_networks(hem, "infer", arguments.networks, not arguments.eager),
+        "ops": lambda: compare_ops(hem, arguments.ops),
+        "growth": lambda: measure_growth(hem, arguments.ops),
         "padding": lambda: compare_padding(hem),
         "merging": lambda: compare_merging(hem),
         "tape": lambda: compare_tape(hem),
@@ -40,6 +43,7 @@ def main() -> None:
     parser.add_argument("build_folder", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--only", nargs="+", choices=suites, default=suites, help="the tables to print")
     parser.add_argument("--networks", nargs="+", choices=names, default=names)
+    parser.add_argument("--ops", default="", metavar="REGEX", help="the cases of `ops` and `growth` to time and list")
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile, which takes minutes")
     arguments: argparse.Namespace = parser.parse_args()
     hem = Hem(arguments.build_folder)

@@ -1,5 +1,7 @@
 // Values at the edges of the ops behind layers and losses.
 
+#include <cmath>
+
 #include "tests/support/support.hpp"
 
 using namespace hem;
@@ -40,6 +42,57 @@ TEST_CASE("cross-entropy at the extremes", "[device]") {
       CHECK(holds(grad(loss, {logits})[0], {(smoothing - 1) / 2, (1 - smoothing) / 2, 0, 0}, 1e-6));
     }
   }
+}
+
+TEST_CASE("gradients are finite where PyTorch's are", "[device]") {
+  for (const bool create_graph : {false, true}) {
+    CAPTURE(create_graph);
+    const auto slopes = [&](const Tensor& y, const Tensor& x) { return grad(y.sum(), {x}, {.create_graph = create_graph})[0]; };
+    const Tensor halves = values({300, -300, 60000, 0}, {-1}, DType::Float16).requires_grad_();
+    CHECK(holds(gelu(halves, GeluApproximation::Tanh), {300, 0, 60000, 0}));
+    CHECK(holds(slopes(gelu(halves, GeluApproximation::Tanh), halves), {1, 0, 1, 0.5}));
+    CHECK(holds(slopes(gelu(halves), halves), {1, 0, 1, 0.5}));
+    CHECK(holds(slopes(smooth_l1_loss(halves, zeros_like(halves)), halves), {0.25, -0.25, 0.25, 0}));
+
+    const Tensor x = values({0, 0, 3e30, 0.5}).requires_grad_();
+    const Tensor target = values({test::inf, -test::inf, 0, 0});
+    CHECK(holds(slopes(smooth_l1_loss(x, target, {.reduction = Reduction::Sum}), x), {-1, 1, 1, 0.5}));
+    CHECK(holds(slopes(l1_loss(x, target, {.reduction = Reduction::None}), x), {-1, 1, 1, 1}));
+    CHECK(holds(slopes(elu(x), x), {1, 1, 1, 1}));
+  }
+  // The squares and their sum are more than a Float16 holds, but the mean is not.
+  const Tensor one_large = pad(values({300}, {1}, DType::Float16), {0, 99});
+  CHECK(holds(mse_loss(one_large, zeros_like(one_large)), {900}));
+}
+
+TEST_CASE("clamp passes no gradient at a bound, as in PyTorch 2.14", "[device]") {
+  const Tensor x = values({-test::inf, -1, 0, 1, test::inf, test::not_a_number}).requires_grad_();
+  CHECK(holds(grad(clamp(x, -1, 1).sum(), {x})[0], {0, 0, 1, 0, 0, 0}));
+  CHECK(holds(grad(clamp(x, 0).sum(), {x})[0], {0, 0, 0, 1, 1, 0}));
+  CHECK(holds(grad(clamp(x, std::nullopt, 0).sum(), {x})[0], {1, 1, 0, 0, 0, 0}));
+}
+
+TEST_CASE("float32 powers, logarithms and tanh agree with the C library", "[device]") {
+  const Tensor sizes = exp(arange(-100, 88, 0.37, test::on_device()));
+  const Tensor x = cat({sizes, -sizes, values({0, 1, -1, test::inf, test::not_a_number})}, 0);
+  const std::vector<double> inputs = x.to_vector<double>();
+  const auto check = [&](const Tensor& result, const auto& exact) {
+    const std::vector<float> found = result.to_vector<float>();
+    int wrong = 0;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const auto wanted = static_cast<float>(exact(inputs[i]));
+      const bool is_near = std::abs(found[i] - wanted) <= 4e-7 * std::abs(wanted) + std::numeric_limits<float>::min();
+      if (found[i] != wanted && !(std::isnan(wanted) ? std::isnan(found[i]) : std::isfinite(wanted) && is_near)) ++wrong;
+    }
+    CHECK(wrong == 0);
+  };
+  for (const double n : {0.0, 1.0, 2.0, 3.0, 0.5, -0.5, -1.0, 1.5, 5.0, -4.0, 0.25, -7.75}) {
+    CAPTURE(n);
+    check(pow(x, n), [n](double base) { return std::pow(base, n); });
+    check(pow(x, full({}, n, test::on_device())), [n](double base) { return std::pow(base, n); });
+  }
+  check(log(x), [](double value) { return std::log(value); });
+  check(tanh(x), [](double value) { return std::tanh(value); });
 }
 
 TEST_CASE("max pooling at the extremes", "[device]") {

@@ -50,6 +50,7 @@ std::vector<OpCase> arithmetic() {
       unary("log", hem::log),
       unary("erf", hem::erf),
       {"pow numbers", [](In x) { return x[0].pow(2) + x[0].pow(3) + x[0].pow(-1.5) + x[0].pow(0) + x[0].pow(1); }},
+      {"pow roots", [](In x) { return x[0].pow(0.5) + x[0].pow(-0.5) + x[0].pow(-1) + x[0].pow(-2); }},
       {"pow tensors", [](In x) { return pow(x[0], x[1]); }},
       {"pow of a number", [](In x) { return pow(2.5, x[0]); }},
       {"clamp", [](In x) { return x[0].clamp(-0.5, 0.7) + x[0].clamp(0.1) * x[0].clamp(std::nullopt, 0.3); }},
@@ -212,6 +213,7 @@ std::vector<OpCase> norms() {
       {"instance_norm one sample", [](In x) { return instance_norm(x[0]); }},
       {"instance_norm running", [](In x) { return running_statistics(instance_norm, x, 0.1); }},
       {"group_norm", [](In x) { return group_norm(x[0], 2, {x[1], x[2]}); }},
+      {"batch_norm planes", [](In x) { return batch_norm(x[0], {.weight = x[1], .bias = x[2]}); }},
       {"layer_norm", [](In x) { return layer_norm(x[0], {3, 4}, {x[1], x[2]}); }},
   };
 }
@@ -223,6 +225,8 @@ std::vector<OpCase> losses() {
       {"l1_loss", [](In x) { return l1_loss(x[0], x[1], {Sum}); }},
       {"smooth_l1_loss", [](In x) { return smooth_l1_loss(x[0], x[1], {.reduction = None, .beta = 0.8}); }},
       {"bce", [](In x) { return binary_cross_entropy_with_logits(x[0], x[1], {.weight = x[2], .pos_weight = x[3]}); }},
+      {"bce fixed targets", [](In x) { return binary_cross_entropy_with_logits(x[0], x[1], {.pos_weight = x[2]}); }},
+      {"cross_entropy smoothing alone", [](In x) { return cross_entropy(x[0], x[1], {.ignore_index = 1, .label_smoothing = 0.2}); }},
       {"cross_entropy", [](In x) { return cross_entropy(x[0], x[1]); }},
       {"cross_entropy unbatched", [](In x) { return cross_entropy(x[0], x[1]); }},
       {"cross_entropy spatial", [](In x) { return cross_entropy(x[0], x[1], {.reduction = None}); }},

@@ -52,6 +52,36 @@ TEST_CASE("training gives the same bits on 1, 2 and 5 threads", "[device]") {
   set_num_threads(usual);
 }
 
+TEST_CASE("reductions, softmax, norms and selection give the same bits however the threads share them out", "[device]") {
+  const int usual = get_num_threads();
+  const auto passes_of_ops = [](const Tensor& x, int threads) {
+    set_num_threads(threads);
+    manual_seed(9);
+    const Tensor weight = randn({x.size(3)}, x.options()).requires_grad_();
+    const Tensor labels = randint(0, x.size(1), {x.size(0), x.size(2), x.size(3)}, {.device = x.device()});
+    std::vector<Tensor> results;
+    for (const Tensor& y : {x.sum({0, 2}), x.var(1), x * weight, softmax(x, 1), cross_entropy(x, labels), mse_loss(x, x * x),
+                            layer_norm(x, {x.size(3)}, {weight}), batch_norm(x), group_norm(x, 3),
+                            x.index_select(1, labels.select(0, 0).select(0, 0))}) {
+      results.push_back(y);
+      for (const Tensor& part : grad(y, {x, weight}, {.grad_output = randn_like(y), .allow_unused = true})) {
+        if (part.defined()) results.push_back(part);
+      }
+    }
+    return results;
+  };
+  const Tensor input = randn({5, 21, 33, 47}, test::on_device());
+  for (const Tensor& x : {input, test::channels_last(input)}) {
+    const std::vector<Tensor> expected = passes_of_ops(x.requires_grad_(), 1);
+    const std::vector<Tensor> found = passes_of_ops(x, 5);
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      CAPTURE(i);
+      CHECK(test::identical(found[i], expected[i]));
+    }
+  }
+  set_num_threads(usual);
+}
+
 TEST_CASE("each convolution kernel gives the same bits however the threads share it out", "[device]") {
   const int usual = get_num_threads();
   const auto check = [](nn::Sequential model, const Shape& shape) {
