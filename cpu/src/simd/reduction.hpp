@@ -68,8 +68,9 @@ template <class T, class Combine, class Term>
   for (int64_t first = 0; first < tile.rows; first += lanes<T>) {
     Vector<T> totals[lanes<T>];
     for (Vector<T>& total : totals) total = identity;
+    const int64_t last = lesser(first + lanes<T>, tile.rows);
 #pragma GCC unroll 1
-    for (int64_t row = first; row < lesser(first + lanes<T>, tile.rows); ++row) {
+    for (int64_t row = first; row < last; ++row) {
       const auto term_at = [&](int64_t column, auto access) {
         return term(access.load(tile.in + row * tile.row_stride + column), row, column);
       };
