@@ -4,7 +4,7 @@ set_source_files_properties(machine.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract
 target_include_directories(hem_bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(hem_bench PRIVATE hem::hem)
 
-add_executable(hem_varying_sizes sharing_programs/varying_sizes.cpp)
+add_executable(hem_varying_sizes varying_sizes.cpp)
 hem_set_flags(hem_varying_sizes)
 target_link_libraries(hem_varying_sizes PRIVATE hem::hem)
 add_dependencies(hem_bench hem_varying_sizes)
