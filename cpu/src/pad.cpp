@@ -1,194 +1,206 @@
 // Padding, and its adjoint, folding, which adds each element of a padded array to the input element that it was read
-// from. Both see a dense array as planes of rows of columns, where the columns are the innermost padded axis. This file
-// turns each axis's AxisMap into a list of moves (copy, add or fill) and cuts the target into tasks; simd/padding.hpp
-// carries them out. Folding assigns each target once and then adds its other sources in a fixed order, so the result
-// does not depend on the number of threads.
+// from. Both see a dense array as volumes of lines. The outermost axis counts the volumes if it is not padded, and a
+// line is the innermost padded axis with all that follows it. A table names the source lines of each target line, and
+// all lines are made from their sources in the same way:
+//
+// - A long line, or one with long borders, is cut into segments, which copy, mirror, repeat, fill or add.
+// - For a short one, the index map is compiled into a program of vector shuffles. So that vectors are full, the line
+//   takes in further axes while it stays short enough, and then neighbouring lines are joined into bands.
+//
+// The kernels call what they make, a line or a band, a row. The choice depends on the shapes alone, and each sum has a
+// fixed order, so the number of threads changes no bit.
 
 #include <algorithm>
 #include <array>
-#include <span>
+#include <bit>
+#include <new>
+#include <numeric>
 #include <utility>
 #include <vector>
 
 #include "cpu/src/cpu_backend.hpp"
-#include "cpu/src/simd/padding_kernels.hpp"
-#include "framework/src/threads.hpp"
+#include "cpu/src/pad_program.hpp"
+#include "framework/src/check.hpp"
 
 namespace hem::detail::cpu {
 namespace {
 
-// Lists the moves along an axis: from the input to the padded array or, if it `folds`, the other way.
-class MovePlanner {
+constexpr int64_t cache_line_bytes = 64;
+
+// One call of padding or folding.
+class Transfer {
  public:
-  explicit MovePlanner(bool folds) : folds_(folds) {}
-
-  int64_t source_size(const AxisMap& axis) const { return folds_ ? axis.padded : axis.size; }
-  int64_t target_size(const AxisMap& axis) const { return folds_ ? axis.size : axis.padded; }
-
-  // The interior of an axis: consecutive targets that are copied from consecutive sources.
-  struct Run {
-    int64_t from;
-    int64_t to;
-    int64_t length;
-  };
-
-  // The part of the interior whose targets lie in [begin, end).
-  Run run(const AxisMap& axis, int64_t begin, int64_t end) const {
-    const int64_t shift = folds_ ? axis.before : 0;
-    const int64_t first = std::clamp(axis.interior_begin() - shift, begin, end);
-    const int64_t length = std::clamp(axis.interior_end() - shift, first, end) - first;
-    return {length == 0 ? 0 : folds_ ? first + axis.before : first - axis.before, first, length};
+  Transfer(const Array& out, const Array& in, const std::vector<AxisMap>& maps, bool folds, const RowKernels& kernels,
+           const std::uint8_t* fill)
+      : out_(out.data<std::uint8_t>()),
+        in_(in.data<std::uint8_t>()),
+        fill_(fill),
+        kernels_(kernels),
+        element_bytes_(element_size(out.dtype)) {
+    axes_.reserve(maps.size() + 1);
+    if (maps.size() == 1 || !maps.front().is_identity()) axes_.push_back({AxisMap::identity(1), folds});
+    for (const AxisMap& map : maps) axes_.push_back({map, folds});
+    line_start_ = axes_.size() - (axes_.size() > 2 && maps.back().is_identity() ? 2 : 1);
+    constexpr int64_t least_streamed_result = 1 << 25;
+    may_stream_ = target_size(axes_) * element_bytes_ >= least_streamed_result;
   }
 
-  // Appends the moves into [begin, end) that are not part of the run.
-  void append_edges(const AxisMap& axis, int64_t begin, int64_t end, std::vector<Move>& moves) const {
-    const Run inside = run(axis, begin, end);
-    const auto assign = [&](int64_t first, int64_t last) {
-      for (int64_t to = first; to < last; ++to)
-        moves.push_back({.from = folds_ ? -1 : axis.source(to), .to = to, .add = false});
-    };
-    assign(begin, inside.to);
-    assign(inside.to + inside.length, end);
-    if (!folds_ || axis.mode == PadMode::Constant) return;
-    const auto add = [&](int64_t first, int64_t last) {
-      for (int64_t from = first; from < last; ++from) {
-        if (const int64_t to = axis.source(from); to >= begin && to < end)
-          moves.push_back({.from = from, .to = to, .add = true});
-      }
-    };
-    add(0, axis.interior_begin());
-    add(axis.interior_end(), axis.padded);
-  }
-
-  // The moves into [begin, end), where several axes are flattened into one.
-  std::vector<Move> moves(std::span<const AxisMap> axes, int64_t begin, int64_t end) const {
-    std::vector<Move> result;
-    const AxisMap& last = axes.back();
-    if (axes.size() == 1) {
-      const Run inside = run(last, begin, end);
-      result.reserve(end - begin);
-      // Padding writes its output in order.
-      if (!folds_) append_edges(last, begin, inside.to, result);
-      for (int64_t i = 0; i < inside.length; ++i)
-        result.push_back({.from = inside.from + i, .to = inside.to + i, .add = false});
-      append_edges(last, folds_ ? begin : inside.to, end, result);
-      return result;
-    }
-    const int64_t size = target_size(last);
-    std::vector<Move> inners;
-    std::pair<int64_t, int64_t> listed;
-    for (const Move& outer : moves(axes.first(axes.size() - 1), begin / size, ceil_div(end, size))) {
-      const int64_t base = outer.to * size;
-      const std::pair wanted{std::max<int64_t>(begin - base, 0), std::min(end - base, size)};
-      if (std::exchange(listed, wanted) != wanted) inners = moves(axes.last(1), wanted.first, wanted.second);
-      for (const Move& inner : inners) {
-        const int64_t from = outer.from < 0 || inner.from < 0 ? -1 : outer.from * source_size(last) + inner.from;
-        result.push_back({from, base + inner.to, outer.add || inner.add});
-      }
-    }
-    return result;
+  void run() {
+    if (!suits_shuffles()) return by_segments(all_lines());
+    lengthen_line();
+    // Only lines that are plain along their axis can share a program.
+    const Interval plain = line_axis().plain();
+    const int64_t band = band_size(plain.size());
+    if (band == 1 || vector_bytes(band) < narrowest_shuffle) return by_single_lines(all_lines());
+    const Lines bands{plain.begin, plain.size() / band, band};
+    by_single_lines(Lines::in({0, plain.begin}));
+    by_shuffles(bands);
+    by_single_lines(Lines::in({plain.begin + bands.count * band, line_axis().target_size()}));
   }
 
  private:
-  bool folds_;
+  DirectedAxes line() const { return DirectedAxes(axes_).subspan(line_start_); }
+  // The axis that leads from one line to the next.
+  const DirectedAxis& line_axis() const { return axes_[line_start_ - 1]; }
+  Lines all_lines() const { return Lines::in({0, line_axis().target_size()}); }
+  // The number of elements that move as one along a line's first axis.
+  int64_t channels() const { return target_size(line().subspan(1)); }
+  static int64_t shorter_side(DirectedAxes axes) { return std::min(source_size(axes), target_size(axes)); }
+  static int64_t longer_side(DirectedAxes axes) { return std::max(source_size(axes), target_size(axes)); }
+
+  // The longest row that is worth compiling, in elements. A program must serve many rows to repay that.
+  int64_t affordable_row() const {
+    constexpr int64_t least_rows = 64;
+    return std::min(longest_shuffled_row / element_bytes_, longer_side(axes_) / least_rows);
+  }
+
+  // Only a line's borders are compiled. Segments do as well on long borders if each pixel fills a cache line.
+  bool suits_shuffles() const {
+    constexpr int64_t long_borders = 256;
+    const int64_t borders = longer_side(line()) - line().front().plain().size() * channels();
+    return kernel_set().padding.widest_shuffle > 0 && longer_side(line()) * element_bytes_ <= longest_shuffled_row &&
+           borders <= affordable_row() && (borders <= long_borders || channels() * element_bytes_ < cache_line_bytes);
+  }
+
+  // A line that is shorter than any vector is left to segments, which need it to have one padded axis.
+  void lengthen_line() {
+    for (std::size_t axis = line_start_ - 1; axis > 0; --axis) {
+      const DirectedAxes longer = DirectedAxes(axes_).subspan(axis);
+      if (longer_side(longer) > affordable_row()) return;
+      if (shorter_side(longer) * element_bytes_ >= narrowest_shuffle) line_start_ = axis;
+    }
+  }
+
+  // The widest vector that fits in a band of lines. Those of bytes and halves are always the narrowest.
+  int64_t vector_bytes(int64_t band) const {
+    const int64_t widest = element_bytes_ < 4 ? narrowest_shuffle : kernel_set().padding.widest_shuffle;
+    const auto fitting = std::bit_floor(static_cast<std::uint64_t>(band * shorter_side(line()) * element_bytes_));
+    return std::min(widest, static_cast<int64_t>(fitting));
+  }
+
+  // How many of some plain lines to join into a row. Joined volumes are at best a whole number of cache lines, so that
+  // all stores are aligned. Inside a volume, bands take a pass of their own, which only the shortest lines repay, and
+  // it matters more that few lines are left over.
+  int64_t band_size(int64_t lines) const {
+    constexpr int64_t long_row = 1 << 10;
+    const int64_t line_bytes = target_size(line()) * element_bytes_;
+    const int64_t most = std::min(affordable_row() / longer_side(line()), lines);
+    if (most <= 1 || line_bytes >= long_row) return 1;
+    if (line_start_ > 1) return line_bytes < long_row / 4 ? lines / ceil_div(lines, most) : 1;
+    const int64_t enough = ceil_div(long_row, line_bytes);
+    const int64_t aligned = round_up(enough, cache_line_bytes / std::gcd(cache_line_bytes, line_bytes));
+    return aligned <= most ? aligned : std::min(enough, most);
+  }
+
+  // Calls `body(rows, count)` for tables of the rows that begin at the given lines. Several keep each one small.
+  template <class Body>
+  void for_each_table(Lines lines, const Body& body) const {
+    if (lines.count == 0) return;
+    const DirectedAxes between = DirectedAxes(axes_).subspan(1, line_start_ - 1);
+    const auto bytes = [&](int64_t (*size)(DirectedAxes)) {
+      const int64_t of_line = size(line()) * element_bytes_;
+      return TargetRows::Bytes{of_line, lines.step * of_line, (between.empty() ? lines.step : size(between)) * of_line};
+    };
+    const auto rows = [&](const int64_t* targets, const int64_t* starts, const int64_t* sources, int64_t count) {
+      return TargetRows{out_, in_, fill_, targets, starts, sources, count, bytes(source_size), bytes(target_size)};
+    };
+    if (between.empty()) {
+      // The lines are the volumes.
+      const std::array<int64_t, 2> starts{0, 1};
+      return body(rows(&lines.first, starts.data(), &lines.first, 1), lines.count);
+    }
+    constexpr int64_t most_rows = 1 << 14;
+    const int64_t entries = target_size(between.first(between.size() - 1)) * lines.count;
+    for (int64_t first = 0; first < entries; first += most_rows) {
+      const int64_t count = std::min(most_rows, entries - first);
+      const SourceTable table = sources_of(between, lines, {first, first + count});
+      body(rows(table.targets.data(), table.starts.data(), table.sources.data(), count),
+           axes_.front().map.size * count);
+    }
+  }
+
+  void by_single_lines(Lines lines) const {
+    if (vector_bytes(1) >= narrowest_shuffle) return by_shuffles(lines);
+    by_segments(lines);
+  }
+
+  // A task is one piece of one line. Wide amounts give very many segments, so they are listed a few at a time.
+  void by_segments(Lines lines) const {
+    constexpr int64_t piece_elements = 1 << 15;
+    const DirectedAxis& axis = line().front();
+    const int64_t piece = std::min(ceil_div(piece_elements, channels()), axis.target_size());
+    const int64_t pieces = ceil_div(axis.target_size(), piece);
+    for_each_table(lines, [&](const TargetRows& rows, int64_t count) {
+      parallel_for(pieces * count, longer_side(line()) / pieces, [&](int64_t first, int64_t last) {
+        for (int64_t index = first / count; index * count < last; ++index) {
+          const Interval mine = Interval{first - index * count, last - index * count}.within({0, count});
+          std::array<Segment, 32> segments;
+          int64_t listed = 0;
+          const auto flush = [&] {
+            kernels_.by_segments(rows, mine.begin, mine.end, segments.data(), std::exchange(listed, 0));
+          };
+          const Interval targets{index * piece, std::min((index + 1) * piece, axis.target_size())};
+          for_each_segment(axis, targets, channels() * element_bytes_, may_stream_, [&](const Segment& segment) {
+            if (listed == std::ssize(segments)) flush();
+            segments[listed++] = segment;
+          });
+          flush();
+        }
+      });
+    });
+  }
+
+  // A row is the band of lines from each of `lines` up to the next. A task is a group of rows.
+  void by_shuffles(Lines lines) const {
+    if (lines.count == 0) return;
+    RowSpec spec{{line().begin(), line().end()}, element_bytes_, vector_bytes(lines.step), may_stream_};
+    if (lines.step > 1) spec.axes.insert(spec.axes.begin(), {AxisMap::identity(lines.step), line_axis().folds});
+    const auto compiled = CompiledRow::of(std::move(spec));
+    const RowProgram program = compiled->program();
+    for_each_table(lines, [&](const TargetRows& rows, int64_t count) {
+      parallel_for(ceil_div(count, row_group), row_group * lines.step * longer_side(line()),
+                   [&](int64_t first, int64_t last) {
+                     kernels_.by_shuffles(rows, first * row_group, std::min(last * row_group, count), program);
+                   });
+    });
+  }
+
+  std::uint8_t* out_;
+  const std::uint8_t* in_;
+  const std::uint8_t* fill_;
+  const RowKernels& kernels_;
+  int64_t element_bytes_;
+  std::vector<DirectedAxis> axes_;  // the first counts the volumes
+  std::size_t line_start_;          // the first of a line's axes
+  bool may_stream_;                 // the result is too large for the cache
 };
 
-// Converts the moves, in place, from positions along an axis to offsets in memory.
-Moves to_offsets(std::vector<Move>& moves, int64_t source_step, int64_t target_step) {
-  for (Move& move : moves) move = {move.from < 0 ? -1 : move.from * source_step, move.to * target_step, move.add};
-  return {moves.data(), std::ssize(moves)};
-}
-
-// Joins evenly spaced rows into strips. The kernel passes over a strip several times, so `most_rows` keeps it within
-// the first-level cache.
-std::vector<Strip> strips_of(Moves rows, int64_t most_rows) {
-  std::vector<Strip> strips;
-  for (int64_t index = 0; index < rows.count; ++index) {
-    const Move& row = rows.first[index];
-    if (index > 0) {
-      const Move& previous = rows.first[index - 1];
-      Strip& strip = strips.back();
-      const Strip longer{.first = strip.first,
-                         .count = strip.count + 1,
-                         .from_step = row.from - previous.from,
-                         .to_step = row.to - previous.to};
-      const bool in_step = strip.count == 1 || (longer.from_step == strip.from_step && longer.to_step == strip.to_step);
-      if (in_step && strip.count < most_rows && row.add == previous.add && (row.from < 0) == (previous.from < 0)) {
-        strip = longer;
-        continue;
-      }
-    }
-    strips.push_back({.first = row, .count = 1, .from_step = 0, .to_step = 0});
-  }
-  return strips;
-}
-
-// Plans the moves and calls `kernel` for each task, in parallel. An element is `units` of the kernel's own type: its
-// size in bytes for padding, and 1 for folding.
-void for_each_task(std::vector<AxisMap> axes, MovePlanner planner, int64_t units, FunctionRef<const RowMoves&> kernel) {
-  int64_t width = units;
-  if (axes.size() > 1 && axes.back().is_identity()) {
-    width *= axes.back().size;
-    axes.pop_back();
-  }
-  while (axes.size() < 3) axes.insert(axes.begin(), AxisMap::identity(1));
-  const AxisMap& column_axis = axes.back();
-  const std::span<const AxisMap> row_axis(&axes[axes.size() - 2], 1);
-  const std::span<const AxisMap> plane_axes(axes.data(), axes.size() - 2);
-  const int64_t columns = planner.target_size(column_axis);
-  const int64_t rows = planner.target_size(row_axis[0]);
-  int64_t planes = 1;
-  for (const AxisMap& axis : plane_axes) planes *= planner.target_size(axis);
-  const int64_t source_row = planner.source_size(column_axis) * width;
-  const int64_t target_row = columns * width;
-
-  const int64_t task_size = units << 16;
-  const int64_t strip_size = units << 11;
-  constexpr int64_t least_streamed_result = 1 << 23;
-  constexpr int64_t least_streamed_run = 256;
-  constexpr int64_t most_moves = 1 << 10;
-  constexpr int64_t most_columns = 1 << 20;  // bounds the table of edges
-  const int64_t task_rows = std::clamp<int64_t>(task_size / target_row, 1, std::min(rows, most_moves));
-  const int64_t task_planes = std::clamp<int64_t>(task_size / (rows * target_row), 1, std::min(planes, most_moves));
-  const int64_t row_tasks = ceil_div(rows, task_rows);
-  for (int64_t column = 0; column < columns; column += most_columns) {
-    const int64_t column_end = std::min(column + most_columns, columns);
-    const MovePlanner::Run run = planner.run(column_axis, column, column_end);
-    std::vector<Move> edge_list;
-    planner.append_edges(column_axis, column, column_end, edge_list);
-    to_offsets(edge_list, width, width);
-    // A pixel of a few channels moves faster as single elements.
-    constexpr int64_t few_channels = 3;
-    const int64_t edge_width = width <= few_channels * units ? units : width;
-    std::vector<Move> edges;
-    for (const Move& edge : edge_list) {
-      for (int64_t at = 0; at < width; at += edge_width)
-        edges.push_back({edge.from < 0 ? -1 : edge.from + at, edge.to + at, edge.add});
-    }
-    const int64_t column_count = (column_end - column) * width;
-    parallel_for(
-        ceil_div(planes, task_planes) * row_tasks, task_planes * task_rows * column_count / units,
-        [&](int64_t first, int64_t last) {
-          for (int64_t task = first; task < last; ++task) {
-            const int64_t plane = task / row_tasks * task_planes;
-            const int64_t row = task % row_tasks * task_rows;
-            std::vector<Move> plane_list = planner.moves(plane_axes, plane, std::min(plane + task_planes, planes));
-            std::vector<Move> row_list = planner.moves(row_axis, row, std::min(row + task_rows, rows));
-            const std::vector<Strip> strips =
-                strips_of(to_offsets(row_list, source_row, target_row), strip_size / column_count);
-            kernel({.planes = to_offsets(plane_list, planner.source_size(row_axis[0]) * source_row, rows * target_row),
-                    .strips = strips.data(),
-                    .strip_count = std::ssize(strips),
-                    .edges = {edges.data(), std::ssize(edges)},
-                    .width = edge_width,
-                    .run = {.from = run.from * width, .to = run.to * width, .add = false},
-                    .run_length = run.length * width,
-                    .first_column = column * width,
-                    .column_count = column_count,
-                    .streams = planes * rows * target_row >= least_streamed_result * units &&
-                               run.length * width >= least_streamed_run * units});
-          }
-        });
+void transfer(const Array& out, const Array& in, const Shape& layout, const PadMap& map, bool folds,
+              const RowKernels& kernels, const void* fill) {
+  try {
+    Transfer(out, in, map.merged(layout), folds, kernels, static_cast<const std::uint8_t*>(fill)).run();
+  } catch (const std::bad_alloc&) {
+    fail("pad: out of memory for the index tables from shape ", in.shape, " to ", out.shape);
   }
 }
 
@@ -198,17 +210,16 @@ void CpuBackend::pad(const Array& out, const Array& in, const Shape& layout, con
   with_bits_type(out.dtype, [&]<class Bits>(Bits) {
     std::array<Bits, max_lanes * sizeof(float) / sizeof(Bits)> fill{};
     fill.fill(bits_of<Bits>(map.fill, out.dtype));
-    for_each_task(map.merged(layout), MovePlanner(/*folds=*/false), sizeof(Bits), [&](const RowMoves& moves) {
-      kernel_set().padding.pad(out.data<std::uint8_t>(), in.data<std::uint8_t>(), moves,
-                               reinterpret_cast<const std::uint8_t*>(fill.data()));
-    });
+    transfer(out, in, layout, map, /*folds=*/false, kernel_set().padding.pad, fill.data());
   });
 }
 
 void CpuBackend::fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) {
   with_real_type(out.dtype, [&]<class T>(T) {
-    for_each_task(map.merged(layout), MovePlanner(/*folds=*/true), 1,
-                  [&](const RowMoves& moves) { padding_kernels<T>().fold(out.data<T>(), padded.data<T>(), moves); });
+    const PaddingKernels& kernels = kernel_set().padding;
+    const std::array<float, max_lanes> zeros{};
+    transfer(out, padded, layout, map, /*folds=*/true,
+             std::is_same_v<T, float> ? kernels.fold_float32 : kernels.fold_float64, zeros.data());
   });
 }
 

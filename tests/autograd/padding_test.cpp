@@ -85,6 +85,36 @@ Tensor gradient_of(const Tensor& x, const std::vector<int64_t>& amounts, PadMode
 
 Tensor counting(const Shape& shape) { return arange(shape.numel(), test::on_device()).reshape(shape); }
 
+// A shape and amounts that take one path through the CPU's kernels, in Float32.
+struct Cutting {
+  std::vector<AxisPad> pads(PadMode mode) const {
+    std::vector<AxisPad> result;
+    for (const auto& [before, after] : amounts) result.push_back({std::ssize(result), before, after, mode});
+    return result;
+  }
+
+  const char* name;
+  Shape shape;
+  std::vector<std::pair<int64_t, int64_t>> amounts;  // first axis first
+};
+
+std::vector<Cutting> cuttings() {
+  return {{"joined volumes, with some left over", {1301, 5}, {{0, 0}, {1, 2}}},
+          {"joined volumes, each shorter than a vector", {1501, 2}, {{0, 0}, {0, 1}}},
+          {"whole planes", {131, 5, 6}, {{0, 0}, {0, 2}, {3, 1}}},
+          {"whole volumes", {70, 3, 3, 5}, {{0, 0}, {1, 0}, {1, 1}, {2, -1}}},
+          {"planes with several sources", {5, 12, 5, 7}, {{0, 0}, {2, 3}, {1, 1}, {1, 2}}},
+          {"bands in a tall plane", {2, 411, 9}, {{0, 0}, {3, 2}, {2, 1}}},
+          {"bands with several sources", {3, 301, 6}, {{1, 2}, {-2, 4}, {1, 1}}},
+          {"a plain run between shuffled ends", {3, 25, 67, 3}, {{0, 0}, {2, 1}, {1, 2}, {0, 0}}},
+          {"shuffles for amounts wider than the input", {301, 4}, {{0, 0}, {19, 11}}},
+          {"segments of wide pixels", {2, 4, 5, 71}, {{0, 0}, {1, 2}, {3, 2}, {0, 0}}},
+          {"segments of long borders", {2, 1500}, {{0, 0}, {700, 1600}}},
+          {"more segments than one list holds", {2, 3}, {{1, 0}, {200, 150}}},
+          {"a line in several pieces", {33'000}, {{40, 30}}},
+          {"more rows than one table holds", {16'400, 1}, {{16'390, 2}, {0, 1}}}};
+}
+
 }  // namespace
 
 TEST_CASE("padding follows the index formula, and its gradient is the adjoint", "[device]") {
@@ -121,6 +151,75 @@ TEST_CASE("padding is right on planes and rows of every small size, and across t
       for (const auto layout : {layouts[0], layouts[1]})
         check_against_formula(x, {{0}, {1}, {2, 1, 1, mode}, {3, 1, 2, mode}}, layout);
     }
+  }
+}
+
+TEST_CASE("padding is right on each way of cutting an array into rows", "[device]") {
+  manual_seed(6);
+  constexpr std::array other_dtypes{DType::Float64, DType::UInt8, DType::Float16};
+  std::size_t turn = 0;
+  for (const Cutting& cutting : cuttings()) {
+    const Tensor x = randint(0, 9, cutting.shape, test::on_device());
+    for (const PadMode mode : all_modes) {
+      const DType other = other_dtypes.at(turn++ % other_dtypes.size());
+      CAPTURE(cutting.name, mode, other);
+      check_against_formula(x, cutting.pads(mode), layouts[0]);
+      check_against_formula(x.to(other), cutting.pads(mode), layouts[0]);
+    }
+  }
+}
+
+TEST_CASE("padding follows the index formula on many short rows", "[device]") {
+  std::mt19937 random(7);
+  manual_seed(7);
+  const auto between = [&](int64_t low, int64_t high) {
+    return low + static_cast<int64_t>(random() % (high - low + 1));
+  };
+  for (int trial = 0; trial < 60; ++trial) {
+    const int64_t dims = 1 + trial % 3;
+    Shape shape{1, between(1, 5)};
+    std::vector<AxisPad> pads{{0}, {1}};
+    int64_t elements = shape[1];
+    for (int64_t axis = 2; axis < 2 + dims; ++axis) {
+      shape.push_back(between(3, axis == dims + 1 ? 20 : 12 / dims));
+      pads.push_back({axis, between(-1, 6 / dims), between(-1, 6 / dims), all_modes.at(between(0, 4))});
+      elements *= shape[axis] + pads.back().before + pads.back().after;
+    }
+    shape[0] = 1 + between(2'000, 12'000) / elements;
+    const DType dtype = trial % 4 < 2 ? DType::Float32 : static_cast<DType>(between(0, 7));
+    CAPTURE(trial, test::printed(shape), dtype, nn::Pad(pads));
+    check_against_formula(randint(0, 9, shape, test::on_device()).to(dtype), pads, layouts.at(trial % 2));
+  }
+}
+
+TEST_CASE("padding's gradient has the same bits on any number of threads") {
+  manual_seed(8);
+  const int threads = get_num_threads();
+  for (const Cutting& cutting : cuttings()) {
+    for (const PadMode mode : {Reflect, Replicate}) {
+      CAPTURE(cutting.name, mode);
+      const Tensor x = zeros(cutting.shape, {.requires_grad = true});
+      const Tensor y = pad_axes(x, cutting.pads(mode));
+      const Tensor upstream = randn(y.shape());
+      const auto gradient_on = [&](int count) {
+        set_num_threads(count);
+        return grad(y, {x}, {.grad_output = upstream, .retain_graph = true})[0];
+      };
+      CHECK(test::identical(gradient_on(1), gradient_on(3)));
+    }
+  }
+  set_num_threads(threads);
+}
+
+TEST_CASE("an infinite gradient reaches only the element that it belongs to", "[device]") {
+  const Shape shape{200, 5, 5};
+  for (const PadMode mode : all_modes) {
+    const Tensor upstream = zeros({200, 7, 8}, test::on_device());
+    upstream.select(1, 3).select(1, 3).fill_(test::inf);
+    const Tensor expected = zeros(shape, test::on_device());
+    expected.select(1, 2).select(1, 2).fill_(test::inf);
+    CHECK(holds(gradient_of(zeros(shape, test::on_device()), {1, 2, 1, 1}, mode, upstream),
+                expected.to_vector<double>()));
   }
 }
 
