@@ -15,6 +15,18 @@ CASES = {
     "bricks": ((16, 3, 10, 20, 30), (3, 3, 6, 6, 0, 1)),
     "video": ((16, 3, 8, 320, 480), (3, 3, 6, 6, 1, 1)),
 }
+SHORT_ROWS = {
+    "line5": ((1024, 256, 5), (1, 2)),
+    "line13": ((512, 128, 13), (4, 0)),
+    "line20": ((512, 64, 20), (2, 5)),
+    "maps5": ((256, 128, 5, 5), (2, 1, 0, 2)),
+    "maps7": ((128, 256, 7, 7), (1, 1, 1, 1)),
+    "maps14": ((64, 128, 14, 14), (0, 1, 0, 1)),
+    "maps17": ((32, 64, 19, 17), (3, 2, 1, 4)),
+    "icons": ((1024, 3, 20, 20), (2, 1, 3, 0)),
+    "tall": ((16, 4, 3000, 13), (2, 1, 1, 3)),
+    "cubes": ((32, 64, 6, 7, 9), (1, 2, 2, 0, 1, 1)),
+}
 CONVOLVED = ((32, 32, 1024), (128, 32, 28, 28), (128, 64, 14, 14), (32, 8, 32, 32), (4, 16, 32, 32, 32))
 
 
@@ -27,7 +39,7 @@ def compare_padding(hem: Hem) -> None:
     header("Time over a copy's: forward, backward", *MODES)
     ratios: dict[str, list[float]] = {"forward": [], "backward": []}
     for layout in ("row-major", "channels-last"):
-        for name, (shape, amounts) in CASES.items():
+        for name, (shape, amounts) in (CASES | SHORT_ROWS).items():
             padded = torch.nn.functional.pad(torch.empty(shape, device="meta"), amounts)
             runs = []
             for _ in range(ROUNDS):
