@@ -1,6 +1,7 @@
 #include "cpu/src/stencil.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace hem::detail::cpu {
 namespace {
@@ -17,39 +18,46 @@ bool is_forward(Stencil::Direction direction) {
   unhandled("Stencil::Direction", direction);
 }
 
-bool same_taps(const std::vector<Tap>& a, const std::vector<Tap>& b) {
+bool same_taps(const Table<Tap>& a, const Table<Tap>& b) {
   return std::ranges::equal(a, b,
                             [](const Tap& x, const Tap& y) { return x.offset == y.offset && x.index == y.index; });
 }
 
 }  // namespace
 
-std::vector<Stencil::AxisRegion> Stencil::split_axis(const WindowAxis& axis, Direction direction, int64_t source_step,
-                                                     int64_t target_step) {
-  const bool forward = is_forward(direction);
-  const int64_t targets = forward ? axis.out : axis.map.size;
-  std::vector<AxisRegion> regions;
-  std::vector<Tap> taps;
-  for (int64_t target = 0; target < targets; ++target) {
-    taps.clear();
-    if (forward) {
-      for (int64_t tap = 0; tap < axis.kernel; ++tap) {
-        if (const int64_t source = axis.source(target, tap); source >= 0) taps.push_back({source * source_step, tap});
-      }
-    } else {
-      axis.for_each_reader(target, 0, axis.kernel,
-                           [&](int64_t output, int64_t tap) { taps.push_back({output * source_step, tap}); });
+int64_t Stencil::Axis::list_taps(int64_t target, Table<Tap>& taps) const {
+  taps.clear();
+  if (forward) {
+    for (int64_t tap = 0; tap < window.kernel; ++tap) {
+      if (const int64_t source = window.source(target, tap); source >= 0) taps.push_back({source, tap});
     }
-    const int64_t source = taps.empty() ? 0 : taps.front().offset;
-    for (Tap& tap : taps) tap.offset -= source;
-
-    // Neighbouring positions are the likeliest to share their taps, so the newest regions are tried first.
-    auto found = std::find_if(regions.rbegin(), regions.rend(),
-                              [&](const AxisRegion& region) { return same_taps(region.taps, taps); });
-    AxisRegion& match = found != regions.rend() ? *found : regions.emplace_back(AxisRegion{taps, {}});
-    match.positions.push_back({source, target * target_step});
+  } else {
+    window.for_each_reader(target, 0, window.kernel, [&](int64_t output, int64_t tap) { taps.push_back({output, tap}); });
   }
-  return regions;
+  const int64_t source = taps.empty() ? 0 : taps.front().offset;
+  for (Tap& tap : taps) tap.offset = (tap.offset - source) * source_pitch;
+  return source;
+}
+
+void Stencil::Axis::split() {
+  const int64_t targets = forward ? window.out : window.map.size;
+  Table<Tap> taps;
+  Table<Tap> previous;
+  for (int64_t phase = 0; phase < std::min(period, targets); ++phase) {
+    for (int64_t target = phase; target < targets; target += period) {
+      taps.swap(previous);
+      const int64_t source = list_taps(target, taps);
+      if (target != phase && same_taps(taps, previous)) {
+        AxisRegion& region = regions.back();
+        if (region.count == 1) region.source_step = source - region.source;
+        if (source == region.source + region.count * region.source_step) {
+          ++region.count;
+          continue;
+        }
+      }
+      regions.push_back({.target = target, .source = source, .source_step = 0, .count = 1});
+    }
+  }
 }
 
 Stencil::Stencil(const Window& window, Direction direction, int64_t source_pitch, int64_t target_pitch)
@@ -57,51 +65,68 @@ Stencil::Stencil(const Window& window, Direction direction, int64_t source_pitch
   const bool forward = is_forward(direction);
   for (int a = 2; a >= 0; --a) {
     const WindowAxis& axis = window.axes[a];
-    axes_[a] = split_axis(axis, direction, source_image_, target_image_);
+    axes_[a] = {.window = axis,
+                .forward = forward,
+                .period = forward ? 1 : axis.stride,
+                .source_pitch = source_image_,
+                .target_pitch = target_image_,
+                .regions = {}};
+    axes_[a].split();
     source_image_ *= forward ? axis.map.size : axis.out;
     target_image_ *= forward ? axis.out : axis.map.size;
   }
-  for (const AxisRegion& depth : axes_[0]) {
-    for (const AxisRegion& height : axes_[1]) {
-      for (const AxisRegion& width : axes_[2]) {
-        Region region{
-            .axes = {&depth, &height, &width},
-            .taps = {},
-            .pixels = std::ssize(depth.positions) * std::ssize(height.positions) * std::ssize(width.positions)};
-        for (const Tap& d : depth.taps) {
-          for (const Tap& h : height.taps) {
-            const int64_t row = (d.index * window.axes[1].kernel + h.index) * window.axes[2].kernel;
-            for (const Tap& w : width.taps) region.taps.push_back({d.offset + h.offset + w.offset, row + w.index});
-          }
-        }
-        regions_.push_back(std::move(region));
-      }
+}
+
+// Makes `region` the one with that index.
+void Stencil::select(Region& region, int64_t index) const {
+  bool changed = false;
+  for (int a = 2; a >= 0; --a) {
+    const AxisRegion* chosen = &axes_[a].regions[unravel(index, std::ssize(axes_[a].regions))];
+    if (std::exchange(region.axes[a], chosen) == chosen) continue;
+    axes_[a].list_taps(chosen->target, region.axis_taps[a]);
+    changed = true;
+  }
+  if (!changed) return;
+  region.taps.resize(region.axis_taps[0].size() * region.axis_taps[1].size() * region.axis_taps[2].size());
+  Tap* tap = region.taps.data();
+  for (const Tap& d : region.axis_taps[0]) {
+    for (const Tap& h : region.axis_taps[1]) {
+      const int64_t row = (d.index * axes_[1].window.kernel + h.index) * axes_[2].window.kernel;
+      for (const Tap& w : region.axis_taps[2]) *tap++ = {d.offset + h.offset + w.offset, row + w.index};
     }
   }
 }
 
 void Stencil::run(const Region& region, int64_t first_image, int64_t first_row, int64_t count,
                   FunctionRef<const IndirectRows&> kernel) const {
-  const std::vector<Position>& depths = region.axes[0]->positions;
-  const std::vector<Position>& heights = region.axes[1]->positions;
-  const std::vector<Position>& widths = region.axes[2]->positions;
+  int64_t first_source = 0;
+  int64_t first_target = 0;
+  int64_t source_steps[3];
+  int64_t target_steps[3];
+  for (int a = 0; a < 3; ++a) {
+    first_source += region.axes[a]->source * axes_[a].source_pitch;
+    first_target += region.axes[a]->target * axes_[a].target_pitch;
+    source_steps[a] = region.axes[a]->source_step * axes_[a].source_pitch;
+    target_steps[a] = region.axes[a]->count > 1 ? axes_[a].period * axes_[a].target_pitch : 0;
+  }
   int64_t sources[task_rows];
   int64_t targets[task_rows];
-  int64_t w = unravel(first_row, std::ssize(widths));
-  int64_t h = unravel(first_row, std::ssize(heights));
-  int64_t d = unravel(first_row, std::ssize(depths));
+  const int64_t width = region.axes[2]->count;
+  int64_t w = unravel(first_row, width);
+  int64_t h = unravel(first_row, region.axes[1]->count);
+  int64_t d = unravel(first_row, region.axes[0]->count);
   int64_t image = first_image + first_row;
   for (int64_t row = 0; row < count;) {
-    const int64_t source = image * source_image_ + depths[d].source + heights[h].source;
-    const int64_t target = image * target_image_ + depths[d].target + heights[h].target;
-    for (; w < std::ssize(widths) && row < count; ++w, ++row) {
-      sources[row] = source + widths[w].source;
-      targets[row] = target + widths[w].target;
+    const int64_t source = first_source + image * source_image_ + d * source_steps[0] + h * source_steps[1];
+    const int64_t target = first_target + image * target_image_ + d * target_steps[0] + h * target_steps[1];
+    for (; w < width && row < count; ++w, ++row) {
+      sources[row] = source + w * source_steps[2];
+      targets[row] = target + w * target_steps[2];
     }
     w = 0;
-    if (++h < std::ssize(heights)) continue;
+    if (++h < region.axes[1]->count) continue;
     h = 0;
-    if (++d < std::ssize(depths)) continue;
+    if (++d < region.axes[0]->count) continue;
     d = 0;
     ++image;
   }
@@ -113,24 +138,30 @@ void Stencil::run(const Region& region, int64_t first_image, int64_t first_row, 
 }
 
 void Stencil::for_each(int64_t images, int64_t row_cost, FunctionRef<const IndirectRows&> kernel) const {
-  struct Task {
-    const Region* region;
-    int64_t first_row;
-  };
   images = std::min(images, batch_);
-  std::vector<Task> tasks;
+  Table<int64_t> first_tasks;  // of each region, within one block of images
+  int64_t tasks = 0;
   int64_t rows = 0;
-  for (const Region& region : regions_) {
-    for (int64_t row = 0; row < images * region.pixels; row += task_rows) tasks.push_back({&region, row});
-    rows += images * region.pixels;
+  for (const AxisRegion& depth : axes_[0].regions) {
+    for (const AxisRegion& height : axes_[1].regions) {
+      for (const AxisRegion& width : axes_[2].regions) {
+        const int64_t region_rows = images * depth.count * height.count * width.count;
+        first_tasks.push_back(tasks);
+        tasks += ceil_div(region_rows, task_rows);
+        rows += region_rows;
+      }
+    }
   }
-  const int64_t per_block = std::ssize(tasks);
-  parallel_for(ceil_div(batch_, images) * per_block, rows / per_block * row_cost, [&](int64_t first, int64_t last) {
+  parallel_for(ceil_div(batch_, images) * tasks, rows / tasks * row_cost, [&](int64_t first, int64_t last) {
+    Region region;
     for (int64_t index = first; index < last; ++index) {
       int64_t block = index;
-      const Task& task = tasks[unravel(block, per_block)];
-      const int64_t left = std::min(images, batch_ - block * images) * task.region->pixels - task.first_row;
-      if (left > 0) run(*task.region, block * images, task.first_row, std::min(left, task_rows), kernel);
+      const int64_t task = unravel(block, tasks);
+      const auto found = std::ranges::upper_bound(first_tasks, task) - 1;
+      select(region, found - first_tasks.begin());
+      const int64_t first_row = (task - *found) * task_rows;
+      const int64_t left = std::min(images, batch_ - block * images) * region.pixels() - first_row;
+      if (left > 0) run(region, block * images, first_row, std::min(left, task_rows), kernel);
     }
   });
 }

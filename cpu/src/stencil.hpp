@@ -4,11 +4,11 @@
 // target pixels into regions whose pixels all read the same taps at the same relative offsets, so a kernel runs over a
 // region with no test for borders. A 3x3 window with one pixel of constant padding gives nine regions: the interior,
 // four edges and four corners. Going backward, each phase of a stride has regions of its own. Each axis is sorted
-// separately, and a region is one choice from each axis.
-
-#include <vector>
+// separately, and a region is one choice from each axis. A large window gives many regions with many taps each, so a
+// region's taps are listed only while it runs.
 
 #include "cpu/src/simd/kernels.hpp"
+#include "cpu/src/table.hpp"
 #include "framework/src/kernels/window.hpp"
 #include "framework/src/threads.hpp"
 
@@ -28,30 +28,41 @@ class Stencil {
   void for_each(int64_t images, int64_t row_cost, FunctionRef<const IndirectRows&> kernel) const;
 
  private:
-  struct Position {
-    int64_t source;
-    int64_t target;
-  };
+  // Evenly spaced targets along an axis, whose first taps read evenly spaced sources. All count positions.
   struct AxisRegion {
-    std::vector<Tap> taps;
-    std::vector<Position> positions;
+    int64_t target;
+    int64_t source;
+    int64_t source_step;
+    int64_t count;
+  };
+  struct Axis {
+    // Lists a target's taps, with offsets from the first of them, and returns the source of that one.
+    int64_t list_taps(int64_t target, Table<Tap>& taps) const;
+    void split();
+
+    WindowAxis window;
+    bool forward;
+    int64_t period;  // from one target of a region to the next
+    int64_t source_pitch;
+    int64_t target_pitch;
+    Table<AxisRegion> regions;
   };
   struct Region {
-    const AxisRegion* axes[3];
-    std::vector<Tap> taps;
-    int64_t pixels;
+    int64_t pixels() const { return axes[0]->count * axes[1]->count * axes[2]->count; }
+
+    const AxisRegion* axes[3] = {};
+    Table<Tap> axis_taps[3];
+    Table<Tap> taps;
   };
 
-  static std::vector<AxisRegion> split_axis(const WindowAxis& axis, Direction direction, int64_t source_step,
-                                            int64_t target_step);
+  void select(Region& region, int64_t index) const;
   void run(const Region& region, int64_t first_image, int64_t first_row, int64_t count,
            FunctionRef<const IndirectRows&> kernel) const;
 
   int64_t batch_;
   int64_t source_image_;
   int64_t target_image_;
-  std::vector<AxisRegion> axes_[3];
-  std::vector<Region> regions_;
+  Axis axes_[3];
 };
 
 }  // namespace hem::detail::cpu

@@ -43,7 +43,7 @@ void launch_max_pool(const Gpu& gpu, V* out, V* argmax, const V* in, const Windo
       best = new_best;
     }
     out[index] = best;
-    argmax[index] = best_tap;
+    if (argmax != nullptr) argmax[index] = best_tap;
   });
 }
 

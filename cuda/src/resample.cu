@@ -1,6 +1,6 @@
-// Average pooling and resizing along one axis, from (outer, length, inner) to (outer, new length, inner). A thread
-// computes one output element as a weighted sum along that axis, in double. The adjoint is the same kernel with the
-// terms of the transposed map, so it needs no atomics.
+// Average pooling and resizing, with one launch for each axis: from (outer, length, inner) to (outer, new length,
+// inner). A thread computes one output element as a weighted sum along that axis, in double. The adjoint is the same
+// kernel with the terms of the transposed map, so it needs no atomics.
 
 #include <launch.hpp>
 
@@ -28,11 +28,18 @@ void resample_axis(const Gpu& gpu, T* out, const T* in, AxisSplit from, int64_t 
 
 void CudaBackend::resample(const Array& out, const Array& in, const Shape& layout, std::span<const Resampling> maps,
                            bool adjoint) {
-  const int64_t axis = in.rank() - std::ssize(maps);
-  const Resampling& map = maps.front();
-  with_real_type(out.dtype, [&]<class T>(T) {
-    resample_axis(gpu_, out.data<T>(), in.data<T>(), in.split(axis, layout), out.shape[axis], map, adjoint);
-  });
+  const Shape order = resampling_order(maps, adjoint);
+  Array from = in;
+  for (int64_t step = 0; step < order.rank(); ++step) {
+    const int64_t axis = in.rank() - order.rank() + order[step];
+    Shape shape = from.shape;
+    shape[axis] = out.shape[axis];
+    const Array to = step + 1 == order.rank() ? out : out.empty_like(shape, layout);
+    with_real_type(out.dtype, [&]<class T>(T) {
+      resample_axis(gpu_, to.data<T>(), from.data<T>(), from.split(axis, layout), shape[axis], maps[order[step]], adjoint);
+    });
+    from = to;
+  }
 }
 
 }  // namespace hem::detail::cuda

@@ -1,8 +1,10 @@
 // Pooling and resizing of (N, C, ...). Max pooling slides a Window, and saves where each maximum was. Average pooling
-// and resizing are linear and separable, so they apply one Resampling to each spatial axis in turn.
+// and resizing are linear and separable, so they are one Resampling for each spatial axis.
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <utility>
 
 #include "autograd/src/ops/fused.hpp"
 #include "autograd/src/ops/spatial.hpp"
@@ -41,66 +43,89 @@ Window pooling_window(std::string_view op, int64_t dims, const Tensor& x, const 
   return window;
 }
 
-Shape window_shape(Window window, int64_t dims, bool of_output) {
+Shape output_shape(Window window, int64_t dims) {
   Shape shape{window.batch, window.channels};
-  for (int64_t axis = 0; axis < dims; ++axis) {
-    const WindowAxis& along = window_axis(window, dims, axis);
-    shape.push_back(of_output ? along.out : along.map.size);
-  }
+  for (int64_t axis = 0; axis < dims; ++axis) shape.push_back(window_axis(window, dims, axis).out);
   return shape;
 }
 
+// The back ends max-pool channels-last arrays. A row-major array is one of those too, with N * C images of one channel.
+// It is pooled as it lies if a line of outputs fills vectors better than a pixel's channels would.
+bool pools_in_planes(const Array& x, const Window& window) {
+  const WindowAxis& width = window.axes[2];
+  return x.layout() == row_major(x.rank()) && (window.channels < 8 || width.out >= 16 + 8 * width.map.before);
+}
+
+// A max pooling as the back end sees it, and the layout that all of its arrays have.
+struct MaxPooling {
+  MaxPooling(const Array& x, const Window& logical)
+      : window(logical), input_shape(x.shape), layout(channels_last(x.rank())) {
+    if (!pools_in_planes(x, logical)) return;
+    window.batch *= std::exchange(window.channels, 1);
+    layout = row_major(x.rank());
+  }
+
+  Window window;
+  Shape input_shape;
+  Shape layout;
+};
+
 // Once the positions of the maxima are fixed, max pooling is a linear gather, and its backward pass is the adjoint. So
 // each of these two is the other's derivative.
-Tensor max_pool_backward(const Tensor& grad, const Tensor& argmax, const Window& window);
+Tensor max_pool_backward(const Tensor& grad, const Tensor& argmax, const MaxPooling& pooling);
 
-Tensor max_pool_gather(const Tensor& x, const Tensor& argmax, const Window& window) {
-  const Array result = new_channels_last(x, array_of(argmax).shape);
-  if (result.numel() > 0) backend(result).max_pool_gather(result, channels_last_array(x), array_of(argmax), window);
-  return record_builtin("max_pool_backward", wrap(result), {.inputs = {x}, .saved = {argmax}},
-                        [window](const Tensor& upstream, const Context& context) {
-                          return Gradients{max_pool_backward(upstream, context.saved(0), window)};
-                        });
-}
-
-Tensor max_pool_backward(const Tensor& grad, const Tensor& argmax, const Window& window) {
-  const Array result = new_channels_last(grad, window_shape(window, grad.dim() - 2, /*of_output=*/false));
+Tensor max_pool_gather(const Tensor& x, const Tensor& argmax, const MaxPooling& pooling) {
+  const Array result = array_of(x).empty_like(argmax.shape(), pooling.layout);
   if (result.numel() > 0)
-    backend(result).max_pool_backward(result, channels_last_array(grad), array_of(argmax), window);
-  return record_builtin("max_pool_backward", wrap(result), {.inputs = {grad}, .saved = {argmax}},
-                        [window](const Tensor& upstream, const Context& context) {
-                          return Gradients{max_pool_gather(upstream, context.saved(0), window)};
+    backend(result).max_pool_gather(result, dense(array_of(x), pooling.layout), array_of(argmax), pooling.window);
+  return record_builtin("max_pool_backward", wrap(result), {.inputs = {x}, .saved = {argmax}},
+                        [pooling](const Tensor& upstream, const Context& context) {
+                          return Gradients{max_pool_backward(upstream, context.saved(0), pooling)};
                         });
 }
 
-Tensor resample(std::string_view name, const Tensor& x, int64_t axis, const Resampling& map, bool adjoint = false) {
+Tensor max_pool_backward(const Tensor& grad, const Tensor& argmax, const MaxPooling& pooling) {
+  const Array result = array_of(grad).empty_like(pooling.input_shape, pooling.layout);
+  if (result.numel() > 0)
+    backend(result).max_pool_backward(result, dense(array_of(grad), pooling.layout), array_of(argmax), pooling.window);
+  return record_builtin("max_pool_backward", wrap(result), {.inputs = {grad}, .saved = {argmax}},
+                        [pooling](const Tensor& upstream, const Context& context) {
+                          return Gradients{max_pool_gather(upstream, context.saved(0), pooling)};
+                        });
+}
+
+// The array's own layout, if that has the last `dims` axes side by side and in order; else row-major.
+Shape resampling_layout(const Array& x, int64_t dims) {
+  const Shape layout = x.layout();
+  const Shape axes = row_major(x.rank());
+  return std::search(layout.begin(), layout.end(), axes.end() - dims, axes.end()) != layout.end() ? layout : axes;
+}
+
+// Applies one map to each of the last axes. `name` must be a string literal.
+Tensor resample(std::string_view name, const Tensor& x, const std::vector<Resampling>& maps, bool adjoint = false) {
   const Array& input = array_of(x);
   const ProfileScope scope(name, input.shape);
-  const Shape layout = input.layout();
+  const int64_t dims = std::ssize(maps);
+  const Shape layout = resampling_layout(input, dims);
   Shape shape = input.shape;
-  shape[axis] = adjoint ? map.size : map.out;
+  for (int64_t axis = 0; axis < dims; ++axis) shape[x.dim() - dims + axis] = adjoint ? maps[axis].size : maps[axis].out;
   const Array result = input.empty_like(shape, layout);
-  const std::vector<Resampling> maps(input.rank() - axis, map);
   if (result.numel() > 0) backend(result).resample(result, dense(input, layout), layout, maps, adjoint);
-  return record_builtin(name, wrap(result), {.inputs = {x}},
-                        [name, axis, map, adjoint](const Tensor& grad, const Context&) {
-                          return Gradients{resample(name, grad, axis, map, !adjoint)};
-                        });
+  return record_builtin(name, wrap(result), {.inputs = {x}}, [name, maps, adjoint](const Tensor& grad, const Context&) {
+    return Gradients{resample(name, grad, maps, !adjoint)};
+  });
 }
 
-// Applies one map to each of the last axes. `name` must be a string literal. The last axis is the slowest to resample,
-// since its runs of memory are the shortest, so it goes while the tensor is smallest: first if the tensor grows.
-Tensor resample_last_axes(std::string_view name, const Tensor& x, const std::vector<Resampling>& maps) {
-  const int64_t dims = std::ssize(maps);
-  Shape shape = x.shape();
-  for (int64_t axis = 0; axis < dims; ++axis) shape[x.dim() - dims + axis] = maps[axis].out;
-  const bool grows = shape.numel() > x.numel();
-  Tensor result = x;
-  for (int64_t step = 0; step < dims; ++step) {
-    const int64_t axis = grows ? dims - 1 - step : step;
-    result = resample(name, result, x.dim() - dims + axis, maps[axis]);
+// For nearest resizing, PyTorch has two kernels that can choose different neighbours. This gives the scale of the one
+// that it runs on a row-major input. Small images get a kernel that ignores the scale factor on an axis whose size
+// stays or doubles, and works in single precision. The other kernel works in the precision of the dtype.
+void follow_pytorch_nearest(std::vector<Resampling>& maps, DType dtype) {
+  const bool small_image = maps.size() == 2 && maps[0].out + maps[1].out <= 128;
+  for (Resampling& map : maps) {
+    if (small_image && (map.out == map.size || map.out == 2 * map.size)) map.scale = map.out == map.size ? 1 : 0.5;
+    if ((small_image || dtype == DType::Float32) && std::max(map.size, map.out) <= most_exact_float)
+      map.scale = static_cast<float>(map.scale);
   }
-  return result;
 }
 
 Resampling::Kind resampling_kind(InterpolateMode mode) {
@@ -120,18 +145,20 @@ Resampling::Kind resampling_kind(InterpolateMode mode) {
 Tensor detail::max_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const MaxPoolOptions& options) {
   const std::string op = op_name("max_pool", dims);
   const Window window = pooling_window(op, dims, x, kernel_size, options);
-  // `argmax` holds kernel positions as floats, which are exact up to 2^24.
-  constexpr int64_t most_taps = 1 << 24;
-  require(Shape{window.axes[0].kernel, window.axes[1].kernel, window.axes[2].kernel}.numel() <= most_taps, op,
-          ": a window may cover at most ", most_taps, " elements; use max()");
+  // `argmax` holds the taps' numbers as floats.
+  require(Shape{window.axes[0].kernel, window.axes[1].kernel, window.axes[2].kernel}.numel() <= most_exact_float, op,
+          ": a window may cover at most ", most_exact_float, " elements; use max()");
   const ProfileScope scope(op, array_of(x).shape);
   return with_batch(dims, x, [&](const Tensor& batch) {
-    const Array result = new_channels_last(batch, window_shape(window, dims, /*of_output=*/true));
-    const Array argmax = new_channels_last(batch, result.shape);
-    if (result.numel() > 0) backend(result).max_pool(result, argmax, channels_last_array(batch), window);
-    return record_builtin(op, wrap(result), {.inputs = {batch}, .saved = {wrap(argmax)}},
-                          [window](const Tensor& grad, const Context& context) {
-                            return Gradients{max_pool_backward(grad, context.saved(0), window)};
+    const Array& input = array_of(batch);
+    const MaxPooling pooling(input, window);
+    const Array result = input.empty_like(output_shape(window, dims), pooling.layout);
+    const bool recorded = is_grad_enabled() && batch.requires_grad();
+    const Array argmax = recorded ? input.empty_like(result.shape, pooling.layout) : Array();
+    if (result.numel() > 0) backend(result).max_pool(result, argmax, dense(input, pooling.layout), pooling.window);
+    return record_builtin(op, wrap(result), {.inputs = {batch}, .saved = {recorded ? wrap(argmax) : Tensor()}},
+                          [pooling](const Tensor& grad, const Context& context) {
+                            return Gradients{max_pool_backward(grad, context.saved(0), pooling)};
                           });
   });
 }
@@ -151,7 +178,7 @@ Tensor detail::avg_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, 
                     .padding = along.map.before,
                     .count_padding = options.count_include_pad});
   }
-  return resample_last_axes("avg_pool", x, maps);
+  return resample("avg_pool", x, maps);
 }
 
 Tensor detail::adaptive_avg_pool(int64_t dims, const Tensor& x, const Ints& output_size) {
@@ -164,7 +191,12 @@ Tensor detail::adaptive_avg_pool(int64_t dims, const Tensor& x, const Ints& outp
     require(sizes[axis] <= max_extent / input[axis + 2], op, ": output_size ", sizes, " is too large");
     maps.push_back({.kind = Resampling::Kind::Adaptive, .size = input[axis + 2], .out = sizes[axis]});
   }
-  return resample_last_axes("adaptive_avg_pool", x, maps);
+  if (std::ranges::all_of(sizes, [](int64_t size) { return size == 1; })) {
+    std::vector<int64_t> axes(dims);
+    std::iota(axes.begin(), axes.end(), -dims);
+    return x.mean(axes, /*keepdim=*/true);
+  }
+  return resample("adaptive_avg_pool", x, maps);
 }
 
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
@@ -191,7 +223,7 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
     const double out = by_size ? static_cast<double>(sizes[axis]) : std::floor(size * factors[axis]);
     require(out >= 1 && out <= static_cast<double>(max_extent), op, ": the scale_factor makes ", out, " of the size ",
             input[axis + 2], " in shape ", input);
-    const double unaligned_scale = by_size || out == size ? size / out : 1 / factors[axis];
+    const double unaligned_scale = by_size ? size / out : 1 / factors[axis];
     maps.push_back({.kind = kind,
                     .size = input[axis + 2],
                     .out = static_cast<int64_t>(out),
@@ -200,7 +232,8 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
                                                     : 0,
                     .align_corners = options.align_corners});
   }
-  return resample_last_axes(op, x, maps);
+  if (kind == Resampling::Kind::Nearest) follow_pytorch_nearest(maps, x.dtype());
+  return resample(op, x, maps);
 }
 
 Tensor max_pool1d(const Tensor& x, const Ints& kernel_size, const MaxPoolOptions& options) {

@@ -5,6 +5,7 @@
 #include "cpu/src/convolution/staging.hpp"
 #include "cpu/src/cpu_backend.hpp"
 #include "cpu/src/stencil.hpp"
+#include "cpu/src/table.hpp"
 
 namespace hem::detail::cpu {
 namespace {
@@ -43,7 +44,7 @@ class StagedBoxes {
  private:
   Staging staging_;
   int64_t channels_;
-  std::vector<Tap> taps_;
+  Table<Tap> taps_;
 };
 
 Array taps_first(const Array& weight, const Convolution& conv) {

@@ -1,36 +1,115 @@
 #pragma once
 
-// Max pooling and its derivatives on channels-last pixels, with the vectors running along the channels. `argmax` stores
-// a tap's index as a T, so it is compared and selected in the same lanes as the values.
+// Max pooling and its derivatives on channels-last pixels. The vectors run along the channels, or in the forward pass
+// of a single channel along the line of outputs. `argmax` stores a tap's index as a T, so it is compared and selected
+// in the same lanes as the values.
 
 #include <limits>
+#include <utility>
 
 #include "cpu/src/simd/pooling_kernels.hpp"
+#include "cpu/src/simd/transpose.hpp"
 #include "cpu/src/simd/vector.hpp"
-#include "framework/src/kernels/elementwise.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
-// Of equal values the first wins, and a NaN beats any number.
+// Loads every second element, and stores a whole vector. It reads nothing after the last of them.
 template <class T>
-void max_pool(T* out, T* argmax, const T* in, const IndirectRows& rows_ref, int64_t channels) {
-  const IndirectRows rows = rows_ref;
-  constexpr T lowest = -std::numeric_limits<T>::infinity();
-  const auto first_tap = static_cast<T>(rows.tap_count > 0 ? rows.taps[0].index : -1);
-  for (int64_t row = 0; row < rows.count; ++row) {
-    const int64_t source = rows.sources[row];
-    const int64_t target = rows.targets[row];
-    for_each_vector<T>(channels, [&](int64_t channel, auto access) {
-      Vector<T> best(lowest);
-      Vector<T> chosen(first_tap);
-      for (const Tap* tap = rows.taps; tap != rows.taps + rows.tap_count; ++tap) {
-        const Vector<T> value = access.load(in + source + tap->offset + channel);
-        const auto wins = (value > best) | xsimd::isnan(value);
-        best = xsimd::select(wins, value, best);
-        chosen = xsimd::select(wins, Vector<T>(static_cast<T>(tap->index)), chosen);
-      }
-      access.store(out + target + channel, best);
-      access.store(argmax + target + channel, chosen);
+struct EverySecond : Whole<T> {
+  Vector<T> load(const T* from) const { return load(from, std::make_integer_sequence<int, lanes<T>>()); }
+
+  template <int... Lane>
+  Vector<T> load(const T* from, std::integer_sequence<int, Lane...>) const {
+    const auto low = __builtin_bit_cast(CompilerVector<T>, Whole<T>::load(from));
+    const auto high = __builtin_bit_cast(CompilerVector<T>, Whole<T>::load(from + lanes<T> - 1));
+    const CompilerVector<T> picked{__builtin_shufflevector(low.lanes, high.lanes, (2 * Lane + 2 * Lane / lanes<T>)...)};
+    return __builtin_bit_cast(Vector<T>, picked);
+  }
+};
+
+// Loads `count` elements that lie `step` apart, and stores them side by side.
+template <class T>
+struct Spaced {
+  Spaced(int64_t step, int64_t count) : count(count) {
+    for (int64_t lane = 0; lane < lanes<T>; ++lane) offsets[lane] = lesser(lane, count - 1) * step;
+  }
+
+  Vector<T> load(const T* from) const { return load(from, std::make_integer_sequence<int, lanes<T>>()); }
+  template <int... Lane>
+  Vector<T> load(const T* from, std::integer_sequence<int, Lane...>) const {
+    return __builtin_bit_cast(Vector<T>, CompilerVector<T>{{from[offsets[Lane]]...}});
+  }
+  void store(T* to, Vector<T> value) const {
+    count == lanes<T> ? Whole<T>{}.store(to, value) : Partial<T>{count}.store(to, value);
+  }
+
+  int64_t count;
+  int64_t offsets[lanes<T>];
+};
+
+// Pools `Count` vectors in a row, and stores them at `at`. Of equal values the first wins, and a NaN beats any number.
+template <int Count, class T, class Access>
+[[gnu::always_inline]] inline void pool_vectors(T* out, T* argmax, int64_t at, const T* in, const WindowLine& line,
+                                                const Access& access) {
+  Vector<T> best[Count];
+  Vector<T> chosen[Count];
+  const Tap* tap = line.taps;
+#pragma GCC unroll 4
+  for (int i = 0; i < Count; ++i) {
+    best[i] = access.load(in + tap->offset + i * lanes<T>);
+    chosen[i] = Vector<T>(static_cast<T>(tap->index));
+  }
+  while (++tap != line.taps + line.tap_count) {
+    const Vector<T> index(static_cast<T>(tap->index));
+#pragma GCC unroll 4
+    for (int i = 0; i < Count; ++i) {
+      const Vector<T> value = access.load(in + tap->offset + i * lanes<T>);
+      const auto wins = (value > best[i]) | xsimd::isnan(value);
+      best[i] = xsimd::select(wins, value, best[i]);
+      chosen[i] = xsimd::select(wins, index, chosen[i]);
+    }
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < Count; ++i) {
+    access.store(out + at + i * lanes<T>, best[i]);
+    if (argmax != nullptr) access.store(argmax + at + i * lanes<T>, chosen[i]);
+  }
+}
+
+// One channel, with a window in each lane. The last vector moves back to overlap the one before it.
+template <class T, class Access>
+void pool_along_line(T* out, T* argmax, const T* in, const WindowLine line, const Access& access) {
+  for (int64_t next = 0; next < line.count; next += lanes<T>) {
+    const int64_t pixel = greater<int64_t>(lesser(next, line.count - lanes<T>), 0);
+    pool_vectors<1>(out, argmax, pixel, in + pixel * line.stride, line, access);
+  }
+}
+
+template <class T>
+void max_pool(T* out, T* argmax, const T* in, const WindowLine& line_ref) {
+  const WindowLine line = line_ref;
+  const int64_t channels = line.channels;
+  // A dilated window can miss the input altogether.
+  if (line.tap_count == 0) {
+    for (int64_t i = 0; i < line.count * channels; ++i) {
+      out[i] = -std::numeric_limits<T>::infinity();
+      if (argmax != nullptr) argmax[i] = -1;
+    }
+    return;
+  }
+  if (channels == 1 && line.count > 2) {
+    if (line.count >= lanes<T> && line.stride == 1) return pool_along_line(out, argmax, in, line, Whole<T>{});
+    if (line.count >= lanes<T> && line.stride == 2) return pool_along_line(out, argmax, in, line, EverySecond<T>{});
+    return pool_along_line(out, argmax, in, line, Spaced<T>(line.stride, lesser(line.count, lanes<T>)));
+  }
+  constexpr int block = vector_registers / 8;
+  for (int64_t pixel = 0; pixel < line.count; ++pixel) {
+    const T* window = in + pixel * line.stride * channels;
+    int64_t first = 0;
+    for (; first + block * lanes<T> <= channels; first += block * lanes<T>)
+      pool_vectors<block>(out, argmax, pixel * channels + first, window + first, line, Whole<T>{});
+    for_each_vector<T>(channels - first, [&](int64_t channel, auto access) {
+      pool_vectors<1>(out, argmax, pixel * channels + first + channel, window + first + channel, line, access);
     });
   }
 }

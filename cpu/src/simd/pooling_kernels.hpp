@@ -4,11 +4,21 @@
 
 namespace hem::detail::cpu {
 
+// The windows of `count` neighbouring output pixels, all with the same taps. The first window reads at each tap's
+// offset, and each further one `stride` pixels later.
+struct WindowLine {
+  const Tap* taps;
+  int64_t tap_count;
+  int64_t count;
+  int64_t stride;
+  int64_t channels;
+};
+
 template <class T>
 struct RealPoolingKernels {
-  // `argmax` holds the index of the tap at which each maximum was found. The rows are output pixels, except in
-  // `max_pool_backward`, where they are input pixels.
-  void (*max_pool)(T* out, T* argmax, const T* in, const IndirectRows& rows, int64_t channels);
+  // `argmax` gets the index of the tap at which each maximum was found, unless it is null.
+  void (*max_pool)(T* out, T* argmax, const T* in, const WindowLine& line);
+  // The rows are input pixels in the first of these, and output pixels in the second.
   void (*max_pool_backward)(T* out, const T* grad, const T* argmax, const IndirectRows& rows, int64_t channels);
   void (*max_pool_gather)(T* out, const T* in, const T* argmax, const IndirectRows& rows, int64_t channels);
 };

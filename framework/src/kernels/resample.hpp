@@ -1,8 +1,14 @@
 #pragma once
 
+#include <hem/shape.hpp>
+#include <span>
+
 #include "framework/src/kernels/portable.hpp"
 
 namespace hem::detail {
+
+// A float holds every whole number up to this one.
+inline constexpr int64_t most_exact_float = 1 << 24;
 
 // The run of inputs that one output is a weighted sum of. All but the first have the same weight.
 struct Band {
@@ -36,14 +42,36 @@ struct Resampling {
         const int64_t begin = output * stride - padding;
         return mean_band(begin, lesser(begin + kernel, size + padding));
       }
-      case Kind::Adaptive:
-        return mean_band(output * size / out, ceil_div((output + 1) * size, out));
+      case Kind::Adaptive: {
+        int64_t begin = output * size;
+        int64_t last = (output + 1) * size - 1;
+        unravel(begin, out);
+        unravel(last, out);
+        return mean_band(begin, last + 1);
+      }
       case Kind::Nearest:
         return nearest_band(output);
       case Kind::Linear:
         return linear_band(output);
     }
     unhandled("Resampling::Kind", kind);
+  }
+
+  bool is_identity() const { return size == out && kernel == 1 && stride == 1 && scale == 1; }
+
+  // The first output whose band reaches as far as `input`, or `out` if none does.
+  HEM_PORTABLE int64_t first_reader(int64_t input) const {
+    int64_t output = 0;
+    for (int64_t end = out; output < end;) {
+      const int64_t middle = output + (end - output) / 2;
+      const Band probe = band(middle);
+      if (probe.first + probe.count > input) {
+        end = middle;
+      } else {
+        output = middle + 1;
+      }
+    }
+    return output;
   }
 
   // Calls `visit(input, weight)` for each input of the output at `position`. With `adjoint`, it calls
@@ -55,17 +83,7 @@ struct Resampling {
       for (int64_t input = terms.first; input < terms.first + terms.count; ++input) visit(input, terms.weight(input));
       return;
     }
-    int64_t output = 0;
-    for (int64_t end = out; output < end;) {
-      const int64_t middle = output + (end - output) / 2;
-      const Band probe = band(middle);
-      if (probe.first + probe.count > position) {
-        end = middle;
-      } else {
-        output = middle + 1;
-      }
-    }
-    for (; output < out; ++output) {
+    for (int64_t output = first_reader(position); output < out; ++output) {
       const Band reader = band(output);
       if (reader.first > position) break;
       visit(output, reader.weight(position));
@@ -85,15 +103,15 @@ struct Resampling {
     return {.first = first, .count = count, .first_weight = weight, .other_weight = weight};
   }
 
-  // PyTorch finds the neighbour in single precision, whatever the dtype; beyond 2^24 that would skip inputs.
+  // PyTorch rounds the place to single precision, whatever the dtype.
   HEM_PORTABLE Band nearest_band(int64_t output) const {
-    const bool single = greater(size, out) <= 1 << 24;
-    const double place =
-        single ? static_cast<float>(output) * static_cast<float>(scale) : static_cast<double>(output) * scale;
+    const double exact = static_cast<double>(output) * scale;
+    const double place = greater(size, out) <= most_exact_float ? static_cast<float>(exact) : exact;
     return copy_band(lesser(static_cast<int64_t>(place), size - 1));
   }
 
   HEM_PORTABLE Band linear_band(int64_t output) const {
+    if (size == out) return copy_band(output);
     const double centre = align_corners ? 0 : 0.5;
     const double place = greater((static_cast<double>(output) + centre) * scale - centre, 0.0);
     const auto first = static_cast<int64_t>(place);
@@ -102,5 +120,17 @@ struct Resampling {
     return {.first = first, .count = 2, .first_weight = 1 - fraction, .other_weight = fraction};
   }
 };
+
+// The order in which to apply the maps of neighbouring axes. Those that shrink go first and those that grow go last, so
+// the results in between are small. The innermost axis has the shortest runs of memory and is the slowest, so it goes
+// when the array is smallest.
+inline Shape resampling_order(std::span<const Resampling> maps, bool adjoint) {
+  Shape order;
+  for (int64_t axis = std::ssize(maps) - 1; axis >= 0; --axis) {
+    const bool grows = adjoint ? maps[axis].size > maps[axis].out : maps[axis].out > maps[axis].size;
+    order.insert(grows ? order.rank() : 0, axis);
+  }
+  return order;
+}
 
 }  // namespace hem::detail

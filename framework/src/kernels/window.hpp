@@ -28,10 +28,20 @@ struct WindowAxis {
   HEM_PORTABLE void for_each_reader(int64_t input, int64_t first_tap, int64_t end_tap, const Visit& visit) const {
     const Readers readers = MayRepeat ? map.readers(input) : Readers{.first = input + map.before, .first_count = 1};
     for (int64_t n = 0; n < readers.count(); ++n) {
-      for (int64_t tap = first_tap; tap < end_tap; ++tap) {
-        int64_t output = readers[n] - tap * dilation;
-        if (output < 0) break;
-        if ((stride == 1 || unravel(output, stride) == 0) && output < out) visit(output, tap);
+      // The position lies `offset` into a window. Only offsets that are on a tap and lead back to a window's start will
+      // do, so the loop steps along the coarser of those two grids.
+      const int64_t position = readers[n];
+      const int64_t last = lesser((end_tap - 1) * dilation, position);
+      int64_t offset = greater(first_tap * dilation, position - (out - 1) * stride);
+      if (offset > last) continue;
+      const int64_t step = greater(stride, dilation);
+      int64_t to_grid = (stride > dilation ? position : end_tap * dilation) - offset;
+      if (step > 1) offset += unravel(to_grid, step);
+      for (; offset <= last; offset += step) {
+        int64_t output = position - offset;
+        int64_t tap = offset;
+        if ((stride == 1 || unravel(output, stride) == 0) && (dilation == 1 || unravel(tap, dilation) == 0))
+          visit(output, tap);
       }
     }
   }

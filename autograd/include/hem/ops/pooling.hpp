@@ -33,7 +33,7 @@ struct InterpolateOptions {
 
 // Pooling takes (N, C, ...) or (C, ...).
 
-/// A NaN wins, and the gradient goes to the first maximum.
+/// A NaN wins, and the gradient goes to the first maximum, or to the last NaN. A window has at most 2^24 taps.
 Tensor max_pool1d(const Tensor& x, const Ints& kernel_size, const MaxPoolOptions& options = {});
 Tensor max_pool2d(const Tensor& x, const Ints& kernel_size, const MaxPoolOptions& options = {});
 Tensor max_pool3d(const Tensor& x, const Ints& kernel_size, const MaxPoolOptions& options = {});
@@ -48,7 +48,8 @@ Tensor adaptive_avg_pool1d(const Tensor& x, const Ints& output_size);
 Tensor adaptive_avg_pool2d(const Tensor& x, const Ints& output_size);
 Tensor adaptive_avg_pool3d(const Tensor& x, const Ints& output_size);
 
-/// Resizes the one to three axes after (N, C).
+/// Resizes the one to three axes after (N, C). In any layout, nearest mode picks the elements that PyTorch picks from a
+/// row-major input on the CPU, and the gradient goes to those elements.
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
 
 }  // namespace hem
