@@ -3,15 +3,15 @@
 // sum of a run of sources. The work is cut into tiles: a few small planes, or a strip of a large one's first axis. A
 // tile goes through all axes in turn, in buffers that stay in cache.
 //
-// The kernel's vectors run along whatever follows an axis in memory. After the last axis that may be too little, and
-// then some lines are transposed, so that each lane holds a line of its own. Tiny planes are transposed whole.
+// The kernels' vectors run along whatever follows an axis in memory. After the last axis that may be too little. Then
+// short runs are picked from a line by shuffles, and for longer ones some lines are transposed, so that each lane holds
+// a line of its own. Tiny planes are transposed whole. Where runs are short, the last two axes go in one step.
 
 #include <algorithm>
 #include <utility>
 
 #include "cpu/src/cpu_backend.hpp"
-#include "cpu/src/simd/resampling_kernels.hpp"
-#include "cpu/src/table.hpp"
+#include "cpu/src/resample_tables.hpp"
 #include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
@@ -25,103 +25,27 @@ int64_t part_start(int64_t count, int64_t parts, int64_t part) {
   return count / parts * part + std::min(part, count % parts);
 }
 
-// The rows of an axis's matrix for a range of targets. Its sources are those that these targets read, or all
-// of them if it has all targets.
-template <class T>
-class AxisMatrix {
- public:
-  void list(const Resampling& map, bool adjoint, int64_t begin, int64_t end) {
-    runs_.resize(end - begin);
-    weights_.clear();
-    const bool one_weight = map.kind != Resampling::Kind::Linear;
-    weight_step_ = one_weight && !adjoint ? 0 : 1;
-    const bool whole = targets() == (adjoint ? map.size : map.out);
-    first_source_ = whole ? 0 : adjoint ? map.first_reader(begin) : map.band(begin).first;
-    adjoint ? list_readers(map, one_weight, begin) : list_bands(map, one_weight, begin);
-    sources_ = !whole ? runs_.back().first + runs_.back().count : adjoint ? map.out : map.size;
-  }
-
-  int64_t first_source() const { return first_source_; }
-  int64_t sources() const { return sources_; }
-  int64_t targets() const { return std::ssize(runs_); }
-  BandedMatrix<T> view() const { return {runs_.data(), weights_.data(), weight_step_, targets(), sources()}; }
-
- private:
-  void list_bands(const Resampling& map, bool one_weight, int64_t output) {
-    weights_.resize(2 * runs_.size());
-    int64_t weight = 0;
-    for (SourceRun& run : runs_) {
-      const Band band = map.band(output++);
-      run = {.first = band.first - first_source_, .count = band.count, .weight = weight};
-      weights_[weight++] = static_cast<T>(band.first_weight);
-      if (!one_weight) weights_[weight++] = static_cast<T>(band.other_weight);
-    }
-  }
-
-  // If each band has one weight, the runs share a list of those, and long windows take no more room than short ones.
-  void list_readers(const Resampling& map, bool one_weight, int64_t input) {
-    bands_.clear();
-    for (int64_t output = first_source_; output < map.out; ++output) {
-      const Band band = map.band(output);
-      if (band.first >= input + targets()) break;
-      bands_.push_back(band);
-      if (one_weight) weights_.push_back(static_cast<T>(band.first_weight));
-    }
-    int64_t first = 0;
-    int64_t end = 0;
-    for (SourceRun& run : runs_) {
-      while (end < std::ssize(bands_) && bands_[end].first <= input) ++end;
-      while (first < end && bands_[first].first + bands_[first].count <= input) ++first;
-      run = {.first = first, .count = end - first, .weight = one_weight ? first : std::ssize(weights_)};
-      for (int64_t i = first; !one_weight && i < end; ++i) weights_.push_back(static_cast<T>(bands_[i].weight(input)));
-      ++input;
-    }
-  }
-
-  Table<SourceRun> runs_;
-  Table<T> weights_;
-  Table<Band> bands_;
-  int64_t first_source_ = 0;
-  int64_t sources_ = 0;
-  int64_t weight_step_ = 0;
-};
+// What the lanes of a vector hold while the last axis is resampled.
+enum class Lanes : std::uint8_t { Channels, Shuffled, Lines, Planes };
 
 // The shapes of a resampling, and how it is cut into tiles. A slice is all that lies at one position of the first axis.
 struct Tiling {
-  Tiling(std::span<const Resampling> all_maps, bool adjoint, int64_t outer, int64_t channels, int64_t lanes)
+  Tiling(std::span<const Resampling> all_maps, bool adjoint, int64_t outer, int64_t channels, int64_t vector,
+         bool can_shuffle)
       : maps(all_maps), adjoint(adjoint), planes(outer), inner(channels) {
     for (; maps.size() > 1 && maps.front().is_identity(); maps = maps.subspan(1)) planes *= maps.front().size;
     for (; maps.size() > 1 && maps.back().is_identity(); maps = maps.first(maps.size() - 1)) inner *= maps.back().size;
-    order = resampling_order(maps, adjoint);
-    const int64_t last = dims() - 1;
     source_slice = target_slice = inner;
-    for (int64_t axis = 1; axis <= last; ++axis) {
+    for (int64_t axis = 1; axis < dims(); ++axis) {
       source_slice *= sources(axis);
       target_slice *= targets(axis);
     }
-    const int64_t slice = std::max(source_slice, target_slice);
-    const int64_t fewer = std::min(sources(0), targets(0));
-    const int64_t more = std::max(sources(0), targets(0));
-
-    // Long windows are summed where they lie, since transposing them would cost more than that.
-    const bool narrow = inner < std::min(lanes, least_row) && sources(last) / targets(last) < 64;
-    const bool tiny = std::min(sources(last), targets(last)) * inner < lanes && more <= 4096 / slice;
-    transposes_planes = narrow && planes >= least_row && (dims() == 1 || tiny);
-    transposes_lines = narrow && !transposes_planes;
-
-    // A tile has about 8192 elements, but enough slices to be transposed, or to outweigh those that it shares with its
-    // neighbours.
-    const int64_t most_slices = 8192 / std::max(slice * (transposes_planes ? transposed_lines : 1), least_row);
-    const int64_t least_slices = transposes_lines && dims() == 2 ? transposed_lines : targets(0) > sources(0) ? 4 : 1;
-    const int64_t cuts = std::min(more / std::max<int64_t>(most_slices, 1), fewer / least_slices);
-    strips = transposes_planes && dims() > 1 ? 1 : std::max<int64_t>(cuts, 1);
-    // One source can have any number of targets, so the strips must also bound the tables.
-    if (dims() == 1) strips = std::max(strips, targets(0) / 4096);
-    const int64_t together = transposes_planes ? transposed_lines
-                             : strips > 1      ? 1
-                                               : std::max(most_slices / more, ceil_div(least_slices, fewer));
-    groups = std::max<int64_t>(planes / together, 1);
-    cost = planes / groups * ceil_div(more, strips) * slice * dims();
+    lanes = choose_lanes(vector, can_shuffle);
+    joins_axes = dims() > 1 && (lanes == Lanes::Shuffled || inner >= vector) && joining_pays();
+    for (const int64_t axis : resampling_order(maps, adjoint)) {
+      if (!joins_axes || axis != dims() - 2) order.push_back(axis);
+    }
+    cut();
   }
 
   int64_t dims() const { return std::ssize(maps); }
@@ -132,14 +56,83 @@ struct Tiling {
   bool adjoint;
   int64_t planes;
   int64_t inner;
-  Shape order;
   int64_t source_slice;
   int64_t target_slice;
-  bool transposes_planes;
-  bool transposes_lines;
-  int64_t strips;  // in a plane
-  int64_t groups;  // of planes
-  int64_t cost;    // of a tile
+  Lanes lanes;
+  bool joins_axes;     // the last axis takes the one before it along
+  Shape order;         // of the steps
+  int64_t strips = 1;  // in a plane
+  int64_t groups = 1;  // of planes
+  int64_t cost = 0;    // of a tile
+
+ private:
+  // The sources that a typical target sums, and the sources that there are for each target.
+  double run(int64_t axis) const {
+    const auto band = static_cast<double>(maps[axis].band(maps[axis].out / 2).count);
+    return adjoint ? band * shrinkage(axis) : band;
+  }
+  double shrinkage(int64_t axis) const { return static_cast<double>(sources(axis)) / static_cast<double>(targets(axis)); }
+  int64_t fewer(int64_t axis) const { return std::min(sources(axis), targets(axis)); }
+  int64_t more(int64_t axis) const { return std::max(sources(axis), targets(axis)); }
+  int64_t slice() const { return std::max(source_slice, target_slice); }
+
+  Lanes choose_lanes(int64_t vector, bool can_shuffle) const {
+    const int64_t last = dims() - 1;
+    // Long windows are summed where they lie, since transposing them would cost more than that.
+    if (inner >= vector || run(last) >= 64) return Lanes::Channels;
+    int64_t lines = planes;
+    for (int64_t axis = 0; axis < last; ++axis) lines *= fewer(axis);
+    // Listing the shuffles takes many lines to repay. A vector takes about `run * shrinkage` of them, and transposing
+    // costs as much as four for each vector on either side.
+    if (can_shuffle && targets(last) * inner >= vector && lines >= 32 && (run(last) - 4) * std::max(shrinkage(last), 1.0) <= 12)
+      return Lanes::Shuffled;
+    if (inner >= least_row) return Lanes::Channels;
+    const bool tiny = fewer(last) * inner < vector && more(0) <= 4096 / slice();
+    return planes >= least_row && (dims() == 1 || tiny) ? Lanes::Planes : Lanes::Lines;
+  }
+
+  // Compares the loads and stores for each target. One step is worth some more of them, since it keeps the memory busy.
+  bool joining_pays() const {
+    const double rows = run(dims() - 2);
+    const double columns = run(dims() - 1);
+    const double in_turn = std::min((rows + 1) * shrinkage(dims() - 1) + columns, (columns + 1) * shrinkage(dims() - 2) + rows);
+    return rows * columns <= std::min(1.25 * in_turn, 64.0);
+  }
+
+  // A tile has about 8192 elements, but enough slices to be transposed, or to outweigh those that it shares with its
+  // neighbours.
+  void cut() {
+    const bool whole_planes = lanes == Lanes::Planes;
+    const int64_t most_slices = 8192 / std::max(slice() * (whole_planes ? transposed_lines : 1), least_row);
+    const int64_t least_slices = lanes == Lanes::Lines && dims() == 2          ? transposed_lines
+                                 : order.rank() > 1 && targets(0) > sources(0) ? 4
+                                                                               : 1;
+    strips = std::max<int64_t>(std::min(more(0) / std::max<int64_t>(most_slices, 1), fewer(0) / least_slices), 1);
+    if (whole_planes && dims() > 1) strips = 1;
+    // One source can have any number of targets, so the strips must also bound the tables.
+    if (dims() == 1) strips = std::max(strips, targets(0) / 4096);
+    const int64_t together = whole_planes ? transposed_lines
+                             : strips > 1 ? 1
+                                          : std::max(most_slices / more(0), ceil_div(least_slices, fewer(0)));
+    groups = std::max<int64_t>(planes / together, 1);
+    cost = planes / groups * ceil_div(more(0), strips) * slice() * dims();
+  }
+};
+
+// The tables for a range of one axis's targets. The last axis may also have shuffles.
+template <class T>
+struct AxisTables {
+  void list(const Tiling& tiling, int64_t axis, int64_t begin, int64_t end) {
+    matrix.list(tiling.maps[axis], tiling.adjoint, begin, end);
+    const int64_t lanes = kernels<T>().lanes;
+    shuffled = tiling.lanes == Lanes::Shuffled && axis + 1 == tiling.dims() &&
+               matrix.targets() * tiling.inner >= lanes;
+    if (shuffled) shuffles.list(matrix.view(), tiling.inner, lanes);
+  }
+
+  AxisMatrix<T> matrix;
+  LineShuffles<T> shuffles;
+  bool shuffled = false;
 };
 
 // Lines of `length` elements that lie `pitch` apart.
@@ -150,32 +143,31 @@ struct Lines {
   int64_t pitch;
 };
 
-// One thread's tables and buffers.
+// One thread's buffers, and the tables of its strip. `whole` has those of the axes that are not cut.
 template <class T>
 class TileResampler {
  public:
-  explicit TileResampler(const Tiling& tiling) : tiling_(tiling) {
-    for (int64_t axis = 1; axis < tiling.dims(); ++axis)
-      matrices_[axis].list(tiling.maps[axis], tiling.adjoint, 0, tiling.targets(axis));
-  }
+  TileResampler(const Tiling& tiling, const AxisTables<T>* whole)
+      : tiling_(tiling), tables_{tiling.strips > 1 ? &strip_tables_ : whole, whole + 1, whole + 2} {}
 
-  // The tiles of one strip have neighbouring numbers, so that its table serves them all.
+  // The tiles of one strip have neighbouring numbers, so that its tables serve them all.
   void run(T* out, const T* in, int64_t tile) {
     const Tiling& t = tiling_;
     int64_t strip = tile;
     const int64_t group = unravel(strip, t.groups);
     const int64_t first_target = part_start(t.targets(0), t.strips, strip);
-    if (std::exchange(strip_, strip) != strip)
-      matrices_[0].list(t.maps[0], t.adjoint, first_target, part_start(t.targets(0), t.strips, strip + 1));
+    if (t.strips > 1 && std::exchange(strip_, strip) != strip)
+      strip_tables_.list(t, 0, first_target, part_start(t.targets(0), t.strips, strip + 1));
+    const AxisMatrix<T>& matrix = tables_[0]->matrix;
     const int64_t plane = part_start(t.planes, t.groups, group);
     const int64_t planes = part_start(t.planes, t.groups, group + 1) - plane;
     const Lines<T> to{.data = out + (plane * t.targets(0) + first_target) * t.target_slice,
-                      .length = matrices_[0].targets() * t.target_slice,
+                      .length = matrix.targets() * t.target_slice,
                       .pitch = t.targets(0) * t.target_slice};
-    const Lines<const T> from{.data = in + (plane * t.sources(0) + matrices_[0].first_source()) * t.source_slice,
-                              .length = matrices_[0].sources() * t.source_slice,
+    const Lines<const T> from{.data = in + (plane * t.sources(0) + matrix.first_source()) * t.source_slice,
+                              .length = matrix.sources() * t.source_slice,
                               .pitch = t.sources(0) * t.source_slice};
-    if (!t.transposes_planes) return all_axes(to.data, from.data, planes, t.inner);
+    if (t.lanes != Lanes::Planes) return all_axes(to.data, from.data, planes, t.inner);
     in_lanes(to, from, planes, [&](T* results, const T* values) { all_axes(results, values, 1, t.inner * planes); });
   }
 
@@ -197,9 +189,14 @@ class TileResampler {
   }
 
   void one_axis(T* out, const T* in, int64_t axis, int64_t outer, int64_t inner) {
+    if (tables_[axis]->shuffled) {
+      constexpr SourceRun run{.first = 0, .count = 1, .weight = 0};
+      constexpr T one = 1;
+      return resampling_kernels<T>().shuffle_planes(out, in, {&run, &one, 0, 1, 1}, tables_[axis]->shuffles.view(), outer);
+    }
     const auto resample = resampling_kernels<T>().resample;
-    const BandedMatrix<T> matrix = matrices_[axis].view();
-    if (!tiling_.transposes_lines || inner >= least_row || outer < least_row)
+    const BandedMatrix<T> matrix = tables_[axis]->matrix.view();
+    if (tiling_.lanes != Lanes::Lines || inner >= least_row || outer < least_row)
       return resample(out, in, matrix, outer, inner);
     const int64_t out_line = matrix.targets * inner;
     const int64_t in_line = matrix.sources * inner;
@@ -211,27 +208,35 @@ class TileResampler {
     }
   }
 
+  void last_two_axes(T* out, const T* in, int64_t outer, int64_t inner) const {
+    const BandedMatrix<T> rows = tables_[tiling_.dims() - 2]->matrix.view();
+    const AxisTables<T>& last = *tables_[tiling_.dims() - 1];
+    if (last.shuffled) return resampling_kernels<T>().shuffle_planes(out, in, rows, last.shuffles.view(), outer);
+    resampling_kernels<T>().resample_planes(out, in, rows, last.matrix.view(), outer, inner);
+  }
+
   void all_axes(T* out, const T* in, int64_t planes, int64_t inner) {
     const int64_t dims = tiling_.dims();
     int64_t sizes[3] = {1, 1, 1};
-    for (int64_t axis = 0; axis < dims; ++axis) sizes[axis] = matrices_[axis].sources();
-    for (int64_t step = 0; step < dims; ++step) {
-      const int64_t axis = tiling_.order[step];
+    for (int64_t axis = 0; axis < dims; ++axis) sizes[axis] = tables_[axis]->matrix.sources();
+    for (int64_t step = 0; step < tiling_.order.rank(); ++step) {
+      const int64_t last = tiling_.order[step];
+      const int64_t first = tiling_.joins_axes && last + 1 == dims ? last - 1 : last;
       int64_t before = planes;
+      int64_t within = 1;
       int64_t after = inner;
-      for (int64_t other = 0; other < dims; ++other) {
-        if (other != axis) (other < axis ? before : after) *= sizes[other];
-      }
-      sizes[axis] = matrices_[axis].targets();
-      T* to = step + 1 == dims ? out : room_for(between_[step], before * sizes[axis] * after);
-      one_axis(to, in, axis, before, after);
+      for (int64_t axis = first; axis <= last; ++axis) sizes[axis] = tables_[axis]->matrix.targets();
+      for (int64_t axis = 0; axis < dims; ++axis) (axis < first ? before : axis > last ? after : within) *= sizes[axis];
+      T* to = step + 1 == tiling_.order.rank() ? out : room_for(between_[step], before * within * after);
+      first == last ? one_axis(to, in, last, before, after) : last_two_axes(to, in, before, after);
       in = to;
     }
   }
 
   const Tiling& tiling_;
   int64_t strip_ = -1;
-  AxisMatrix<T> matrices_[3];
+  AxisTables<T> strip_tables_;
+  const AxisTables<T>* tables_[3];
   Table<T> between_[2];
   Table<T> transposed_[2];
 };
@@ -243,11 +248,14 @@ void CpuBackend::resample(const Array& out, const Array& in, const Shape& layout
   const int64_t planes = in.split(in.rank() - std::ssize(maps), layout).outer;
   const int64_t inner = in.split(in.rank() - 1, layout).inner;
   with_real_type(out.dtype, [&]<class T>(T) {
-    const Tiling tiling(maps, adjoint, planes, inner, kernels<T>().lanes);
+    const Tiling tiling(maps, adjoint, planes, inner, kernels<T>().lanes, resampling_kernels<T>().shuffle_planes != nullptr);
+    AxisTables<T> whole[3];
+    for (int64_t axis = tiling.strips > 1 ? 1 : 0; axis < tiling.dims(); ++axis)
+      whole[axis].list(tiling, axis, 0, tiling.targets(axis));
     T* targets = out.data<T>();
     const T* sources = in.data<T>();
     parallel_for(tiling.strips * tiling.groups, tiling.cost, [&](int64_t first, int64_t last) {
-      TileResampler<T> resampler(tiling);
+      TileResampler<T> resampler(tiling, whole);
       for (int64_t tile = first; tile < last; ++tile) resampler.run(targets, sources, tile);
     });
   });

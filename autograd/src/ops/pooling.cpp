@@ -103,6 +103,7 @@ Shape resampling_layout(const Array& x, int64_t dims) {
 
 // Applies one map to each of the last axes. `name` must be a string literal.
 Tensor resample(std::string_view name, const Tensor& x, const std::vector<Resampling>& maps, bool adjoint = false) {
+  if (std::ranges::all_of(maps, &Resampling::is_identity)) return x.clone();
   const Array& input = array_of(x);
   const ProfileScope scope(name, input.shape);
   const int64_t dims = std::ssize(maps);

@@ -1,50 +1,58 @@
 #pragma once
 
 // Max pooling and its derivatives on channels-last pixels. The vectors run along the channels, or in the forward pass
-// of a single channel along the line of outputs. `argmax` stores a tap's index as a T, so it is compared and selected
+// of few channels along the line of outputs. `argmax` stores a tap's index as a T, so it is compared and selected
 // in the same lanes as the values.
 
 #include <limits>
 #include <utility>
 
+#include "cpu/src/simd/pick_lanes.hpp"
 #include "cpu/src/simd/pooling_kernels.hpp"
-#include "cpu/src/simd/transpose.hpp"
 #include "cpu/src/simd/vector.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
-// Loads every second element, and stores a whole vector. It reads nothing after the last of them.
-template <class T>
-struct EverySecond : Whole<T> {
-  Vector<T> load(const T* from) const { return load(from, std::make_integer_sequence<int, lanes<T>>()); }
-
-  template <int... Lane>
-  Vector<T> load(const T* from, std::integer_sequence<int, Lane...>) const {
-    const auto low = __builtin_bit_cast(CompilerVector<T>, Whole<T>::load(from));
-    const auto high = __builtin_bit_cast(CompilerVector<T>, Whole<T>::load(from + lanes<T> - 1));
-    const CompilerVector<T> picked{__builtin_shufflevector(low.lanes, high.lanes, (2 * Lane + 2 * Lane / lanes<T>)...)};
-    return __builtin_bit_cast(Vector<T>, picked);
-  }
-};
-
-// Loads `count` elements that lie `step` apart, and stores them side by side.
+// Loads `count` elements that lie `step` apart, and stores them side by side. It reads nothing after the last of them.
 template <class T>
 struct Spaced {
-  Spaced(int64_t step, int64_t count) : count(count) {
-    for (int64_t lane = 0; lane < lanes<T>; ++lane) offsets[lane] = lesser(lane, count - 1) * step;
-  }
-
-  Vector<T> load(const T* from) const { return load(from, std::make_integer_sequence<int, lanes<T>>()); }
-  template <int... Lane>
-  Vector<T> load(const T* from, std::integer_sequence<int, Lane...>) const {
-    return __builtin_bit_cast(Vector<T>, CompilerVector<T>{{from[offsets[Lane]]...}});
+  Vector<T> load(const T* from) const {
+    using Lanes [[gnu::vector_size(sizeof(Vector<T>))]] = T;
+    return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
+      return __builtin_bit_cast(Vector<T>, (Lanes{from[lesser<int64_t>(Lane, count - 1) * step]...}));
+    }(std::make_integer_sequence<int, lanes<T>>());
   }
   void store(T* to, Vector<T> value) const {
     count == lanes<T> ? Whole<T>{}.store(to, value) : Partial<T>{count}.store(to, value);
   }
 
+  int64_t step;
   int64_t count;
-  int64_t offsets[lanes<T>];
+};
+
+// The same for small steps. It loads whole vectors, and each overrides the lanes whose elements lie in it or later.
+template <class T>
+struct CloselySpaced : Spaced<T> {
+  static constexpr int words = sizeof(T) / 4;
+
+  CloselySpaced(int64_t step, int64_t count) : Spaced<T>{step, count}, span((count - 1) * step + 1) {
+    for (int word = 0; word < lanes<float>; ++word) picks[word] = word;
+    picks = picks / words * static_cast<int>(step * words) + picks % words;
+  }
+
+  Vector<T> load(const T* from) const {
+    const Vector<T> none(0);
+    if (span < lanes<T>) return pick_lanes<T>(Partial<T>{span}.load(from), picks, none);
+    Vector<T> picked = pick_lanes<T>(Whole<T>{}.load(from), picks, none);
+    for (int64_t next = lanes<T>; next < span; next += lanes<T>) {
+      const int64_t at = lesser(next, span - lanes<T>);
+      picked = pick_lanes<T>(Whole<T>{}.load(from + at), picks - static_cast<int>(at * words), picked);
+    }
+    return picked;
+  }
+
+  int64_t span;
+  Picks picks = {};
 };
 
 // Pools `Count` vectors in a row, and stores them at `at`. Of equal values the first wins, and a NaN beats any number.
@@ -76,9 +84,9 @@ template <int Count, class T, class Access>
   }
 }
 
-// One channel, with a window in each lane. The last vector moves back to overlap the one before it.
+// A line of single elements, with a window in each lane. The last vector moves back to overlap the one before it.
 template <class T, class Access>
-void pool_along_line(T* out, T* argmax, const T* in, const WindowLine line, const Access& access) {
+void pool_along_line(T* out, T* argmax, const T* in, const WindowLine line, const Access access) {
   for (int64_t next = 0; next < line.count; next += lanes<T>) {
     const int64_t pixel = greater<int64_t>(lesser(next, line.count - lanes<T>), 0);
     pool_vectors<1>(out, argmax, pixel, in + pixel * line.stride, line, access);
@@ -97,10 +105,16 @@ void max_pool(T* out, T* argmax, const T* in, const WindowLine& line_ref) {
     }
     return;
   }
+  // With a stride of 1, the windows of all channels lie side by side.
+  if (line.stride == 1 && channels < lanes<T> && line.count * channels >= lanes<T>)
+    return pool_along_line(out, argmax, in, {line.taps, line.tap_count, line.count * channels, 1, 1}, Whole<T>{});
   if (channels == 1 && line.count > 2) {
-    if (line.count >= lanes<T> && line.stride == 1) return pool_along_line(out, argmax, in, line, Whole<T>{});
-    if (line.count >= lanes<T> && line.stride == 2) return pool_along_line(out, argmax, in, line, EverySecond<T>{});
-    return pool_along_line(out, argmax, in, line, Spaced<T>(line.stride, lesser(line.count, lanes<T>)));
+    const int64_t count = lesser(line.count, lanes<T>);
+    if constexpr (can_pick_lanes) {
+      if (line.stride <= lanes<T> / 2)
+        return pool_along_line(out, argmax, in, line, CloselySpaced<T>(line.stride, count));
+    }
+    return pool_along_line(out, argmax, in, line, Spaced<T>{line.stride, count});
   }
   constexpr int block = vector_registers / 8;
   for (int64_t pixel = 0; pixel < line.count; ++pixel) {

@@ -59,20 +59,9 @@ struct Resampling {
 
   bool is_identity() const { return size == out && kernel == 1 && stride == 1 && scale == 1; }
 
-  // The first output whose band reaches as far as `input`, or `out` if none does.
-  HEM_PORTABLE int64_t first_reader(int64_t input) const {
-    int64_t output = 0;
-    for (int64_t end = out; output < end;) {
-      const int64_t middle = output + (end - output) / 2;
-      const Band probe = band(middle);
-      if (probe.first + probe.count > input) {
-        end = middle;
-      } else {
-        output = middle + 1;
-      }
-    }
-    return output;
-  }
+  // The outputs that read `input` run from the first of these up to the second.
+  HEM_PORTABLE int64_t first_reader(int64_t input) const { return first_past(input, /*wholly=*/false); }
+  HEM_PORTABLE int64_t first_beyond(int64_t input) const { return first_past(input, /*wholly=*/true); }
 
   // Calls `visit(input, weight)` for each input of the output at `position`. With `adjoint`, it calls
   // `visit(output, weight)` for each output that reads the input at `position`.
@@ -91,6 +80,21 @@ struct Resampling {
   }
 
  private:
+  // The first output whose band ends after `input`, or with `wholly` starts after it. It is `out` if there is none.
+  HEM_PORTABLE int64_t first_past(int64_t input, bool wholly) const {
+    int64_t output = 0;
+    for (int64_t end = out; output < end;) {
+      const int64_t middle = output + (end - output) / 2;
+      const Band probe = band(middle);
+      if (probe.first + (wholly ? 0 : probe.count) > input) {
+        end = middle;
+      } else {
+        output = middle + 1;
+      }
+    }
+    return output;
+  }
+
   HEM_PORTABLE static Band copy_band(int64_t input) {
     return {.first = input, .count = 1, .first_weight = 1, .other_weight = 0};
   }
