@@ -33,6 +33,11 @@ Range taps_inside(const WindowAxis& axis, int64_t output) {
   return {taps_before(0), taps_before(axis.map.size)};
 }
 
+// The output after the last one whose window ends on the input. There must be one.
+int64_t end_of_whole_windows(const WindowAxis& axis) {
+  return std::min((axis.map.size + axis.map.before - axis.span(1)) / axis.stride + 1, axis.out);
+}
+
 // The offset of a pixel in its image, in elements.
 int64_t pixel_offset(const Window& window, int64_t d, int64_t h, int64_t w) {
   return ((d * window.axes[1].map.size + h) * window.axes[2].map.size + w) * window.channels;
@@ -66,49 +71,88 @@ class TapList {
   Table<Tap> taps_;
 };
 
-// A task is a line of outputs along the width, or a piece of a long one. The kernel takes the windows that lie within
-// the width all at once, and those at either end one by one.
+// Pools lines of outputs along the width. The kernel takes neighbouring lines together if their taps are the same. Of
+// those it takes the windows that lie within the width all at once, and those at either end one by one.
+template <class T>
+class LinePooler {
+ public:
+  LinePooler(T* out, T* argmax, const T* in, const Window& window)
+      : out_(out), argmax_(argmax), in_(in), window_(window) {}
+
+  void pool(Range lines, Range columns) {
+    while (lines.begin < lines.end) lines.begin += pool_first(lines, columns);
+  }
+
+ private:
+  // Pools the first line and those like it, and returns their number.
+  int64_t pool_first(Range lines, Range columns) {
+    const WindowAxis* axes = window_.axes;
+    const WindowAxis& width = axes[2];
+    const int64_t channels = window_.channels;
+    const int64_t image_size = window_.input_pixels() * channels;
+    int64_t image = lines.begin;
+    const int64_t h = unravel(image, axes[1].out);
+    const int64_t d = unravel(image, axes[0].out);
+    const Range depths = taps_inside(axes[0], d);
+    const Range heights = taps_inside(axes[1], h);
+    const bool line_is_image = axes[0].out * axes[1].out == 1;
+    int64_t alike = lines.end - lines.begin;
+    if (!line_is_image)
+      alike = heights == Range{0, axes[1].kernel} ? std::min(alike, end_of_whole_windows(axes[1]) - h) : 1;
+    const int64_t in_pitch = alike == 1 ? 0 : line_is_image ? image_size : pixel_offset(window_, 0, axes[1].stride, 0);
+    for (int64_t w = columns.begin; w < columns.end;) {
+      const Range widths = taps_inside(width, w);
+      const bool whole = widths == Range{0, width.kernel};
+      const int64_t count = whole ? std::min(end_of_whole_windows(width), columns.end) - w : 1;
+      const Table<Tap>& taps = (whole              ? inner_
+                                : widths.begin > 0 ? left_
+                                                   : right_)
+                                   .of(window_, depths, heights, widths);
+      const int64_t source =
+          image * image_size + pixel_offset(window_, axes[0].source(d, depths.begin), axes[1].source(h, heights.begin),
+                                            width.source(w, widths.begin));
+      const int64_t target = (lines.begin * width.out + w) * channels;
+      pooling_kernels<T>().max_pool(out_ + target, argmax_ ? argmax_ + target : nullptr,
+                                    taps.empty() ? in_ : in_ + source,
+                                    {.taps = taps.data(),
+                                     .tap_count = std::ssize(taps),
+                                     .count = count,
+                                     .stride = width.stride,
+                                     .channels = channels,
+                                     .lines = alike,
+                                     .in_pitch = in_pitch,
+                                     .out_pitch = width.out * channels});
+      w += count;
+    }
+    return alike;
+  }
+
+  T* out_;
+  T* argmax_;
+  const T* in_;
+  const Window& window_;
+  TapList left_;
+  TapList inner_;
+  TapList right_;
+};
+
+// A task is some short lines of outputs, or a piece of a long one.
 template <class T>
 void forward(T* out, T* argmax, const T* in, const Window& window) {
-  constexpr int64_t piece_elements = 1 << 14;
-  const WindowAxis* axes = window.axes;
-  const WindowAxis& width = axes[2];
-  const int64_t channels = window.channels;
-  const int64_t piece = std::min(width.out, std::max<int64_t>(piece_elements / channels / width.kernel, 64));
+  constexpr int64_t task_elements = 1 << 13;
+  const WindowAxis& width = window.axes[2];
+  const int64_t lines = window.batch * window.axes[0].out * window.axes[1].out;
+  const int64_t pixels = std::max<int64_t>(task_elements / window.channels / width.stride, 1);
+  const int64_t piece = std::min(width.out, std::max<int64_t>(pixels, 64));
   const int64_t pieces = ceil_div(width.out, piece);
-  const int64_t inner_end = (width.map.size + width.map.before - width.span(1)) / width.stride + 1;
-  const auto pool = pooling_kernels<T>().max_pool;
-  const int64_t lines = window.batch * axes[0].out * axes[1].out;
-  parallel_for(lines * pieces, piece * channels * window.taps(), [&](int64_t first, int64_t last) {
-    TapList left;
-    TapList inner;
-    TapList right;
+  const int64_t group = std::clamp<int64_t>(pixels / piece, 1, ceil_div(lines, 8));
+  const int64_t cost = group * piece * window.channels * window.taps();
+  parallel_for(ceil_div(lines, group) * pieces, cost, [&](int64_t first, int64_t last) {
+    LinePooler<T> pooler(out, argmax, in, window);
     for (int64_t task = first; task < last; ++task) {
-      int64_t line = task;
-      const int64_t begin = unravel(line, pieces) * piece;
-      const int64_t end = std::min(begin + piece, width.out);
-      int64_t image = line;
-      const int64_t h = unravel(image, axes[1].out);
-      const int64_t d = unravel(image, axes[0].out);
-      const Range depths = taps_inside(axes[0], d);
-      const Range heights = taps_inside(axes[1], h);
-      for (int64_t w = begin; w < end;) {
-        const Range widths = taps_inside(width, w);
-        const bool whole = widths == Range{0, width.kernel};
-        const int64_t count = whole ? std::min(inner_end, end) - w : 1;
-        const Table<Tap>& taps = (whole ? inner : widths.begin > 0 ? left : right).of(window, depths, heights, widths);
-        const int64_t source = image * window.input_pixels() * channels +
-                               pixel_offset(window, axes[0].source(d, depths.begin), axes[1].source(h, heights.begin),
-                                            width.source(w, widths.begin));
-        const int64_t target = (line * width.out + w) * channels;
-        pool(out + target, argmax ? argmax + target : nullptr, taps.empty() ? in : in + source,
-             {.taps = taps.data(),
-              .tap_count = std::ssize(taps),
-              .count = count,
-              .stride = width.stride,
-              .channels = channels});
-        w += count;
-      }
+      int64_t index = task;
+      const int64_t column = unravel(index, pieces) * piece;
+      pooler.pool({index * group, std::min((index + 1) * group, lines)}, {column, std::min(column + piece, width.out)});
     }
   });
 }

@@ -1,123 +1,30 @@
-// Average pooling and resizing, and their adjoints, of (planes, one to three spatial axes, inner). A row-major array has
-// N * C planes and an `inner` of 1, and a channels-last one has N planes and C. Along each axis, a target is a weighted
-// sum of a run of sources. The work is cut into tiles: a few small planes, or a strip of a large one's first axis. A
-// tile goes through all axes in turn, in buffers that stay in cache.
+// Average pooling and resizing, and their adjoints, of (planes, one to three spatial axes, inner). A row-major array
+// has N * C planes and an `inner` of 1, and a channels-last one has N planes and C. Along each axis, a target is a
+// weighted sum of a run of sources. The work is cut into tiles: a few small planes, or a strip of a large one's first
+// axis. A tile goes through all axes in turn, in buffers that stay in cache.
 //
 // The kernels' vectors run along whatever follows an axis in memory. After the last axis that may be too little. Then
 // short runs are picked from a line by shuffles, and for longer ones some lines are transposed, so that each lane holds
 // a line of its own. Tiny planes are transposed whole. Where runs are short, the last two axes go in one step.
+// A few long lines get no tiles and no tables.
 
 #include <algorithm>
 #include <utility>
 
 #include "cpu/src/cpu_backend.hpp"
 #include "cpu/src/resample_tables.hpp"
+#include "cpu/src/resample_tiling.hpp"
 #include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
 namespace {
 
-constexpr int64_t least_row = 8;          // the fewest elements that are worth a vector
-constexpr int64_t transposed_lines = 32;  // that are transposed together
+using namespace resampling;
 
 // The start of one of `parts` nearly equal parts of `count`.
 int64_t part_start(int64_t count, int64_t parts, int64_t part) {
   return count / parts * part + std::min(part, count % parts);
 }
-
-// What the lanes of a vector hold while the last axis is resampled.
-enum class Lanes : std::uint8_t { Channels, Shuffled, Lines, Planes };
-
-// The shapes of a resampling, and how it is cut into tiles. A slice is all that lies at one position of the first axis.
-struct Tiling {
-  Tiling(std::span<const Resampling> all_maps, bool adjoint, int64_t outer, int64_t channels, int64_t vector,
-         bool can_shuffle)
-      : maps(all_maps), adjoint(adjoint), planes(outer), inner(channels) {
-    for (; maps.size() > 1 && maps.front().is_identity(); maps = maps.subspan(1)) planes *= maps.front().size;
-    for (; maps.size() > 1 && maps.back().is_identity(); maps = maps.first(maps.size() - 1)) inner *= maps.back().size;
-    source_slice = target_slice = inner;
-    for (int64_t axis = 1; axis < dims(); ++axis) {
-      source_slice *= sources(axis);
-      target_slice *= targets(axis);
-    }
-    lanes = choose_lanes(vector, can_shuffle);
-    joins_axes = dims() > 1 && (lanes == Lanes::Shuffled || inner >= vector) && joining_pays();
-    for (const int64_t axis : resampling_order(maps, adjoint)) {
-      if (!joins_axes || axis != dims() - 2) order.push_back(axis);
-    }
-    cut();
-  }
-
-  int64_t dims() const { return std::ssize(maps); }
-  int64_t sources(int64_t axis) const { return adjoint ? maps[axis].out : maps[axis].size; }
-  int64_t targets(int64_t axis) const { return adjoint ? maps[axis].size : maps[axis].out; }
-
-  std::span<const Resampling> maps;  // without those at either end that change nothing
-  bool adjoint;
-  int64_t planes;
-  int64_t inner;
-  int64_t source_slice;
-  int64_t target_slice;
-  Lanes lanes;
-  bool joins_axes;     // the last axis takes the one before it along
-  Shape order;         // of the steps
-  int64_t strips = 1;  // in a plane
-  int64_t groups = 1;  // of planes
-  int64_t cost = 0;    // of a tile
-
- private:
-  // The sources that a typical target sums, and the sources that there are for each target.
-  double run(int64_t axis) const {
-    const auto band = static_cast<double>(maps[axis].band(maps[axis].out / 2).count);
-    return adjoint ? band * shrinkage(axis) : band;
-  }
-  double shrinkage(int64_t axis) const { return static_cast<double>(sources(axis)) / static_cast<double>(targets(axis)); }
-  int64_t fewer(int64_t axis) const { return std::min(sources(axis), targets(axis)); }
-  int64_t more(int64_t axis) const { return std::max(sources(axis), targets(axis)); }
-  int64_t slice() const { return std::max(source_slice, target_slice); }
-
-  Lanes choose_lanes(int64_t vector, bool can_shuffle) const {
-    const int64_t last = dims() - 1;
-    // Long windows are summed where they lie, since transposing them would cost more than that.
-    if (inner >= vector || run(last) >= 64) return Lanes::Channels;
-    int64_t lines = planes;
-    for (int64_t axis = 0; axis < last; ++axis) lines *= fewer(axis);
-    // Listing the shuffles takes many lines to repay. A vector takes about `run * shrinkage` of them, and transposing
-    // costs as much as four for each vector on either side.
-    if (can_shuffle && targets(last) * inner >= vector && lines >= 32 && (run(last) - 4) * std::max(shrinkage(last), 1.0) <= 12)
-      return Lanes::Shuffled;
-    if (inner >= least_row) return Lanes::Channels;
-    const bool tiny = fewer(last) * inner < vector && more(0) <= 4096 / slice();
-    return planes >= least_row && (dims() == 1 || tiny) ? Lanes::Planes : Lanes::Lines;
-  }
-
-  // Compares the loads and stores for each target. One step is worth some more of them, since it keeps the memory busy.
-  bool joining_pays() const {
-    const double rows = run(dims() - 2);
-    const double columns = run(dims() - 1);
-    const double in_turn = std::min((rows + 1) * shrinkage(dims() - 1) + columns, (columns + 1) * shrinkage(dims() - 2) + rows);
-    return rows * columns <= std::min(1.25 * in_turn, 64.0);
-  }
-
-  // A tile has about 8192 elements, but enough slices to be transposed, or to outweigh those that it shares with its
-  // neighbours.
-  void cut() {
-    const bool whole_planes = lanes == Lanes::Planes;
-    const int64_t most_slices = 8192 / std::max(slice() * (whole_planes ? transposed_lines : 1), least_row);
-    const int64_t least_slices = lanes == Lanes::Lines && dims() == 2          ? transposed_lines
-                                 : order.rank() > 1 && targets(0) > sources(0) ? 4
-                                                                               : 1;
-    strips = std::max<int64_t>(std::min(more(0) / std::max<int64_t>(most_slices, 1), fewer(0) / least_slices), 1);
-    if (whole_planes && dims() > 1) strips = 1;
-    // One source can have any number of targets, so the strips must also bound the tables.
-    if (dims() == 1) strips = std::max(strips, targets(0) / 4096);
-    const int64_t together = whole_planes ? transposed_lines
-                             : strips > 1 ? 1
-                                          : std::max(most_slices / more(0), ceil_div(least_slices, fewer(0)));
-    groups = std::max<int64_t>(planes / together, 1);
-    cost = planes / groups * ceil_div(more(0), strips) * slice() * dims();
-  }
-};
 
 // The tables for a range of one axis's targets. The last axis may also have shuffles.
 template <class T>
@@ -125,8 +32,7 @@ struct AxisTables {
   void list(const Tiling& tiling, int64_t axis, int64_t begin, int64_t end) {
     matrix.list(tiling.maps[axis], tiling.adjoint, begin, end);
     const int64_t lanes = kernels<T>().lanes;
-    shuffled = tiling.lanes == Lanes::Shuffled && axis + 1 == tiling.dims() &&
-               matrix.targets() * tiling.inner >= lanes;
+    shuffled = tiling.lanes == Lanes::Shuffled && axis + 1 == tiling.dims() && matrix.targets() * tiling.inner >= lanes;
     if (shuffled) shuffles.list(matrix.view(), tiling.inner, lanes);
   }
 
@@ -192,7 +98,8 @@ class TileResampler {
     if (tables_[axis]->shuffled) {
       constexpr SourceRun run{.first = 0, .count = 1, .weight = 0};
       constexpr T one = 1;
-      return resampling_kernels<T>().shuffle_planes(out, in, {&run, &one, 0, 1, 1}, tables_[axis]->shuffles.view(), outer);
+      return resampling_kernels<T>().shuffle_planes(out, in, {&run, &one, 0, 1, 1}, tables_[axis]->shuffles.view(),
+                                                    outer);
     }
     const auto resample = resampling_kernels<T>().resample;
     const BandedMatrix<T> matrix = tables_[axis]->matrix.view();
@@ -241,6 +148,63 @@ class TileResampler {
   Table<T> transposed_[2];
 };
 
+// Computes a range of the targets of a few lines, straight from the map.
+template <class T>
+class FewLines {
+ public:
+  FewLines(T* out, const T* in, const Tiling& tiling)
+      : map_(tiling.maps[0]), inner_(tiling.inner), lines_(tiling.planes * inner_) {
+    for (int64_t line = 0; line < lines_; ++line) {
+      to_[line] = out + line / inner_ * tiling.targets(0) * inner_ + line % inner_;
+      from_[line] = in + line / inner_ * tiling.sources(0) * inner_ + line % inner_;
+    }
+  }
+
+  void forward(int64_t begin, int64_t end) const {
+    const bool copies = map_.kind == Resampling::Kind::Nearest;
+    for (int64_t output = begin; copies && output < end; ++output) {
+      const int64_t input = map_.band(output).first;
+      for (int64_t line = 0; line < lines_; ++line) to_[line][output * inner_] = from_[line][input * inner_];
+    }
+    for (int64_t output = begin; !copies && output < end; ++output) {
+      const Band band = map_.band(output);
+      const auto other_weight = static_cast<T>(band.other_weight);
+      for (int64_t line = 0; line < lines_; ++line) {
+        const T* inputs = from_[line] + band.first * inner_;
+        T sum = static_cast<T>(band.first_weight) * inputs[0];
+        if (band.count > 1) sum += other_weight * inputs[inner_];
+        for (int64_t i = 2; i < band.count; ++i) sum += other_weight * inputs[i * inner_];
+        to_[line][output * inner_] = sum;
+      }
+    }
+  }
+
+  // Each input adds up its readers in their order, wherever the range is cut.
+  void adjoint(int64_t begin, int64_t end) const {
+    for (int64_t line = 0; line < lines_; line += inner_)
+      std::fill(to_[line] + begin * inner_, to_[line] + end * inner_, T{0});
+    const int64_t beyond = map_.first_beyond(end - 1);
+    for (int64_t output = map_.first_reader(begin); output < beyond; ++output) {
+      const Band band = map_.band(output);
+      for (int64_t line = 0; band.first >= begin && line < lines_; ++line)
+        to_[line][band.first * inner_] += static_cast<T>(band.first_weight) * from_[line][output * inner_];
+      const int64_t others = std::max(band.first + 1, begin);
+      const int64_t others_end = std::min(band.first + band.count, end);
+      for (int64_t line = 0; others < others_end && line < lines_; ++line) {
+        const T share = static_cast<T>(band.other_weight) * from_[line][output * inner_];
+        for (int64_t input = others; input < others_end; ++input) to_[line][input * inner_] += share;
+      }
+    }
+  }
+
+ private:
+  Resampling map_;
+  int64_t inner_;
+  int64_t lines_;
+  T* to_[least_row] = {};
+  const T* from_[least_row] = {};
+};
+
 }  // namespace
 
 void CpuBackend::resample(const Array& out, const Array& in, const Shape& layout, std::span<const Resampling> maps,
@@ -248,12 +212,19 @@ void CpuBackend::resample(const Array& out, const Array& in, const Shape& layout
   const int64_t planes = in.split(in.rank() - std::ssize(maps), layout).outer;
   const int64_t inner = in.split(in.rank() - 1, layout).inner;
   with_real_type(out.dtype, [&]<class T>(T) {
-    const Tiling tiling(maps, adjoint, planes, inner, kernels<T>().lanes, resampling_kernels<T>().shuffle_planes != nullptr);
+    const Tiling tiling(maps, adjoint, planes, inner, kernels<T>().lanes,
+                        resampling_kernels<T>().shuffle_planes != nullptr);
+    T* targets = out.data<T>();
+    const T* sources = in.data<T>();
+    if (tiling.lanes == Lanes::None) {
+      return parallel_for(tiling.targets(0), 8 * tiling.planes * tiling.inner, [&](int64_t begin, int64_t end) {
+        const FewLines<T> lines(targets, sources, tiling);
+        adjoint ? lines.adjoint(begin, end) : lines.forward(begin, end);
+      });
+    }
     AxisTables<T> whole[3];
     for (int64_t axis = tiling.strips > 1 ? 1 : 0; axis < tiling.dims(); ++axis)
       whole[axis].list(tiling, axis, 0, tiling.targets(axis));
-    T* targets = out.data<T>();
-    const T* sources = in.data<T>();
     parallel_for(tiling.strips * tiling.groups, tiling.cost, [&](int64_t first, int64_t last) {
       TileResampler<T> resampler(tiling, whole);
       for (int64_t tile = first; tile < last; ++tile) resampler.run(targets, sources, tile);

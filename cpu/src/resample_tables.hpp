@@ -116,7 +116,8 @@ class LineShuffles {
         SourceRun& run = wanted[lane];
         const bool served = run.count > 0 && run.first < shuffle.from + lanes;
         for (int64_t word = 0; word < words; ++word)
-          shuffle.picks[lane * words + word] = served ? static_cast<int>((run.first - shuffle.from) * words + word) : -1;
+          shuffle.picks[lane * words + word] =
+              served ? static_cast<int>((run.first - shuffle.from) * words + word) : -1;
         shuffle.weights[lane] = served ? matrix.weights[run.weight] : idle_weights[lane];
         if (served) run = {run.first + inner, run.count - 1, run.weight + matrix.weight_step};
         more = more || run.count > 0;

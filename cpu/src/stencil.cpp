@@ -32,7 +32,8 @@ int64_t Stencil::Axis::list_taps(int64_t target, Table<Tap>& taps) const {
       if (const int64_t source = window.source(target, tap); source >= 0) taps.push_back({source, tap});
     }
   } else {
-    window.for_each_reader(target, 0, window.kernel, [&](int64_t output, int64_t tap) { taps.push_back({output, tap}); });
+    window.for_each_reader(target, 0, window.kernel,
+                           [&](int64_t output, int64_t tap) { taps.push_back({output, tap}); });
   }
   const int64_t source = taps.empty() ? 0 : taps.front().offset;
   for (Tap& tap : taps) tap.offset = (tap.offset - source) * source_pitch;

@@ -36,7 +36,8 @@ void CudaBackend::resample(const Array& out, const Array& in, const Shape& layou
     shape[axis] = out.shape[axis];
     const Array to = step + 1 == order.rank() ? out : out.empty_like(shape, layout);
     with_real_type(out.dtype, [&]<class T>(T) {
-      resample_axis(gpu_, to.data<T>(), from.data<T>(), from.split(axis, layout), shape[axis], maps[order[step]], adjoint);
+      resample_axis(gpu_, to.data<T>(), from.data<T>(), from.split(axis, layout), shape[axis], maps[order[step]],
+                    adjoint);
     });
     from = to;
   }

@@ -13,8 +13,8 @@ namespace {
 using Op = std::function<Tensor(const Tensor&)>;
 
 // Tiny planes, few channels, long lines, strips of large planes and volumes, with sizes that leave partial vectors.
-const std::vector<Shape> shapes{{2, 19, 5, 6}, {1, 3, 70, 131}, {1, 70, 12, 41},   {1, 1, 9, 75},
-                                {1, 1, 2100},  {2, 9, 600},     {1, 2, 9, 14, 37}, {1, 17, 5, 6, 7}};
+const std::vector<Shape> shapes{{2, 19, 5, 6}, {1, 3, 70, 131}, {1, 70, 12, 41}, {1, 1, 9, 75},     {1, 1, 2100},
+                                {2, 3, 1100},  {2, 9, 600},     {5, 7, 12},      {1, 2, 9, 14, 37}, {1, 17, 5, 6, 7}};
 
 // A matrix of (size, out) from `weight(input, output)`.
 Tensor matrix_of(int64_t size, int64_t out, const std::function<double(int64_t, int64_t)>& weight) {
@@ -31,13 +31,15 @@ void compare(const Op& op, const Op& reference, const Tensor& input) {
   const Tensor expected_grad = grad(expected, {x}, {upstream})[0];
   for (const DType dtype : {DType::Float32, DType::Float64}) {
     const double tolerance = dtype == DType::Float32 ? 2e-6 : 1e-12;
-    for (const Op& lay_out : {Op([](const Tensor& t) { return t.contiguous(); }), Op(test::channels_last), Op(test::scattered)}) {
+    for (const Op& lay_out :
+         {Op([](const Tensor& t) { return t.contiguous(); }), Op(test::channels_last), Op(test::scattered)}) {
       const Tensor leaf = lay_out(input.to(dtype).to(test::device())).detach().requires_grad_();
       CAPTURE(dtype, test::printed(leaf.shape()), test::printed(leaf.strides()));
       const Tensor y = op(leaf);
       CHECK(test::close(y, expected, tolerance));
       CHECK(test::identical(op(leaf.detach()), y));
-      CHECK(test::close(grad(y, {leaf}, {lay_out(upstream.to(dtype).to(test::device()))})[0], expected_grad, tolerance));
+      CHECK(
+          test::close(grad(y, {leaf}, {lay_out(upstream.to(dtype).to(test::device()))})[0], expected_grad, tolerance));
     }
   }
 }
@@ -79,7 +81,8 @@ TEST_CASE("max pooling takes the first maximum of each window", "[device]") {
   struct Case {
     int64_t kernel, stride, padding, dilation;
   };
-  for (const Case c : {Case{2, 2, 0, 1}, {3, 2, 1, 1}, {3, 1, 1, 2}, {5, 3, 2, 1}}) {
+  for (const Case c :
+       {Case{2, 2, 0, 1}, {3, 2, 1, 1}, {3, 1, 1, 2}, {5, 3, 2, 1}, {4, 4, 0, 1}, {2, 7, 1, 1}, {3, 9, 0, 1}}) {
     CAPTURE(c.kernel, c.stride);
     for (const Shape& shape : shapes) {
       compare(
@@ -128,7 +131,9 @@ TEST_CASE("average pooling is the mean of each window", "[device]") {
   for (const Case c : {Case{2, 2, 0}, {5, 1, 2}, {2, 3, 1}, {101, 7, 50}}) {
     CAPTURE(c.kernel, c.stride);
     check_separable(
-        [&](const Tensor& x) { return by_rank(x, avg_pool1d, avg_pool2d, avg_pool3d)(x, c.kernel, {c.stride, c.padding}); },
+        [&](const Tensor& x) {
+          return by_rank(x, avg_pool1d, avg_pool2d, avg_pool3d)(x, c.kernel, {c.stride, c.padding});
+        },
         [&](int64_t size) {
           return matrix_of(size, (size + 2 * c.padding - c.kernel) / c.stride + 1, [&](int64_t input, int64_t output) {
             const int64_t tap = input + c.padding - output * c.stride;
@@ -139,7 +144,9 @@ TEST_CASE("average pooling is the mean of each window", "[device]") {
   for (const int64_t out : {1, 3, 14}) {
     CAPTURE(out);
     check_separable(
-        [&](const Tensor& x) { return by_rank(x, adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)(x, out); },
+        [&](const Tensor& x) {
+          return by_rank(x, adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)(x, out);
+        },
         [&](int64_t size) {
           return matrix_of(size, out, [&](int64_t input, int64_t output) {
             const int64_t begin = output * size / out;
@@ -210,11 +217,32 @@ TEST_CASE("an infinity reaches only the outputs that read it", "[device]") {
               {test::not_a_number, inf, inf, inf, inf, 0, 0, 0, 0, 0, 0, 0}));
 }
 
+TEST_CASE("an infinity stays in its own lane", "[device]") {
+  const double inf = test::inf;
+  for (const Op& lay_out : {Op([](const Tensor& t) { return t.contiguous(); }), Op(test::channels_last)}) {
+    const auto repeated = [&](const std::vector<double>& period, int64_t rows) {
+      return lay_out(values(period).expand({1, 20, rows, 9, std::ssize(period)}).reshape({1, 20, rows, -1}));
+    };
+    CHECK(test::identical(avg_pool2d(repeated({1, inf, 2, 4}, 4), 2), repeated({inf, 3}, 2)));
+    CHECK(test::identical(interpolate(repeated({-0.0, inf}, 2), {.scale_factor = 2}),
+                          repeated({-0.0, -0.0, inf, inf}, 4)));
+  }
+}
+
+TEST_CASE("resizing to the same size gives a copy", "[device]") {
+  const Tensor x = values({1, 2, 3, 4}, {1, 1, 2, 2});
+  adaptive_avg_pool2d(x, 2).zero_();
+  interpolate(x, {.size = 2}).zero_();
+  CHECK(holds(x, {1, 2, 3, 4}));
+}
+
 TEST_CASE("pooling and resizing give the same bits on 1 and 5 threads", "[device]") {
   const int usual = get_num_threads();
-  for (const Op& op : {Op([](const Tensor& x) { return max_pool2d(x, 3, {.stride = 2}); }),
-                       Op([](const Tensor& x) { return avg_pool2d(x, 5, {.stride = 1}); }),
-                       Op([](const Tensor& x) { return interpolate(x, {.size = 150, .mode = InterpolateMode::Bilinear}); })}) {
+  for (const Op& op :
+       {Op([](const Tensor& x) { return max_pool2d(x, 3, {.stride = 2}); }),
+        Op([](const Tensor& x) { return avg_pool2d(x, 5, {.stride = 1}); }),
+        Op([](const Tensor& x) { return avg_pool1d(x.reshape({2, 1, -1}), 7, {.stride = 2}); }),
+        Op([](const Tensor& x) { return interpolate(x, {.size = 150, .mode = InterpolateMode::Bilinear}); })}) {
     const Tensor x = randn({2, 3, 100, 170}, test::on_device()).requires_grad_();
     const auto gradient_on = [&](int threads) {
       set_num_threads(threads);

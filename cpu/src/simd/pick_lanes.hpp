@@ -17,9 +17,9 @@ template <class T>
 [[gnu::always_inline]] inline Vector<T> pick_lanes(Vector<T> from, Picks picks, Vector<T> others) {
 #ifdef __AVX512F__
   const auto words = __builtin_bit_cast(__m512i, picks);
-  const __m512 picked = _mm512_mask_permutexvar_ps(__builtin_bit_cast(__m512, others),
-                                                   _mm512_cmpge_epi32_mask(words, __m512i{}), words,
-                                                   __builtin_bit_cast(__m512, from));
+  const __m512 picked =
+      _mm512_mask_permutexvar_ps(__builtin_bit_cast(__m512, others), _mm512_cmpge_epi32_mask(words, __m512i{}), words,
+                                 __builtin_bit_cast(__m512, from));
 #else
   const __m256 moved = _mm256_permutevar8x32_ps(__builtin_bit_cast(__m256, from), __builtin_bit_cast(__m256i, picks));
   const __m256 picked = _mm256_blendv_ps(moved, __builtin_bit_cast(__m256, others), __builtin_bit_cast(__m256, picks));

@@ -35,12 +35,13 @@ template <class T>
 struct CloselySpaced : Spaced<T> {
   static constexpr int words = sizeof(T) / 4;
 
-  CloselySpaced(int64_t step, int64_t count) : Spaced<T>{step, count}, span((count - 1) * step + 1) {
+  [[gnu::always_inline]] CloselySpaced(int64_t step, int64_t count)
+      : Spaced<T>{step, count}, span((count - 1) * step + 1) {
     for (int word = 0; word < lanes<float>; ++word) picks[word] = word;
     picks = picks / words * static_cast<int>(step * words) + picks % words;
   }
 
-  Vector<T> load(const T* from) const {
+  [[gnu::always_inline]] Vector<T> load(const T* from) const {
     const Vector<T> none(0);
     if (span < lanes<T>) return pick_lanes<T>(Partial<T>{span}.load(from), picks, none);
     Vector<T> picked = pick_lanes<T>(Whole<T>{}.load(from), picks, none);
@@ -57,17 +58,17 @@ struct CloselySpaced : Spaced<T> {
 
 // Pools `Count` vectors in a row, and stores them at `at`. Of equal values the first wins, and a NaN beats any number.
 template <int Count, class T, class Access>
-[[gnu::always_inline]] inline void pool_vectors(T* out, T* argmax, int64_t at, const T* in, const WindowLine& line,
+[[gnu::always_inline]] inline void pool_vectors(T* out, T* argmax, int64_t at, const T* in, const WindowLines& windows,
                                                 const Access& access) {
   Vector<T> best[Count];
   Vector<T> chosen[Count];
-  const Tap* tap = line.taps;
+  const Tap* tap = windows.taps;
 #pragma GCC unroll 4
   for (int i = 0; i < Count; ++i) {
     best[i] = access.load(in + tap->offset + i * lanes<T>);
     chosen[i] = Vector<T>(static_cast<T>(tap->index));
   }
-  while (++tap != line.taps + line.tap_count) {
+  while (++tap != windows.taps + windows.tap_count) {
     const Vector<T> index(static_cast<T>(tap->index));
 #pragma GCC unroll 4
     for (int i = 0; i < Count; ++i) {
@@ -84,48 +85,88 @@ template <int Count, class T, class Access>
   }
 }
 
-// A line of single elements, with a window in each lane. The last vector moves back to overlap the one before it.
+// Lines of single elements, with a window in each lane. The last vector moves back to overlap the one before it.
 template <class T, class Access>
-void pool_along_line(T* out, T* argmax, const T* in, const WindowLine line, const Access access) {
-  for (int64_t next = 0; next < line.count; next += lanes<T>) {
-    const int64_t pixel = greater<int64_t>(lesser(next, line.count - lanes<T>), 0);
-    pool_vectors<1>(out, argmax, pixel, in + pixel * line.stride, line, access);
+[[gnu::always_inline]] inline void pool_along_lines(T* out, T* argmax, const T* in, const WindowLines windows,
+                                                    const Access access) {
+  for (int64_t line = 0; line < windows.lines; ++line) {
+    for (int64_t next = 0; next < windows.count; next += lanes<T>) {
+      const int64_t pixel = greater<int64_t>(lesser(next, windows.count - lanes<T>), 0);
+      pool_vectors<1>(out, argmax, line * windows.out_pitch + pixel,
+                      in + line * windows.in_pitch + pixel * windows.stride, windows, access);
+    }
+  }
+}
+
+// The same with the stride as a constant, so that its shuffles are too. The lines must fill a vector.
+template <int Stride, class T>
+[[gnu::noinline]] void pool_with_stride(T* out, T* argmax, const T* in, const WindowLines& windows) {
+  pool_along_lines(out, argmax, in, windows, CloselySpaced<T>(Stride, lanes<T>));
+}
+
+// One column of single elements, with a line in each lane.
+template <class T>
+[[gnu::noinline]] void pool_across_lines(T* out, T* argmax, const T* in, const WindowLines windows) {
+  for (int64_t line = 0; line < windows.lines; line += lanes<T>) {
+    const int64_t count = lesser(windows.lines - line, lanes<T>);
+    T maxima[lanes<T>];
+    T taps[lanes<T>];
+    pool_vectors<1>(maxima, taps, 0, in + line * windows.in_pitch, windows, Spaced<T>{windows.in_pitch, count});
+    for (int64_t lane = 0; lane < count; ++lane) {
+      out[(line + lane) * windows.out_pitch] = maxima[lane];
+      if (argmax != nullptr) argmax[(line + lane) * windows.out_pitch] = taps[lane];
+    }
   }
 }
 
 template <class T>
-void max_pool(T* out, T* argmax, const T* in, const WindowLine& line_ref) {
-  const WindowLine line = line_ref;
-  const int64_t channels = line.channels;
+[[gnu::noinline]] void pool_along_channels(T* out, T* argmax, const T* in, const WindowLines windows) {
+  constexpr int block = vector_registers / 8;
+  const int64_t channels = windows.channels;
+  for (int64_t line = 0; line < windows.lines; ++line) {
+    for (int64_t pixel = 0; pixel < windows.count; ++pixel) {
+      const T* from = in + line * windows.in_pitch + pixel * windows.stride * channels;
+      const int64_t at = line * windows.out_pitch + pixel * channels;
+      int64_t first = 0;
+      for (; first + block * lanes<T> <= channels; first += block * lanes<T>)
+        pool_vectors<block>(out, argmax, at + first, from + first, windows, Whole<T>{});
+      for_each_vector<T>(channels - first, [&](int64_t channel, auto access) {
+        pool_vectors<1>(out, argmax, at + first + channel, from + first + channel, windows, access);
+      });
+    }
+  }
+}
+
+template <class T>
+void max_pool(T* out, T* argmax, const T* in, const WindowLines& windows) {
+  const int64_t elements = windows.count * windows.channels;
   // A dilated window can miss the input altogether.
-  if (line.tap_count == 0) {
-    for (int64_t i = 0; i < line.count * channels; ++i) {
-      out[i] = -std::numeric_limits<T>::infinity();
-      if (argmax != nullptr) argmax[i] = -1;
+  if (windows.tap_count == 0) {
+    for (int64_t line = 0; line < windows.lines; ++line) {
+      for (int64_t i = line * windows.out_pitch; i < line * windows.out_pitch + elements; ++i) {
+        out[i] = -std::numeric_limits<T>::infinity();
+        if (argmax != nullptr) argmax[i] = -1;
+      }
     }
     return;
   }
   // With a stride of 1, the windows of all channels lie side by side.
-  if (line.stride == 1 && channels < lanes<T> && line.count * channels >= lanes<T>)
-    return pool_along_line(out, argmax, in, {line.taps, line.tap_count, line.count * channels, 1, 1}, Whole<T>{});
-  if (channels == 1 && line.count > 2) {
-    const int64_t count = lesser(line.count, lanes<T>);
-    if constexpr (can_pick_lanes) {
-      if (line.stride <= lanes<T> / 2)
-        return pool_along_line(out, argmax, in, line, CloselySpaced<T>(line.stride, count));
-    }
-    return pool_along_line(out, argmax, in, line, Spaced<T>{line.stride, count});
+  if (windows.stride == 1 && windows.channels < lanes<T> && elements >= lanes<T>) {
+    WindowLines flat = windows;
+    flat.count = elements;
+    return pool_along_lines(out, argmax, in, flat, Whole<T>{});
   }
-  constexpr int block = vector_registers / 8;
-  for (int64_t pixel = 0; pixel < line.count; ++pixel) {
-    const T* window = in + pixel * line.stride * channels;
-    int64_t first = 0;
-    for (; first + block * lanes<T> <= channels; first += block * lanes<T>)
-      pool_vectors<block>(out, argmax, pixel * channels + first, window + first, line, Whole<T>{});
-    for_each_vector<T>(channels - first, [&](int64_t channel, auto access) {
-      pool_vectors<1>(out, argmax, pixel * channels + first + channel, window + first + channel, line, access);
-    });
+  if (elements == 1 && windows.lines >= lanes<T> / 2) return pool_across_lines(out, argmax, in, windows);
+  if (windows.channels > 1 || windows.count <= 2) return pool_along_channels(out, argmax, in, windows);
+  const int64_t count = lesser(windows.count, lanes<T>);
+  if constexpr (can_pick_lanes) {
+    if (count == lanes<T> && windows.stride == 2) return pool_with_stride<2>(out, argmax, in, windows);
+    if (count == lanes<T> && windows.stride == 3) return pool_with_stride<3>(out, argmax, in, windows);
+    if (count == lanes<T> && windows.stride == 4) return pool_with_stride<4>(out, argmax, in, windows);
+    if (windows.stride <= lanes<T> / 2)
+      return pool_along_lines(out, argmax, in, windows, CloselySpaced<T>(windows.stride, count));
   }
+  pool_along_lines(out, argmax, in, windows, Spaced<T>{windows.stride, count});
 }
 
 // Each row gets the sum of `in` over those of its taps that `argmax` names. In max-pool backward, a row is an input

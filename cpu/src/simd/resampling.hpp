@@ -103,8 +103,8 @@ template <class T>
 
 // Calls `sum(target row, its source rows)` for each target, except that it zeroes those that have no sources.
 template <class T, class Sum>
-[[gnu::noinline]] void for_each_target(T* out, const T* in, const BandedMatrix<T> matrix, int64_t outer, int64_t out_row,
-                                       int64_t in_row, const Sum sum) {
+[[gnu::noinline]] void for_each_target(T* out, const T* in, const BandedMatrix<T> matrix, int64_t outer,
+                                       int64_t out_row, int64_t in_row, const Sum sum) {
   for (; outer > 0; --outer, in += matrix.sources * in_row) {
     for (const SourceRun* run = matrix.runs; run != matrix.runs + matrix.targets; ++run, out += out_row) {
       if (run->count > 0) {
@@ -119,7 +119,8 @@ template <class T, class Sum>
 template <class T>
 void resample(T* out, const T* in, const BandedMatrix<T>& matrix, int64_t outer, int64_t inner) {
   using Rows = WeightedRows<T>;
-  if (inner == 1) return for_each_target(out, in, matrix, outer, 1, 1, [](T* to, Rows rows) { *to = sum_elements(rows); });
+  if (inner == 1)
+    return for_each_target(out, in, matrix, outer, 1, 1, [](T* to, Rows rows) { *to = sum_elements(rows); });
   if (inner < lanes<T>) {
     return for_each_target(out, in, matrix, outer, inner, inner, [access = Partial<T>{inner}](T* to, Rows rows) {
       access.store(to, weighted_sum(rows, 0, access));
@@ -137,9 +138,8 @@ void resample(T* out, const T* in, const BandedMatrix<T>& matrix, int64_t outer,
 template <int Count, class T>
 [[gnu::always_inline]] inline void sum_rectangle(T* out, const WeightedRows<T>& lines, const WeightedRows<T>& pixels,
                                                  int64_t column) {
-  // Adding to -0 keeps the sign of a zero that is only copied.
   Vector<T> sums[Count];
-  for (Vector<T>& sum : sums) sum = Vector<T>(pixels.count > 0 ? -T{0} : T{0});
+  for (Vector<T>& sum : sums) sum = Vector<T>(0);
   for (int64_t line = 0; line < lines.count; ++line) {
     const T* from = pixels.in + line * lines.pitch + column;
     const T line_weight = lines.weights[line * lines.weight_step];
@@ -152,15 +152,21 @@ template <int Count, class T>
 }
 
 template <class T>
-void resample_planes(T* out, const T* in, const BandedMatrix<T>& rows, const BandedMatrix<T>& columns,
-                     int64_t outer, int64_t inner) {
+void resample_planes(T* out, const T* in, const BandedMatrix<T>& rows, const BandedMatrix<T>& columns, int64_t outer,
+                     int64_t inner) {
   constexpr int block = 4;
   const auto sum_line = [columns, inner](T* to, const WeightedRows<T>& lines) {
     for (const SourceRun* run = columns.runs; run != columns.runs + columns.targets; ++run, to += inner) {
       const WeightedRows<T> pixels = source_rows(lines.in, inner, columns, *run);
+      if (lines.count == 1 && pixels.count == 1) {
+        const Vector<T> weight(lines.weights[0] * pixels.weights[0]);
+        fill_row(to, inner, [&](int64_t column) { return weight * Whole<T>{}.load(pixels.in + column); });
+        continue;
+      }
       int64_t column = 0;
       for (; column + block * lanes<T> <= inner; column += block * lanes<T>)
         sum_rectangle<block>(to, lines, pixels, column);
+      for (; column + 2 * lanes<T> <= inner; column += 2 * lanes<T>) sum_rectangle<2>(to, lines, pixels, column);
       for (; column < inner; column += lanes<T>) sum_rectangle<1>(to, lines, pixels, lesser(column, inner - lanes<T>));
     }
   };
@@ -169,7 +175,8 @@ void resample_planes(T* out, const T* in, const BandedMatrix<T>& rows, const Ban
 
 // Stores one line of targets. `Count` is the number of source lines, or 0 for any number.
 template <int Count, class T, class Access>
-[[gnu::always_inline]] inline void shuffle_line(T* out, const WeightedRows<T>& lines, const ShuffledLine<T>& line, Access access) {
+[[gnu::always_inline]] inline void shuffle_line(T* out, const WeightedRows<T>& lines, const ShuffledLine<T>& line,
+                                                Access access) {
   const WeightedShuffle<T>* shuffle = line.shuffles;
   const int64_t* end = line.ends;
   const Vector<T> first_weight(lines.weights[0]);
@@ -202,11 +209,13 @@ void shuffle_planes(T* out, const T* in, const BandedMatrix<T>& rows, const Shuf
 
 template <class T>
 constexpr RealResamplingKernels<T> real_resampling_table() {
-  RealResamplingKernels<T> table{.resample = resample<T>, .resample_planes = resample_planes<T>, .shuffle_planes = nullptr};
+  RealResamplingKernels<T> table{
+      .resample = resample<T>, .resample_planes = resample_planes<T>, .shuffle_planes = nullptr};
   if constexpr (can_pick_lanes) table.shuffle_planes = shuffle_planes<T>;
   return table;
 }
 
-inline constexpr ResamplingKernels resampling_table{.real = {real_resampling_table<float>(), real_resampling_table<double>()}};
+inline constexpr ResamplingKernels resampling_table{
+    .real = {real_resampling_table<float>(), real_resampling_table<double>()}};
 
 }  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

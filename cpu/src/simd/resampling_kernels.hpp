@@ -29,8 +29,8 @@ struct WeightedShuffle {
   T weights[max_lanes * sizeof(float) / sizeof(T)];
 };
 
-// A linear map from one line of elements to another. Each vector of targets sums the shuffles up to its entry in `ends`.
-// The last vector moves back to overlap the one before it.
+// A linear map from one line of elements to another. Each vector of targets sums the shuffles up to its entry in
+// `ends`. The last vector moves back to overlap the one before it.
 template <class T>
 struct ShuffledLine {
   const WeightedShuffle<T>* shuffles;
