@@ -116,6 +116,7 @@ class LinePooler {
                                     taps.empty() ? in_ : in_ + source,
                                     {.taps = taps.data(),
                                      .tap_count = std::ssize(taps),
+                                     .tap_run = channels == 1 && width.dilation == 1 ? widths.end - widths.begin : 1,
                                      .count = count,
                                      .stride = width.stride,
                                      .channels = channels,

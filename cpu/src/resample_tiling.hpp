@@ -96,16 +96,20 @@ struct Tiling {
   void cut() {
     const bool whole_planes = lanes == Lanes::Planes;
     const int64_t most_slices = 8192 / std::max(slice() * (whole_planes ? transposed_lines : 1), least_row);
-    const int64_t least_slices = lanes == Lanes::Lines && dims() == 2          ? transposed_lines
-                                 : order.rank() > 1 && targets(0) > sources(0) ? 4
-                                                                               : 1;
-    strips = std::max<int64_t>(std::min(more(0) / std::max<int64_t>(most_slices, 1), fewer(0) / least_slices), 1);
+    const bool shares = run(0) > shrinkage(0);
+    const int64_t least_slices = lanes == Lanes::Lines && dims() == 2 ? transposed_lines : shares ? 4 : 1;
+    // A single step has no buffer to keep in cache, and computes nothing twice.
+    const int64_t cuts = joins_axes && dims() == 2
+                             ? std::min(more(0) / std::max<int64_t>(most_slices, shares ? 8 : 1), targets(0))
+                             : std::min(more(0) / std::max<int64_t>(most_slices, 1), fewer(0) / least_slices);
+    strips = std::max<int64_t>(cuts, 1);
     if (whole_planes && dims() > 1) strips = 1;
     // One source can have any number of targets, so the strips must also bound the tables.
     if (dims() == 1) strips = std::max(strips, targets(0) / 4096);
-    const int64_t together = whole_planes ? transposed_lines
-                             : strips > 1 ? 1
-                                          : std::max(most_slices / more(0), ceil_div(least_slices, fewer(0)));
+    const int64_t together =
+        whole_planes ? transposed_lines
+        : strips > 1 ? 1
+                     : std::max(most_slices / more(0), lanes == Lanes::Lines ? ceil_div(least_slices, fewer(0)) : 1);
     groups = std::max<int64_t>(planes / together, 1);
     cost = planes / groups * ceil_div(more(0), strips) * slice() * dims();
   }

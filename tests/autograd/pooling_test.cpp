@@ -114,6 +114,20 @@ TEST_CASE("max pooling of NaNs, infinities and empty windows", "[device]") {
   CHECK(holds(grad(y.sum(), {between_taps})[0], {0}));
 }
 
+TEST_CASE("a long window gives the gradient to its first maximum or its last NaN", "[device]") {
+  const Tensor places = arange(1000).to(test::device()).reshape({1, 1, 20, 50});
+  for (const double peak : {7.0, test::not_a_number}) {
+    std::vector<double> elements(1000);
+    elements[115] = elements[149] = elements[402] = peak;
+    const Tensor leaf = values(elements, places.shape()).requires_grad_();
+    const Tensor expected = (places == (std::isnan(peak) ? 402 : 115)).to(DType::Float32);
+    for (const Tensor& y : {max_pool2d(leaf, {20, 50}), max_pool1d(leaf.reshape({1, 1, -1}), 1000)}) {
+      CHECK(holds(y, {peak}));
+      CHECK(test::identical(grad(y.sum(), {leaf})[0], expected));
+    }
+  }
+}
+
 TEST_CASE("a window may be as long as a float can count", "[device]") {
   constexpr int64_t length = 100'000;
   const Tensor x = arange(length).to(DType::Float32).to(test::device()).reshape({1, 1, length}).requires_grad_();

@@ -50,10 +50,12 @@ Shape output_shape(Window window, int64_t dims) {
 }
 
 // The back ends max-pool channels-last arrays. A row-major array is one of those too, with N * C images of one channel.
-// It is pooled as it lies if a line of outputs fills vectors better than a pixel's channels would.
+// It is pooled as it lies if a line of outputs or of taps fills vectors better than a pixel's channels would.
 bool pools_in_planes(const Array& x, const Window& window) {
   const WindowAxis& width = window.axes[2];
-  return x.layout() == row_major(x.rank()) && (window.channels < 8 || width.out >= 16 + 8 * width.map.before);
+  const bool long_lines = width.out >= 16 + 8 * width.map.before;
+  const bool long_windows = width.dilation == 1 && width.kernel >= 32 && window.taps() >= 256 && width.stride >= 16;
+  return x.layout() == row_major(x.rank()) && (window.channels < 8 || long_lines || long_windows);
 }
 
 // A max pooling as the back end sees it, and the layout that all of its arrays have.

@@ -1,8 +1,8 @@
 #pragma once
 
-// Max pooling and its derivatives on channels-last pixels. The vectors run along the channels, or in the forward pass
-// of few channels along the line of outputs. `argmax` stores a tap's index as a T, so it is compared and selected
-// in the same lanes as the values.
+// Max pooling and its derivatives on channels-last pixels. The vectors run along the channels. In the forward pass of
+// few channels they run along a line of outputs, across lines, or along a long window. `argmax` stores a tap's index as
+// a T, so it is compared and selected in the same lanes as the values.
 
 #include <limits>
 #include <utility>
@@ -104,6 +104,38 @@ template <int Stride, class T>
   pool_along_lines(out, argmax, in, windows, CloselySpaced<T>(Stride, lanes<T>));
 }
 
+// One long window of single elements, with a tap in each lane. Its runs must fill a vector.
+template <class T>
+void pool_along_taps(T* out, T* argmax, const T* in, const WindowLines& windows) {
+  T numbers[lanes<T>];
+  for (int lane = 0; lane < lanes<T>; ++lane) numbers[lane] = static_cast<T>(lane);
+  const Vector<T> steps = Whole<T>{}.load(numbers);
+  Vector<T> best = Whole<T>{}.load(in + windows.taps->offset);
+  Vector<T> chosen = steps + static_cast<T>(windows.taps->index);
+  for (const Tap* run = windows.taps; run != windows.taps + windows.tap_count; run += windows.tap_run) {
+    for (int64_t next = 0; next < windows.tap_run; next += lanes<T>) {
+      const int64_t tap = lesser(next, windows.tap_run - lanes<T>);
+      const Vector<T> value = Whole<T>{}.load(in + run->offset + tap);
+      const auto wins = (value > best) | xsimd::isnan(value);
+      best = xsimd::select(wins, value, best);
+      chosen = xsimd::select(wins, steps + static_cast<T>(run->index + tap), chosen);
+    }
+  }
+  T values[lanes<T>];
+  Whole<T>{}.store(values, best);
+  Whole<T>{}.store(numbers, chosen);
+  int winner = 0;
+  for (int lane = 1; lane < lanes<T>; ++lane) {
+    const bool later = numbers[lane] > numbers[winner];
+    const bool wins = __builtin_isnan(values[lane])
+                          ? later || !__builtin_isnan(values[winner])
+                          : values[lane] > values[winner] || (values[lane] == values[winner] && !later);
+    if (wins) winner = lane;
+  }
+  *out = values[winner];
+  if (argmax != nullptr) *argmax = numbers[winner];
+}
+
 // One column of single elements, with a line in each lane.
 template <class T>
 [[gnu::noinline]] void pool_across_lines(T* out, T* argmax, const T* in, const WindowLines windows) {
@@ -155,6 +187,17 @@ void max_pool(T* out, T* argmax, const T* in, const WindowLines& windows) {
     WindowLines flat = windows;
     flat.count = elements;
     return pool_along_lines(out, argmax, in, flat, Whole<T>{});
+  }
+  const bool far_apart = windows.stride > lanes<T> / 2 || windows.count < lanes<T> / 2;
+  if (far_apart && windows.tap_run >= lanes<T> && windows.tap_count >= 8 * lanes<T>) {
+    for (int64_t line = 0; line < windows.lines; ++line) {
+      for (int64_t pixel = 0; pixel < windows.count; ++pixel) {
+        const int64_t at = line * windows.out_pitch + pixel;
+        pool_along_taps(out + at, argmax ? argmax + at : nullptr, in + line * windows.in_pitch + pixel * windows.stride,
+                        windows);
+      }
+    }
+    return;
   }
   if (elements == 1 && windows.lines >= lanes<T> / 2) return pool_across_lines(out, argmax, in, windows);
   if (windows.channels > 1 || windows.count <= 2) return pool_along_channels(out, argmax, in, windows);

@@ -9,6 +9,7 @@ namespace hem::detail::cpu {
 struct WindowLines {
   const Tap* taps;
   int64_t tap_count;
+  int64_t tap_run;  // the taps come in runs of this many, whose offsets and indices go up by one
   int64_t count;
   int64_t stride;
   int64_t channels;
