@@ -11,6 +11,7 @@ Generator::Generator(std::uint64_t seed, std::uint64_t offset) : state_(std::mak
 
 Generator::Generator(const Generator& other) : Generator(other.seed(), other.offset()) {
   detail::note_host_work("copying a Generator");
+  state_->may_pack = other.state_->may_pack.load();
 }
 
 Generator& Generator::operator=(const Generator& other) {
@@ -18,6 +19,7 @@ Generator& Generator::operator=(const Generator& other) {
   detail::note_host_work("seeding a Generator");
   state_->seed = other.seed();
   state_->offset = other.offset();
+  state_->may_pack = other.state_->may_pack.load();
   return *this;
 }
 
@@ -33,6 +35,9 @@ const std::shared_ptr<detail::GeneratorState>& detail::generator_state(const Gen
 }
 
 void detail::draw(const Array& out, Sequence sequence, Generator& generator) {
+  const bool is_narrow = sequence.kind == Sequence::Kind::DropoutMask ||
+                         (sequence.kind != Sequence::Kind::RandomInteger && out.dtype != DType::Float64);
+  sequence.is_packed = is_narrow && generator_state(generator)->may_pack;
   if (StepObserver* observer = StepObserver::current()) {
     observer->on_draw(sequence, generator, out);
   } else {

@@ -4,9 +4,11 @@
 #include <hem/ops/creation.hpp>
 #include <hem/ops/math.hpp>
 #include <hem/tape.hpp>
+#include <limits>
 #include <numbers>
 
 #include "framework/src/check.hpp"
+#include "framework/src/threads.hpp"
 
 namespace hem::nn::init {
 namespace {
@@ -44,13 +46,19 @@ Tensor uniform_with_std(const Tensor& tensor, double std) {
 // The standard normal's mass above z. For a large z this stays accurate, where the mass below z would round to 1.
 double upper_tail(double z) { return std::erfc(z / std::numbers::sqrt2) / 2; }
 
-// The z in [low, high] with that much mass above it.
-double invert_tail(double mass, double low, double high) {
-  for (int halving = 0; halving < 60; ++halving) {
-    const double middle = (low + high) / 2;
-    (upper_tail(middle) > mass ? low : high) = middle;
+// The z with that much mass above it. The first guess, from Abramowitz and Stegun's 26.2.23, is good to three places,
+// and each of Halley's steps triples those.
+double invert_tail(double mass) {
+  if (mass > 0.5) return -invert_tail(1 - mass);
+  mass = std::max(mass, std::numeric_limits<double>::min());
+  const double t = std::sqrt(-2 * std::log(mass));
+  double z = t - (2.515517 + t * (0.802853 + t * 0.010328)) / (1 + t * (1.432788 + t * (0.189269 + t * 0.001308)));
+  for (int step = 0; step < 2; ++step) {
+    const double density = std::exp(-z * z / 2) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+    const double newton = (upper_tail(z) - mass) / density;
+    z += newton / (1 - z * newton / 2);
   }
-  return low;
+  return z;
 }
 
 }  // namespace
@@ -92,17 +100,22 @@ Tensor trunc_normal_(const Tensor& tensor, double mean, double std, double low, 
   detail::require(std > 0 && low < high, "trunc_normal_: needs std > 0 and low < high, got ", std, ", ", low, " and ",
                   high);
   const NoGrad no_grad;
-  // Draws a tail mass uniformly and inverts it. `upper_tail` is accurate above the mean, so a negative `scale` mirrors
-  // an interval that lies mostly below. Past 38 standard deviations the mass underflows.
-  constexpr double reach = 38;
+  // A normal draw that falls outside the interval is replaced by inverting a uniform share of the interval's mass.
+  // `upper_tail` is accurate above the mean, so a negative `scale` mirrors an interval that lies mostly below.
   const double scale = low + high < 2 * mean ? -std : std;
-  const double from = std::clamp(std::min((low - mean) / scale, (high - mean) / scale), -reach, reach);
-  const double to = std::clamp(std::max((low - mean) / scale, (high - mean) / scale), -reach, reach);
-  std::vector<double> values = rand(tensor.shape(), precise).to_vector<double>();
-  for (double& value : values)
-    value =
-        std::clamp(mean + scale * invert_tail(std::lerp(upper_tail(from), upper_tail(to), value), from, to), low, high);
-  return tensor.copy_(hem::tensor(values).reshape(tensor.shape()));
+  const double one_tail = upper_tail((low - mean) / scale), other_tail = upper_tail((high - mean) / scale);
+  const Tensor drawn = randn(tensor.shape(), precise);
+  const Tensor shares = rand(tensor.shape(), precise);
+  double* const values = drawn.mutable_data<double>();
+  const double* const share = shares.data<double>();
+  detail::parallel_for(drawn.numel(), 4, [=](int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; ++i) {
+      values[i] = mean + scale * values[i];
+      if (values[i] >= low && values[i] <= high) continue;
+      values[i] = std::clamp(mean + scale * invert_tail(std::lerp(one_tail, other_tail, share[i])), low, high);
+    }
+  });
+  return tensor.copy_(drawn);
 }
 
 Tensor xavier_uniform_(const Tensor& tensor, double gain) { return uniform_with_std(tensor, xavier_std(tensor, gain)); }

@@ -46,6 +46,7 @@ const Variables fixed{
 // docs/gpu.md says that a captured step keeps these as they were: the settings, and the structure of model and
 // optimizer.
 const Variables kept_as_captured{{"device.cpp", {"tf32_convolution", "tf32_matmul", "uses_cudnn"}},
+                                 {"generator.hpp", {"may_pack"}},
                                  {"linear.hpp", {"norm_axes_", "weight_g_", "weight_v_"}},
                                  {"module.hpp", {"children_", "slots_"}},
                                  {"optim.hpp", {"groups_"}},

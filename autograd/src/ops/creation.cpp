@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "autograd/src/op.hpp"
+#include "framework/src/threads.hpp"
 
 namespace hem {
 
@@ -25,16 +25,48 @@ TensorOptions with_default(TensorOptions options, DType dtype) {
   return options;
 }
 
+Tensor converted(const Array& host, const TensorOptions& options) {
+  return wrap(to_device(to_dtype(host, options.dtype.value_or(host.dtype)), options.device))
+      .requires_grad_(options.requires_grad);
+}
+
+void require_floating(std::string_view op, DType dtype) {
+  require(is_floating_point(dtype), op, ": needs a floating-point dtype, got ", dtype, "; randint draws integers");
+}
+
 Tensor floating_draw(std::string_view op, const Shape& shape, const TensorOptions& options, const Sequence& sequence,
                      Generator& generator) {
-  const DType dtype = options.dtype.value_or(DType::Float32);
-  require(is_floating_point(dtype), op, ": needs a floating-point dtype, got ", dtype, "; randint draws integers");
+  require_floating(op, options.dtype.value_or(DType::Float32));
   return with_draws(empty(shape, options), sequence, generator);
 }
 
 Tensor draw_in_place(std::string_view op, const Tensor& target, const Sequence& sequence, Generator& generator) {
   require_writable(op, target);
-  return target.copy_(floating_draw(op, target.shape(), target.options(), sequence, generator));
+  const Array& array = array_of(target);
+  const Array drawn = array.is_contiguous() ? array : array.empty_like(array.shape);
+  draw(drawn, sequence, generator);
+  finish_write(target, drawn);
+  return target;
+}
+
+// The largest number below `bound` that has the precision of `dtype`.
+double last_below(double bound, DType dtype) {
+  const int digits = significand_bits(dtype);
+  int exponent = 0;
+  const double significand = std::frexp(std::nextafter(bound, -HUGE_VAL), &exponent);
+  return std::ldexp(std::floor(std::ldexp(significand, digits)), exponent - digits);
+}
+
+// `value % divisor`, for a value of at least 0 and a divisor of at least 2. Many CPUs take several times as long to
+// divide integers of 64 bits. The first quotient may be off by thousands, and the second by one.
+int64_t fast_remainder(int64_t value, int64_t divisor) {
+  const double inverse = 1 / static_cast<double>(divisor);
+  for (int pass = 0; pass < 2; ++pass) {
+    const auto quotient = static_cast<int64_t>(static_cast<double>(value) * inverse);
+    value = static_cast<int64_t>(wrapping(value) - wrapping(quotient) * wrapping(divisor));
+  }
+  value += value < 0 ? divisor : 0;
+  return value < divisor ? value : value - divisor;
 }
 
 // Unsigned arithmetic, since the distance between two int64 may not fit one.
@@ -47,8 +79,13 @@ std::uint64_t distance(int64_t from, int64_t to) {
 Tensor detail::from_host(const void* values, int64_t count, DType dtype, const TensorOptions& options) {
   const Array host = Array::empty({count}, dtype);
   backend(host).upload(host.data(), values, host.bytes());
-  return wrap(to_device(to_dtype(host, options.dtype.value_or(dtype)), options.device))
-      .requires_grad_(options.requires_grad);
+  return converted(host, options);
+}
+
+Tensor detail::from_flags(const std::vector<bool>& flags, const TensorOptions& options) {
+  const Array host = Array::empty({std::ssize(flags)}, DType::Bool);
+  std::ranges::copy(flags, host.data<bool>());
+  return converted(host, options);
 }
 
 Tensor empty(const Shape& shape, const TensorOptions& options) {
@@ -132,22 +169,38 @@ Tensor randperm(int64_t count, const TensorOptions& options, Generator& generato
   const DType dtype = options.dtype.value_or(DType::Int64);
   require(count >= 0 && (count == 0 || Scalar(count - 1).fits(dtype)), "randperm: cannot order ", count, " numbers of ",
           dtype);
-  const std::vector<int64_t> draws = randint(0, INT64_MAX, {count}, {}, generator).to_vector<int64_t>();
-  std::vector<int64_t> order(count);
-  std::iota(order.begin(), order.end(), 0);
-  for (int64_t i = 1; i < count; ++i) std::swap(order[i], order[draws[i] % (i + 1)]);
-  return tensor(order, options);
+  // Fisher and Yates's shuffle, inside out: i takes a random one of the first i + 1 places, and what was there moves to
+  // place i. Until then, place i holds that choice.
+  const Array shuffled = array_of(randint(0, INT64_MAX, {count}, {}, generator));
+  int64_t* const order = shuffled.data<int64_t>();
+  constexpr int64_t remainder_cost = 8;
+  parallel_for(count, remainder_cost, [order](int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; ++i) order[i] = i == 0 ? 0 : fast_remainder(order[i], i + 1);
+  });
+  for (int64_t i = 1; i < count; ++i) {
+    const int64_t place = order[i];
+    order[i] = order[place];
+    order[place] = i;
+  }
+  return converted(shuffled, options);
 }
 
 Tensor Tensor::uniform_(double low, double high, Generator& generator) const {
   require(low <= high && std::isfinite(high - low), "uniform_: needs finite bounds with low <= high, got ", low,
           " and ", high);
+  require_floating("uniform_", dtype());
+  // The limit keeps a draw from rounding up to `high`.
   return draw_in_place("uniform_", *this,
-                       {.kind = Sequence::Kind::Uniform, .real_start = low, .real_scale = high - low}, generator);
+                       {.kind = Sequence::Kind::Uniform,
+                        .real_start = low,
+                        .real_scale = high - low,
+                        .real_limit = std::max(low, last_below(high, dtype()))},
+                       generator);
 }
 
 Tensor Tensor::normal_(double mean, double std, Generator& generator) const {
   require(std >= 0, "normal_: std must not be negative, got ", std);
+  require_floating("normal_", dtype());
   return draw_in_place("normal_", *this, {.kind = Sequence::Kind::Normal, .real_start = mean, .real_scale = std},
                        generator);
 }

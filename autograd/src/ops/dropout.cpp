@@ -12,8 +12,13 @@ Tensor drop(std::string_view op, const Tensor& x, const Shape& mask_shape, doubl
   require(p >= 0 && p <= 1, op, ": p must be from 0 to 1, got ", p);
   if (!training || p == 0) return x;
   require(is_floating_point(x.dtype()), op, ": needs a floating-point tensor, got ", x.dtype());
-  const Tensor kept = (rand(mask_shape, {.device = x.device()}) >= p).to(x.dtype());
-  return x * (p == 1 ? kept : kept / (1 - p));
+  const Array mask = array_of(x).empty_like(mask_shape);
+  draw(
+      mask,
+      {.kind = Sequence::Kind::DropoutMask, .real_scale = p == 1 ? 0 : 1 / (1 - p), .drop_rate = static_cast<float>(p)},
+      default_generator());
+  // The draws go by logical element. In the input's layout, they meet it and its gradient in memory order.
+  return x * wrap(dense(mask, array_of(x).layout()));
 }
 
 }  // namespace

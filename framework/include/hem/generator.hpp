@@ -12,6 +12,7 @@ namespace detail {
 struct GeneratorState {
   std::atomic<std::uint64_t> seed;
   std::atomic<std::uint64_t> offset;
+  std::atomic<bool> may_pack = true;  // whether four elements of a narrow dtype may share one Philox block
 };
 const std::shared_ptr<GeneratorState>& generator_state(const Generator& generator);
 }  // namespace detail

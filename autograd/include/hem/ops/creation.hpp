@@ -18,6 +18,7 @@ struct BlobOptions {
 
 namespace detail {
 Tensor from_host(const void* values, int64_t count, DType dtype, const TensorOptions& options);
+Tensor from_flags(const std::vector<bool>& flags, const TensorOptions& options);
 Tensor wrap_buffer(const void* data, bool is_const, std::optional<DType> pointed_to, const Shape& shape,
                    const BlobOptions& options);
 }  // namespace detail
@@ -32,8 +33,7 @@ Tensor tensor(std::initializer_list<T> values, const TensorOptions& options = {}
 template <class T>
 Tensor tensor(const std::vector<T>& values, const TensorOptions& options = {}) {
   if constexpr (std::is_same_v<T, bool>) {
-    const std::vector<std::uint8_t> flags(values.begin(), values.end());
-    return detail::from_host(flags.data(), std::ssize(flags), DType::Bool, options);
+    return detail::from_flags(values, options);
   } else {
     return detail::from_host(values.data(), std::ssize(values), dtype_of<T>(), options);
   }
