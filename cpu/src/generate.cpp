@@ -22,6 +22,17 @@ void store_run(const Elements& out, int64_t first, int64_t count, Value value) {
   });
 }
 
+// The choice is made on bits, because a branch on a random number is mispredicted.
+template <class T>
+void store_mask(const Elements& out, const Sequence& sequence, int64_t first, int64_t count, const T* uniforms) {
+  with_bits_type(out.dtype, [&]<class Bits>(Bits) {
+    Bits* const target = static_cast<Bits*>(out.data) + first;
+    const auto kept = bits_of<Bits>(sequence.real_scale, out.dtype);
+    const T rate = sequence.drop_rate;
+    for (int64_t i = 0; i < count; ++i) target[i] = kept & -static_cast<Bits>(uniforms[i] >= rate);
+  });
+}
+
 void draw_integers(const Elements& out, const Sequence& sequence, int64_t first, int64_t count) {
   RandomBlocks blocks;
   kernel_set().random.philox(blocks, sequence.key(), {sequence.position(first), sequence.substream()}, 1, count);
@@ -48,9 +59,7 @@ void draw_reals(const Elements& out, const Sequence& sequence, int64_t first, in
 
   const T* const values = standard + skipped;
   if (sequence.kind == Sequence::Kind::DropoutMask) {
-    store_run(out, first, count, [values, rate = sequence.drop_rate, scale = sequence.real_scale](int i) {
-      return values[i] < rate ? 0.0 : scale;
-    });
+    store_mask(out, sequence, first, count, values);
   } else if (sequence.real_start == 0 && sequence.real_scale == 1) {
     store_run(out, first, count, [values](int i) { return values[i]; });
   } else {
