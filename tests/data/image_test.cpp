@@ -61,6 +61,17 @@ std::string standard_error_of(const std::function<void()>& call) {
   return read_bytes(folder / "errors");
 }
 
+// Pillow's filter for the last axis of bytes, as a matrix of fixed-point weights. Doubles hold its sums exactly.
+Tensor filtered(const Tensor& bytes, int64_t size) {
+  const int64_t from = bytes.size(-1);
+  const double scale = static_cast<double>(from) / static_cast<double>(size), one = 1 << 22;
+  const auto centres = [](int64_t count) { return arange(count, {.dtype = DType::Float64}) + 0.5; };
+  const auto rounded = [](const Tensor& x) { return (x + 0.5).to(DType::Int64).to(DType::Float64); };
+  const Tensor triangles = relu(1 - (centres(from).unsqueeze(1) - centres(size) * scale).abs() / std::max(scale, 1.0));
+  const Tensor weights = rounded(triangles / triangles.sum(0) * one);
+  return rounded(matmul(bytes.to(DType::Float64), weights) / one).to(DType::UInt8);
+}
+
 }  // namespace
 
 TEST_CASE("every kind of PNG and JPEG loads as Pillow's RGB, whatever its name") {
@@ -70,6 +81,20 @@ TEST_CASE("every kind of PNG and JPEG loads as Pillow's RGB, whatever its name")
     const Tensor loaded = data::load_image(write_bytes(folder / "any.JPG", read_bytes(image_fixture(name))));
     CHECK(identical(loaded, image));
     CHECK(loaded.is_contiguous());
+  }
+}
+
+TEST_CASE("a JPEG loads the same wherever the reader's buffer ends") {
+  const test::TemporaryFolder folder;
+  const std::string jpeg = read_bytes(image_fixture("rgb.jpg"));
+  const auto comment = [](std::size_t size) {
+    return "\xff\xfe" + big_endian(size - 2, 2) + std::string(size - 4, '?');
+  };
+  const Tensor pixels = expected("image/").at("rgb.jpg");
+  // The first 64 KB end inside the second comment, and the next at some place in the rest of the file.
+  for (std::size_t rest = 5; rest < jpeg.size(); rest += 23) {
+    const std::string padded = jpeg.substr(0, 2) + comment(65530) + comment(65540 - rest) + jpeg.substr(2);
+    CHECK(identical(data::load_image(write_bytes(folder / "photo", padded)), pixels));
   }
 }
 
@@ -203,6 +228,18 @@ TEST_CASE("resize_image gives Pillow's bits for bytes, floats and integers", "[d
       CHECK(identical(result, resized));
       CHECK(result.device() == test::device());
     }
+  }
+}
+
+TEST_CASE("bytes are resized by the same formula at sizes around the tiles and the strips") {
+  Generator generator(4);
+  for (const Shape& sides :
+       {Shape{16, 16, 17, 15}, Shape{129, 47, 31, 150}, Shape{270, 300, 128, 131}, Shape{15, 700, 40, 3}}) {
+    CAPTURE(sides);
+    const Tensor image = randint(0, 256, {2, sides[0], sides[1]}, {.dtype = DType::UInt8}, generator);
+    image.select(0, 1).slice(0, 0, 9).fill_(255);
+    const Tensor expected = filtered(filtered(image, sides[3]).transpose(1, 2), sides[2]).transpose(1, 2);
+    CHECK(identical(data::resize_image(image, {sides[2], sides[3]}), expected));
   }
 }
 

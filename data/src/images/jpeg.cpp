@@ -13,6 +13,7 @@
 #include <jerror.h>
 // clang-format on
 
+#include <algorithm>
 #include <array>
 #include <csetjmp>
 #include <cstdlib>
@@ -99,20 +100,67 @@ int64_t least_bytes(const jpeg_decompress_struct& info) {
   return blocks / 8;
 }
 
-void store_row(const std::uint8_t* row, int64_t components, const Array& planes, int64_t y) {
-  const int64_t width = planes.shape[2];
+// These four spread a decoded row over the planes, which lie `plane` bytes apart.
+void store_greys(const std::uint8_t* row, std::uint8_t* red, int64_t plane, int64_t width) {
+  for (int64_t channel = 0; channel < 3; ++channel) std::copy_n(row, width, red + channel * plane);
+}
+
+void store_colours(const std::uint8_t* row, std::uint8_t* red, int64_t plane, int64_t width) {
   for (int64_t channel = 0; channel < 3; ++channel) {
-    auto* target = planes.data<std::uint8_t>() + channel * planes.strides[0] + y * width;
-    const std::uint8_t* source = components == 1 ? row : row + channel;
-    if (components == 4) {
-      // Adobe's CMYK is stored inverted, as the light that each ink lets through.
-      for (int64_t x = 0; x < width; ++x)
-        target[x] = static_cast<std::uint8_t>((source[4 * x] * row[4 * x + 3] + 127) / 255);
-    } else {
-      for (int64_t x = 0; x < width; ++x) target[x] = source[components * x];
+    for (int64_t x = 0; x < width; ++x) red[channel * plane + x] = row[3 * x + channel];
+  }
+}
+
+// RGB and a spare byte, which libjpeg-turbo offers. Compilers vectorise a loop over whole words.
+[[maybe_unused]] void store_words(const std::uint8_t* row, std::uint8_t* red, int64_t plane, int64_t width) {
+  for (int64_t channel = 0; channel < 3; ++channel) {
+    for (int64_t x = 0; x < width; ++x) {
+      std::uint32_t word = 0;
+      std::memcpy(&word, row + 4 * x, sizeof(word));
+      red[channel * plane + x] = static_cast<std::uint8_t>(word >> (8 * channel));
     }
   }
 }
+
+// Adobe's CMYK is stored inverted, as the light that each ink lets through.
+void store_inks(const std::uint8_t* row, std::uint8_t* red, int64_t plane, int64_t width) {
+  for (int64_t channel = 0; channel < 3; ++channel) {
+    for (int64_t x = 0; x < width; ++x)
+      red[channel * plane + x] = static_cast<std::uint8_t>((row[4 * x + channel] * row[4 * x + 3] + 127) / 255);
+  }
+}
+
+// Reads more of the file at a time than libjpeg's own source, whose 4 KB are too few for libjpeg-turbo to use its fast
+// Huffman decoder.
+struct FileSource : jpeg_source_mgr {
+  explicit FileSource(std::FILE* from) : jpeg_source_mgr{}, file(from) {
+    init_source = term_source = [](j_decompress_ptr) {};
+    fill_input_buffer = refill;
+    skip_input_data = skip;
+    resync_to_restart = jpeg_resync_to_restart;
+  }
+
+  static boolean refill(j_decompress_ptr info) {
+    auto& source = *static_cast<FileSource*>(info->src);
+    source.next_input_byte = source.buffer.data();
+    source.bytes_in_buffer = std::fread(source.buffer.data(), 1, source.buffer.size(), source.file);
+    if (source.bytes_in_buffer == 0) ERREXIT(info, JWRN_JPEG_EOF);
+    return TRUE;
+  }
+
+  static void skip(j_decompress_ptr info, long count) {
+    for (auto left = static_cast<std::size_t>(std::max(count, 0L)); left > 0;) {
+      if (info->src->bytes_in_buffer == 0) refill(info);
+      const std::size_t skipped = std::min(left, info->src->bytes_in_buffer);
+      info->src->next_input_byte += skipped;
+      info->src->bytes_in_buffer -= skipped;
+      left -= skipped;
+    }
+  }
+
+  std::FILE* file;
+  std::vector<JOCTET> buffer = std::vector<JOCTET>(1 << 16);
+};
 
 // A stream that collects what is written to it.
 struct MemoryStream {
@@ -133,6 +181,7 @@ struct MemoryStream {
 
 DecodedImage read_jpeg(const std::filesystem::path& path) {
   const ImageSource source(path);
+  FileSource bytes(source.file.get());
   jpeg_progress_mgr progress{};
   progress.progress_monitor = limit_scans;
   Codec<jpeg_decompress_struct> codec;
@@ -146,7 +195,7 @@ DecodedImage read_jpeg(const std::filesystem::path& path) {
   call([&] {
     jpeg_create_decompress(&info);
     info.progress = &progress;
-    jpeg_stdio_src(&info, source.file.get());
+    info.src = &bytes;
     jpeg_save_markers(&info, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(&info, TRUE);
   });
@@ -156,13 +205,20 @@ DecodedImage read_jpeg(const std::filesystem::path& path) {
   source.check_size(height, width, least_bytes(info));
   const int orientation = orientation_of(info);
 
+  auto* store_row = components == 1 ? store_greys : components == 3 ? store_colours : store_inks;
+#ifdef JCS_EXTENSIONS
+  if (info.out_color_space == JCS_RGB) {
+    info.out_color_space = JCS_EXT_RGBX;
+    store_row = store_words;
+  }
+#endif
   call([&] { jpeg_start_decompress(&info); });
   const Array planes = Array::empty({3, height, width}, DType::UInt8);
-  std::vector<std::uint8_t> row(width * components);
+  std::vector<std::uint8_t> row(width * info.output_components);
   for (int64_t y = 0; y < height; ++y) {
     JSAMPROW target = row.data();
     call([&] { jpeg_read_scanlines(&info, &target, 1); });
-    store_row(row.data(), components, planes, y);
+    store_row(row.data(), planes.data<std::uint8_t>() + y * width, height * width, width);
   }
   call([&] { jpeg_finish_decompress(&info); });
   return {planes, orientation};
