@@ -4,6 +4,7 @@
 #include <hem/ops/creation.hpp>
 #include <hem/ops/shaping.hpp>
 #include <numeric>
+#include <span>
 
 #include "data/src/collate.hpp"
 #include "framework/src/check.hpp"
@@ -12,15 +13,33 @@ namespace hem {
 
 using detail::require;
 
-data::Batch detail::collate(const std::vector<int64_t>& indices, const std::function<data::Sample(int64_t)>& get) {
-  std::vector<Tensor> inputs;
-  std::vector<Tensor> targets;
-  for (const int64_t index : indices) {
+namespace {
+
+// An empty list that can take an entry for each of `count` samples.
+template <class Entry>
+std::vector<Entry> with_room_for(const char* what, int64_t count) {
+  std::vector<Entry> list;
+  try {
+    list.reserve(count);
+  } catch (const std::bad_alloc&) {
+    detail::fail("out of memory: could not list the ", count, " samples of ", what);
+  }
+  return list;
+}
+
+}  // namespace
+
+data::Batch detail::collate(const Tensor& indices, const std::function<data::Sample(int64_t)>& get) {
+  const Tensor on_host = indices.to(Device::cpu()).to(DType::Int64).contiguous();
+  const std::span numbers(on_host.data<int64_t>(), on_host.numel());
+  std::vector<Tensor> inputs = with_room_for<Tensor>("a batch", on_host.numel());
+  std::vector<Tensor> targets = with_room_for<Tensor>("a batch", on_host.numel());
+  for (const int64_t index : numbers) {
     const auto add = [&](std::vector<Tensor>& parts, const Tensor& part, const char* name) {
       require(part.defined(), "the ", name, " of sample ", index, " is undefined");
       const Tensor& first = parts.empty() ? part : parts.front();
       require(part.shape() == first.shape() && part.dtype() == first.dtype(), "cannot make a batch: the ", name,
-              " of sample ", index, " is ", part.dtype(), " ", part.shape(), " and that of sample ", indices.front(),
+              " of sample ", index, " is ", part.dtype(), " ", part.shape(), " and that of sample ", numbers.front(),
               " is ", first.dtype(), " ", first.shape(),
               "; give them one size and dtype, with a transform such as data::resize");
       parts.push_back(part);
@@ -43,7 +62,7 @@ int64_t checked_index(int64_t index, int64_t size) {
 }  // namespace
 
 Batch Dataset::get_batch(const Tensor& indices) const {
-  return detail::collate(indices.to_vector<int64_t>(), [this](int64_t index) { return get(index); });
+  return detail::collate(indices, [this](int64_t index) { return get(index); });
 }
 
 const Dataset* AnyDataset::operator->() const {
@@ -101,11 +120,13 @@ std::vector<Subset> random_split(const AnyDataset& dataset, const std::vector<do
   // The offset is far along the seed's stream, so as not to repeat the draws of a default generator that has the same
   // seed.
   Generator generator(seed, std::uint64_t{1} << 62);
-  const std::vector<int64_t> order = randperm(samples, {}, generator).to_vector<int64_t>();
+  const Tensor order = randperm(samples, {}, generator);
   std::vector<Subset> parts;
-  auto next = order.begin();
+  const int64_t* next = order.data<int64_t>();
   for (const int64_t size : sizes) {
-    parts.emplace_back(dataset, std::vector(next, next + size));
+    std::vector<int64_t> indices = with_room_for<int64_t>("a part of random_split", size);
+    indices.assign(next, next + size);
+    parts.emplace_back(dataset, std::move(indices));
     next += size;
   }
   return parts;

@@ -8,20 +8,21 @@
 // Shards. Given the same seed, all shards compute the same order, and each reads its own contiguous share of every
 // batch. The loader also moves the default generator at each step, so that dropout and the like differ between shards.
 //
-// Workers. With num_workers above 0, that many of the coming batches are made ahead, each on a thread of its own. The
-// loop takes them in order, and a worker's exception reaches it through the batch's future.
+// Workers. With num_workers above 0, that many of the coming batches are made ahead, on threads that last as long as
+// the loader. The loop takes them in order, each with the exception that making it threw.
 
 #include <algorithm>
 #include <bit>
-#include <future>
+#include <cfenv>
 #include <hem/data/loader.hpp>
 #include <hem/ops/creation.hpp>
 #include <hem/tape.hpp>
 #include <map>
 
 #include "data/src/collate.hpp"
+#include "data/src/workers.hpp"
 #include "framework/src/check.hpp"
-#include "framework/src/threads.hpp"
+#include "framework/src/kernels/sequence.hpp"
 #include "io/src/state_fields.hpp"
 
 namespace hem::data {
@@ -56,20 +57,56 @@ int64_t share_start(int64_t shard, int64_t samples, const LoaderOptions& options
   return std::min(shard * (samples / used_shards) + std::min(shard, samples % used_shards), samples);
 }
 
+// Gives this thread a floating-point mode, such as flushing to zero, for as long as it lives.
+class FloatingPointScope {
+ public:
+  explicit FloatingPointScope(const std::fenv_t& mode) {
+    std::fegetenv(&outer_);
+    std::fesetenv(&mode);
+  }
+  FloatingPointScope(const FloatingPointScope&) = delete;
+  FloatingPointScope& operator=(const FloatingPointScope&) = delete;
+  ~FloatingPointScope() { std::fesetenv(&outer_); }
+
+ private:
+  std::fenv_t outer_{};
+};
+
+struct Position {
+  int64_t epoch = 0;
+  int64_t batch = 0;
+};
+
 }  // namespace
+
+// Workers read only the constant members.
+struct DataLoader::State {
+  int64_t batches() const {
+    return samples / options.batch_size + (!options.drop_last && samples % options.batch_size != 0 ? 1 : 0);
+  }
+
+  const AnyDataset dataset;
+  const LoaderOptions options;
+  const int64_t samples = dataset->size();
+  std::uint64_t seed = 0;
+  int64_t epoch = 0;
+  Position position = {};
+  detail::Workers workers{options.num_workers};
+};
 
 // One loop over the loader: its order, its current batch and the batches that are being made ahead.
 class DataLoader::Epoch {
  public:
-  Epoch(DataLoader& loader, int64_t number)
-      : loader_(loader), number_(number), seed_(loader.seed_), shard_(loader.options_.shard) {
+  explicit Epoch(std::shared_ptr<State> loader)
+      : loader_(std::move(loader)), number_(loader_->epoch), seed_(loader_->seed), shard_(loader_->options.shard) {
+    std::fegetenv(&floating_point_mode_);
     Generator generator(seed_, stream_offset(0));
     // The order stays on the data set's device, unless there are transforms: they take one sample at a time, and so
     // need its number on the host.
-    const TensorOptions order_options{.device = loader.options_.transforms.empty() ? loader.dataset_->device()
-                                                                                   : Device::cpu()};
-    order_ = loader.options_.shuffle ? randperm(loader.samples_, order_options, generator)
-                                     : arange(loader.samples_, order_options);
+    const TensorOptions order_options{.device = loader_->options.transforms.empty() ? loader_->dataset->device()
+                                                                                    : Device::cpu()};
+    order_ = loader_->options.shuffle ? randperm(loader_->samples, order_options, generator)
+                                      : arange(loader_->samples, order_options);
   }
   Epoch(const Epoch&) = delete;
   Epoch& operator=(const Epoch&) = delete;
@@ -77,7 +114,7 @@ class DataLoader::Epoch {
     if (shard_.count > 1) skip_to_next_block(shard_);
   }
 
-  bool has(int64_t index) const { return index < loader_.size(); }
+  bool has(int64_t index) const { return index < loader_->batches(); }
 
   Batch batch(int64_t index) {
     if (index != current_index_) {
@@ -85,7 +122,7 @@ class DataLoader::Epoch {
       current_index_ = index;
       if (shard_.count > 1) skip_to_next_slice(shard_);
     }
-    loader_.position_ = has(index + 1) ? Position{number_, index + 1} : Position{number_ + 1, 0};
+    loader_->position = has(index + 1) ? Position{number_, index + 1} : Position{number_ + 1, 0};
     return current_;
   }
 
@@ -93,12 +130,21 @@ class DataLoader::Epoch {
   // A different offset for each sample of each epoch. They start at 2^63, so as not to repeat the draws of a default
   // generator that has the same seed.
   std::uint64_t stream_offset(int64_t sample) const {
-    return (std::uint64_t{1} << 63) + static_cast<std::uint64_t>(number_) * loader_.samples_ + sample;
+    return (std::uint64_t{1} << 63) + static_cast<std::uint64_t>(number_) * loader_->samples + sample;
+  }
+
+  // A sample's stream is seeded by a draw from a stream that the shuffle does not use. Its draws take whole Philox
+  // blocks: a saved loader must go on with the same augmentation in every version of hem.
+  Generator generator_for(int64_t sample) const {
+    Generator generator(detail::integer_below(INT64_MAX, detail::philox(~seed_, {stream_offset(sample), 0})));
+    detail::generator_state(generator)->may_pack = false;
+    return generator;
   }
 
   Batch make_batch(int64_t index) const {
     const NoGrad no_grad;
-    const LoaderOptions& options = loader_.options_;
+    const FloatingPointScope same_mode(floating_point_mode_);
+    const LoaderOptions& options = loader_->options;
     const int64_t first = index * options.batch_size;
     const int64_t samples = std::min(options.batch_size, order_.numel() - first);
     const Tensor share = order_.slice(0, first + share_start(shard_.index, samples, options),
@@ -110,13 +156,11 @@ class DataLoader::Epoch {
   }
 
   Batch read(const Tensor& indices) const {
-    const LoaderOptions& options = loader_.options_;
-    if (options.transforms.empty()) return loader_.dataset_->get_batch(indices);
-    return detail::collate(indices.to_vector<int64_t>(), [&](int64_t number) {
-      // Each sample's stream is seeded by a draw from a stream that the shuffle does not use.
-      Generator seeds(~seed_, stream_offset(number));
-      Generator generator(randint(0, INT64_MAX, {}, {}, seeds).item<std::uint64_t>());
-      Sample sample = loader_.dataset_->get(number);
+    const LoaderOptions& options = loader_->options;
+    if (options.transforms.empty()) return loader_->dataset->get_batch(indices);
+    return detail::collate(indices, [&](int64_t number) {
+      Generator generator = generator_for(number);
+      Sample sample = loader_->dataset->get(number);
       for (const Transform& transform : options.transforms) sample = transform(sample, generator);
       return sample;
     });
@@ -125,29 +169,26 @@ class DataLoader::Epoch {
   // Gives a batch, and keeps the workers busy with the ones after it.
   Batch fetch(int64_t index) {
     const auto start = [&](int64_t next) {
-      if (!has(next) || ahead_.contains(next)) return;
-      ahead_[next] = std::async(std::launch::async, [this, next] {
-        detail::stay_on_this_thread();
-        return make_batch(next);
-      });
+      if (has(next)) ahead_.try_emplace(next, loader_->workers, [this, next] { return make_batch(next); });
     };
-    const int64_t workers = loader_.options_.num_workers;
+    const int64_t workers = loader_->options.num_workers;
     if (workers == 0) return make_batch(index);
     ahead_.erase(ahead_.begin(), ahead_.lower_bound(index));
     for (int64_t next = index; next < index + workers; ++next) start(next);
-    Batch batch = ahead_.extract(index).mapped().get();
+    Batch batch = ahead_.extract(index).mapped().take();
     start(index + workers);
     return batch;
   }
 
-  DataLoader& loader_;
+  std::shared_ptr<State> loader_;
   int64_t number_;
   std::uint64_t seed_;
   Shard shard_;
+  std::fenv_t floating_point_mode_{};  // the caller's when the loop began, for every batch on any thread
   Tensor order_;
   Batch current_;
   int64_t current_index_ = -1;
-  std::map<int64_t, std::future<Batch>> ahead_;  // last, so that its destructor waits for the workers first
+  std::map<int64_t, detail::Workers::Job> ahead_;  // last, so that its destructor waits for the workers first
 };
 
 Batch DataLoader::Iterator::operator*() const {
@@ -155,48 +196,63 @@ Batch DataLoader::Iterator::operator*() const {
   return epoch_->batch(index_);
 }
 
-DataLoader::DataLoader(AnyDataset dataset, LoaderOptions options)
-    : dataset_(std::move(dataset)), options_(std::move(options)), samples_(dataset_->size()) {
+DataLoader::DataLoader(AnyDataset dataset, LoaderOptions options) {
   constexpr int64_t most_workers = 256;
-  require(samples_ >= 0, "DataLoader: the data set gives a size of ", samples_);
-  require(options_.batch_size > 0, "DataLoader: batch_size must be positive, got ", options_.batch_size);
-  require(options_.num_workers >= 0 && options_.num_workers <= most_workers,
-          "DataLoader: num_workers must be from 0 to ", most_workers, ", got ", options_.num_workers);
-  require(options_.shard.index >= 0 && options_.shard.index < options_.shard.count, "DataLoader: there is no shard ",
-          options_.shard.index, " among ", options_.shard.count, ", counting from 0");
-  for (const Transform& transform : options_.transforms)
+  require(options.batch_size > 0, "DataLoader: batch_size must be positive, got ", options.batch_size);
+  require(options.num_workers >= 0 && options.num_workers <= most_workers, "DataLoader: num_workers must be from 0 to ",
+          most_workers, ", got ", options.num_workers);
+  require(options.shard.index >= 0 && options.shard.index < options.shard.count, "DataLoader: there is no shard ",
+          options.shard.index, " among ", options.shard.count, ", counting from 0");
+  for (const Transform& transform : options.transforms)
     require(transform != nullptr, "DataLoader: a transform is empty");
-  if (options_.shuffle || !options_.transforms.empty())
-    seed_ = options_.seed ? *options_.seed : randint(0, INT64_MAX, {}).item<std::uint64_t>();
+  state_.reset(new State{.dataset = std::move(dataset), .options = std::move(options)});
+  require(state_->samples >= 0, "DataLoader: the data set gives a size of ", state_->samples);
+  const LoaderOptions& chosen = state_->options;
+  if (chosen.shuffle || !chosen.transforms.empty())
+    state_->seed = chosen.seed ? *chosen.seed : randint(0, INT64_MAX, {}).item<std::uint64_t>();
 }
 
 DataLoader::DataLoader(const Tensor& inputs, const Tensor& targets, LoaderOptions options)
     : DataLoader(TensorDataset(inputs, targets), std::move(options)) {}
 
-int64_t DataLoader::size() const {
-  return samples_ / options_.batch_size + (!options_.drop_last && samples_ % options_.batch_size != 0 ? 1 : 0);
+DataLoader::DataLoader(const DataLoader& other) : state_(std::make_shared<State>(other.state())) {}
+
+DataLoader& DataLoader::operator=(const DataLoader& other) {
+  if (this != &other) *this = DataLoader(other);
+  return *this;
 }
+
+DataLoader::State& DataLoader::state() const {
+  require(state_ != nullptr, "DataLoader: this loader was moved from");
+  return *state_;
+}
+
+int64_t DataLoader::size() const { return state().batches(); }
+
+int64_t DataLoader::epoch() const { return state().epoch; }
 
 void DataLoader::set_epoch(int64_t epoch) {
   require(epoch >= 0 && epoch <= detail::max_extent, "DataLoader: the epoch must not be negative or above 2^59, got ",
           epoch);
-  epoch_ = epoch;
-  position_ = {epoch, 0};
+  state().epoch = epoch;
+  state().position = {epoch, 0};
 }
 
 DataLoader::Iterator DataLoader::begin() {
-  auto epoch = std::make_shared<Epoch>(*this, epoch_);
+  State& own = state();
+  auto epoch = std::make_shared<Epoch>(state_);
   // After load_state_dict the position may lie inside this epoch, and the loop resumes there. A position that an
   // earlier loop left behind is in another epoch, and is dropped.
-  if (position_.epoch != epoch_) position_ = {epoch_, 0};
-  ++epoch_;
-  return {std::move(epoch), position_.batch};
+  if (own.position.epoch != own.epoch) own.position = {own.epoch, 0};
+  ++own.epoch;
+  return {std::move(epoch), own.position.batch};
 }
 
 StateDict DataLoader::state_dict() const {
-  return {{"samples", detail::field(samples_)},         {"batch_size", detail::field(options_.batch_size)},
-          {"shuffle", detail::field(options_.shuffle)}, {"seed", detail::field(static_cast<int64_t>(seed_))},
-          {"epoch", detail::field(position_.epoch)},    {"batch", detail::field(position_.batch)}};
+  const State& own = state();
+  return {{"samples", detail::field(own.samples)},         {"batch_size", detail::field(own.options.batch_size)},
+          {"shuffle", detail::field(own.options.shuffle)}, {"seed", detail::field(static_cast<int64_t>(own.seed))},
+          {"epoch", detail::field(own.position.epoch)},    {"batch", detail::field(own.position.batch)}};
 }
 
 void DataLoader::load_state_dict(const StateDict& state) {
@@ -209,9 +265,9 @@ void DataLoader::load_state_dict(const StateDict& state) {
   const Position position{detail::count_field(state, "epoch"), detail::count_field(state, "batch")};
   require(position.batch == 0 || position.batch < size(), "the loader's state is at batch ", position.batch, " of ",
           size());
-  seed_ = static_cast<std::uint64_t>(seed);
-  epoch_ = position.epoch;
-  position_ = position;
+  state_->seed = static_cast<std::uint64_t>(seed);
+  state_->epoch = position.epoch;
+  state_->position = position;
 }
 
 }  // namespace hem::data

@@ -30,6 +30,7 @@ struct LoaderOptions {
 /// only on the seed and the epoch's number. A worker's exception comes out of the loop, at its batch.
 class DataLoader {
   class Epoch;
+  struct State;
 
  public:
   /// For a range-for loop, which gives each Batch by value.
@@ -54,15 +55,20 @@ class DataLoader {
   explicit DataLoader(AnyDataset dataset, LoaderOptions options = {});
   /// On a TensorDataset of the two.
   DataLoader(const Tensor& inputs, const Tensor& targets, LoaderOptions options = {});
+  /// A copy shares the data set, and has its own position and workers.
+  DataLoader(const DataLoader& other);
+  DataLoader& operator=(const DataLoader& other);
+  DataLoader(DataLoader&&) noexcept = default;
+  DataLoader& operator=(DataLoader&&) noexcept = default;
 
   /// Batches in an epoch.
   int64_t size() const;
   /// The number of the epoch that the next loop runs, counted from 0.
-  int64_t epoch() const { return epoch_; }
+  int64_t epoch() const;
   /// Makes the next loop run that epoch from its start.
   void set_epoch(int64_t epoch);
 
-  /// Starts the next epoch. The loader must stay where it is until the loop ends.
+  /// Starts the next epoch. The loader may be moved while the loop runs.
   Iterator begin();
   /// Unlike `begin`, it does not change the loader.
   Iterator end() const { return {nullptr, size()}; }
@@ -73,17 +79,9 @@ class DataLoader {
   void load_state_dict(const StateDict& state);
 
  private:
-  struct Position {
-    int64_t epoch = 0;
-    int64_t batch = 0;
-  };
+  State& state() const;
 
-  AnyDataset dataset_;
-  LoaderOptions options_;
-  int64_t samples_;
-  std::uint64_t seed_ = 0;
-  int64_t epoch_ = 0;
-  Position position_;
+  std::shared_ptr<State> state_;  // shared with the loops that are running
 };
 
 }  // namespace hem::data
