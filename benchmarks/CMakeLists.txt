@@ -4,7 +4,8 @@ set_source_files_properties(machine.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract
 target_include_directories(hem_bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(hem_bench PRIVATE hem::hem)
 
-add_executable(hem_varying_sizes varying_sizes.cpp)
-hem_set_flags(hem_varying_sizes)
-target_link_libraries(hem_varying_sizes PRIVATE hem::hem)
-add_dependencies(hem_bench hem_varying_sizes)
+foreach(program op_speed varying_sizes)
+  add_executable(hem_${program} ${program}.cpp)
+  hem_set_flags(hem_${program})
+  target_link_libraries(hem_${program} PRIVATE hem::hem)
+endforeach()

@@ -11,6 +11,7 @@ from networks import NETWORKS, OTHER_NETWORKS
 from ops import compare_ops, measure_growth
 from padding import compare_merging, compare_padding
 from ranks import measure_ranks
+from sharing import measure_sharing, measure_varying_sizes
 from steps import compare_networks, measure_memory, measure_scaling
 from tape import compare_tape
 from timing import Hem
@@ -35,6 +36,8 @@ def main() -> None:
         "tape": lambda: compare_tape(hem),
         "scaling": lambda: measure_scaling(hem, arguments.networks),
         "memory": lambda: measure_memory(hem),
+        "sharing": lambda: measure_sharing(hem, arguments.networks),
+        "sizes": lambda: measure_varying_sizes(hem),
         "ranks": lambda: measure_ranks(hem),
         "footprint": compare_footprint,
     }

@@ -12,6 +12,6 @@ if ! "$python" -c 'import numpy, PIL, safetensors, torch' 2>/dev/null; then
 fi
 need_packages "${library_packages[@]}" libcli11-dev dataset-fashion-mnist time
 configure HEM_BUILD_BENCHMARKS=ON HEM_BUILD_EXAMPLES=ON
-build hem_bench hem_op_speed fashion_mnist
+build hem_bench hem_op_speed hem_varying_sizes fashion_mnist
 # LLVM's OpenMP, which some builds of PyTorch use, would spin for 200 ms, through hem's turn.
 KMP_BLOCKTIME=5 exec "$python" "$root/benchmarks/compare.py" "$build_folder" "$@"

@@ -213,7 +213,9 @@ void reduce_terms(ReduceOp op, DType compute, const Array& out, const Terms& ter
 }  // namespace
 
 void CpuBackend::reduce(ReduceOp op, const Array& out, const Array& in) {
-  reduce_terms(op, compute_type(in.dtype), out, {MapOp::Identity, {in}, in.shape, in.layout()});
+  // A small sum can afford to be added in double.
+  const bool widens = traits_of(op).adds && compute_type(in.dtype) == DType::Float32 && in.numel() <= tile_capacity;
+  reduce_terms(op, widens ? DType::Float64 : compute_type(in.dtype), out, {MapOp::Identity, {in}, in.shape, in.layout()});
 }
 
 void CpuBackend::map_sum(MapOp op, DType compute, const Array& out, const Shape& shape, const Shape& layout,

@@ -19,7 +19,8 @@ Doubles log_probabilities(const Tensor& x) {
   Doubles result = x.to_vector<double>();
   for (const auto& line : test::groups_of(test::with_ones(x.shape(), {1}), x.shape())) {
     double total = 0;
-    for (const int64_t at : line) total += std::exp(result[at]);
+    const double first = result[line[0]];
+    for (const int64_t at : line) total += std::exp(result[at] -= first);
     for (const int64_t at : line) result[at] -= std::log(total);
   }
   return result;

@@ -7,14 +7,14 @@
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
 // An index for each 32-bit word of a vector, so a double takes two.
-using Picks [[gnu::vector_size(sizeof(Vector<float>))]] = std::int32_t;
+using WordPicks [[gnu::vector_size(sizeof(Vector<float>))]] = std::int32_t;
 
 #ifdef __AVX2__
 inline constexpr bool can_pick_lanes = true;
 
 // Each word of the result is the word of `from` that its pick names, or that of `others` if the pick is negative.
 template <class T>
-[[gnu::always_inline]] inline Vector<T> pick_lanes(Vector<T> from, Picks picks, Vector<T> others) {
+[[gnu::always_inline]] inline Vector<T> pick_lanes(Vector<T> from, WordPicks picks, Vector<T> others) {
 #ifdef __AVX512F__
   const auto words = __builtin_bit_cast(__m512i, picks);
   const __m512 picked =
@@ -30,7 +30,7 @@ template <class T>
 inline constexpr bool can_pick_lanes = false;
 
 template <class T>
-Vector<T> pick_lanes(Vector<T> from, Picks picks, Vector<T> others);
+Vector<T> pick_lanes(Vector<T> from, WordPicks picks, Vector<T> others);
 #endif
 
 }  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

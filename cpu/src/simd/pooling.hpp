@@ -53,7 +53,7 @@ struct CloselySpaced : Spaced<T> {
   }
 
   int64_t span;
-  Picks picks = {};
+  WordPicks picks = {};
 };
 
 // Pools `Count` vectors in a row, and stores them at `at`. Of equal values the first wins, and a NaN beats any number.

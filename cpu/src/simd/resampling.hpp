@@ -189,7 +189,7 @@ template <int Count, class T, class Access>
         const Vector<T> weight(lines.weights[i * lines.weight_step]);
         sources = xsimd::fma(weight, access.load(from + i * lines.pitch), sources);
       }
-      Picks picks;
+      WordPicks picks;
       __builtin_memcpy(&picks, shuffle->picks, sizeof picks);
       sum = xsimd::fma(pick_lanes<T>(sources, picks, Vector<T>(0)), Whole<T>{}.load(shuffle->weights), sum);
     }
