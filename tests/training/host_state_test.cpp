@@ -79,7 +79,7 @@ std::string declared_variable(std::string line) {
   static const std::regex template_arguments("<[^<>]*>");
   static const std::regex declaration(R"( *((?:[\w:]+[*&]* +)+)(\w+)(?: : \w+)? *[=;{\[].*)");
   static const std::regex not_a_variable(
-      R"(\bconst [^*]*$|\b(constexpr|using|friend|enum|concept|template|namespace|return)\b|^class |^struct $)");
+      R"(\bconst [^*]*$|\b(constexpr|using|friend|enum|concept|template|namespace|return)\b|^class |^struct (\w+ : )?$)");
   while (std::regex_search(line, template_arguments)) line = std::regex_replace(line, template_arguments, "");
   std::smatch match;
   if (!std::regex_match(line, match, declaration) || std::regex_search(match.str(1), not_a_variable)) return "";
