@@ -12,6 +12,7 @@ endmacro()
 
 hem_add_kernels(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  hem_add_kernels(avx2 -mavx2 -mfma)
-  hem_add_kernels(avx512 -mavx2 -mfma -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
+  # Every CPU with AVX2 has F16C.
+  hem_add_kernels(avx2 -mavx2 -mfma -mf16c)
+  hem_add_kernels(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
 endif()

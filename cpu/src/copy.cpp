@@ -115,11 +115,9 @@ void convert_elements(void* to, DType to_dtype, const void* from, DType from_dty
 
 void CpuBackend::copy(const Array& out, const Array& in) {
   if (out.numel() == 0) return;
-  // No buffer limits the tiles, but small arrays need several to be shared among threads.
-  const int64_t capacity = std::clamp(out.numel() / 16, tile_capacity, 8 * tile_capacity);
   WalkedArrays arrays{&in};
   arrays[Output] = &out;
-  const TileWalk walk = TileWalk::elementwise(joined_axes(out.shape, out.layout(), arrays), capacity);
+  const TileWalk walk = TileWalk::elementwise(joined_axes(out.shape, out.layout(), arrays), in_place_capacity(out.numel()));
   const auto matrix = [&, size = element_size(out.dtype)](std::byte* data, Slot slot, const Tile& tile) {
     return StridedMatrix{data + tile.offsets[slot] * size, walk.rows.strides[slot], walk.columns.strides[slot]};
   };

@@ -52,9 +52,21 @@ bool map_small(MapOp op, const Array& out, std::initializer_list<Operand> operan
   return true;
 }
 
+// Whether the kernel can take every array's rows as they are, so that no buffer limits the size of a tile.
+bool maps_in_place(const WalkedArrays& arrays, const WalkAxis& columns, DType compute) {
+  for (int slot = FirstInput; slot <= Output; ++slot) {
+    const bool has_rows = columns.strides[slot] == 1 || (columns.strides[slot] == 0 && slot != Output);
+    if (arrays[slot] != nullptr && (arrays[slot]->dtype != compute || !has_rows)) return false;
+  }
+  return map_form(columns) == TileForm::Rows;
+}
+
 template <class T>
 void map_tiles(MapOp op, const Array& out, std::initializer_list<Operand> operands) {
-  const TileWalk walk = TileWalk::elementwise(joined_axes(out.shape, out.layout(), walked_arrays(out, operands)), tile_capacity);
+  const WalkedArrays arrays = walked_arrays(out, operands);
+  WalkAxes axes = joined_axes(out.shape, out.layout(), arrays);
+  const bool in_place = !axes.empty() && maps_in_place(arrays, axes.front(), dtype_of<T>());
+  const TileWalk walk = TileWalk::elementwise(std::move(axes), in_place ? in_place_capacity(out.numel()) : tile_capacity);
   parallel_for(walk.count(), walk.tile_size(), [&](int64_t first, int64_t last) {
     TileMap<T> map(op, operands, walk);
     const TiledArray results(out, Output, walk, dtype_of<T>(), map_form(walk.columns));

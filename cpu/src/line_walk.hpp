@@ -22,8 +22,6 @@ struct PerLine {
   int64_t stride;
 };
 
-inline constexpr int64_t most_tile_lines = 1024;
-
 // Shares out tiles of whole lines among the threads. The arrays hold T, and have any strides.
 template <class T>
 void for_each_line_tile(const LineArrays& arrays, int64_t axis, FunctionRef<const LineTile<T>&, PerLine> body);

@@ -20,9 +20,10 @@ class Moments {
 
   template <class T>
   void store(T& mean, T& variance) const {
-    const double distance = sum_ / count_;
+    const double share = 1 / count_;
+    const double distance = sum_ * share;
     mean = T(origin_ + distance);
-    variance = T(std::max(square_sum_ / count_ - distance * distance, 0.0));
+    variance = T(std::max(square_sum_ * share - distance * distance, 0.0));
   }
 
  private:

@@ -53,11 +53,12 @@ TileWalk plan_tiles(const Array& out, const Terms& terms, DType compute, bool gi
   const Array* input = terms.operands.begin()->array;
   const bool in_place = terms.op == MapOp::Identity && input->dtype == compute && map_form(columns) == TileForm::Rows &&
  columns.strides[FirstInput] == 1;
-  const int64_t capacity = in_place ? 8 * tile_capacity : tile_capacity;
+  // A tile that is read in place needs no buffer, but a search for an index reads it twice, from the second-level cache.
+  const int64_t capacity = in_place ? std::clamp(terms.shape.numel() / 16, 8 * tile_capacity, 32 * tile_capacity) : tile_capacity;
   // A kernel adds in the compute type, so it gets a limited number of terms for each lane.
-  constexpr int64_t most_reduced_rows = 64;
+  constexpr int64_t most_reduced_rows = 256;
   constexpr int64_t least_reduced_rows = 16;
-  const int64_t most_columns = is_reduced(columns) ? tile_capacity : capacity / least_reduced_rows;
+  const int64_t most_columns = is_reduced(columns) ? std::min(capacity, 8 * tile_capacity) : std::min(capacity / least_reduced_rows, tile_capacity / 2);
   const int64_t most_rows = std::min(capacity / std::min(columns.size, most_columns),
                                      is_reduced(columns) ? tile_capacity : most_reduced_rows);
   return {rows, most_rows, columns, most_columns, std::move(axes)};
@@ -87,6 +88,17 @@ void reduce_tile(const ReduceTraits& traits, const ReduceTile<int64_t>& tile) {
     tile.places[i] = place;
   }
 }
+
+// An extreme whose index is not wanted. Unlike ExtremumReducer it merges without branches, so its loops are vectorised.
+template <class T>
+struct BoundReducer {
+  using State = T;
+  ReduceTraits traits;
+
+  State single(T value, int64_t /*index*/) const { return value; }
+  State merge(State a, State b) const { return traits.seeks_max ? formula::maximum(a, b) : formula::minimum(a, b); }
+  void finish(const Elements& out, int64_t place, State state, int64_t /*count*/) const { out.store(place, state); }
+};
 
 template <class T, class Reducer>
 class TiledReduction {
@@ -155,13 +167,17 @@ class TiledReduction {
                                                  .along_rows = along_rows_,
                                                  .results = results,
                                                  .places = places});
-      if (group_size_ == 1 && !reducer_.traits.gives_index) return finish_only_tile(tile, results, places);
+      if (group_size_ == 1 && !reducer_.traits.gives_index) return finish_only_tile(tile, results);
 
       const int64_t count = result_count(tile);
-      if (in_chunk == 0) std::fill_n(states, count, reducer_.start());
-      for (int64_t i = 0; i < count; ++i) {
-        const int64_t place = reducer_.traits.gives_index ? static_cast<int64_t>(places[i]) : 0;
-        states[i] = reducer_.merge(states[i], reducer_.single(results[i], tile.offsets[Extra] + place * place_stride));
+      const auto found = [&, reducer = reducer_, first_place = tile.offsets[Extra]](int64_t i) {
+        const int64_t place = reducer.traits.gives_index ? static_cast<int64_t>(places[i]) : 0;
+        return reducer.single(results[i], first_place + place * place_stride);
+      };
+      if (in_chunk == 0) {
+        for (int64_t i = 0; i < count; ++i) states[i] = found(i);
+      } else {
+        for (int64_t i = 0; i < count; ++i) states[i] = reducer_.merge(states[i], found(i));
       }
       if (++in_group == group_size_) in_group = 0;
       if (++in_chunk < chunk_size && in_group != 0) return;
@@ -171,20 +187,31 @@ class TiledReduction {
     });
   }
 
-  void finish(const Tile& tile, const State* states) const {
-    for (int64_t i = 0; i < result_count(tile); ++i)
-      reducer_.finish(out_, tile.offsets[Output] + i * out_stride_, states[i], length_);
+  [[gnu::flatten]] void finish(const Tile& tile, const State* states) const {
+    const int64_t count = result_count(tile);
+    if (reducer_.traits.gives_index) {
+      for (int64_t i = 0; i < count; ++i) reducer_.finish(out_, tile.offsets[Output] + i * out_stride_, states[i], length_);
+      return;
+    }
+    T results[tile_capacity];
+    for (int64_t i = 0; i < count; ++i) reducer_.finish({results, dtype_of<T>()}, i, states[i], length_);
+    store(tile, results);
   }
 
-  // A group of one tile has nothing to merge, so its results are stored by vectors. `spare` is as long as they are.
-  void finish_only_tile(const Tile& tile, T* results, T* spare) const {
-    const int64_t count = result_count(tile);
+  // A group of one tile has nothing to merge.
+  void finish_only_tile(const Tile& tile, T* results) const {
     if (reducer_.traits.divides) {
-      for (int64_t i = 0; i < count; ++i) results[i] /= static_cast<T>(length_);
+      for (int64_t i = 0, count = result_count(tile); i < count; ++i) results[i] /= static_cast<T>(length_);
     }
+    store(tile, results);
+  }
+
+  void store(const Tile& tile, T* results) const {
+    const int64_t count = result_count(tile);
+    T converted[tile_capacity];
     if (out_.dtype != dtype_of<T>()) {
-      convert_elements(spare, out_.dtype, results, dtype_of<T>(), count);
-      results = spare;
+      convert_elements(converted, out_.dtype, results, dtype_of<T>(), count);
+      results = converted;
     }
     void* target = static_cast<std::byte*>(out_.data) + tile.offsets[Output] * element_size(out_.dtype);
     copy_matrix({target, 0, out_stride_}, {results, 0, 1}, 1, count, out_.dtype);
@@ -206,6 +233,7 @@ void reduce_terms(ReduceOp op, DType compute, const Array& out, const Terms& ter
   with_compute_type(compute, [&]<class T>(T) {
     using Value = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
     if (traits.adds) return TiledReduction<T, SumReducer<Value>>({traits}, out, terms).run();
+    if (!traits.gives_index) return TiledReduction<T, BoundReducer<T>>({traits}, out, terms).run();
     TiledReduction<T, ExtremumReducer<Value>>({traits}, out, terms).run();
   });
 }

@@ -5,6 +5,7 @@
 // cut into tiles that fit the first-level cache, and a kernel sees one tile at a time. Copies, elementwise ops,
 // reductions and softmax differ in which two axes they choose.
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -39,6 +40,9 @@ WalkAxis take_axis(WalkAxes& axes, WalkAxes::iterator axis);
 // The elements of a tile that passes through a buffer, and the fewest for which a tile is worth its overhead.
 inline constexpr int64_t tile_capacity = 2048;
 inline constexpr int64_t least_tile_size = 64;
+
+// The elements of a tile that needs no buffer. A small array must still have several, for the threads to share.
+inline int64_t in_place_capacity(int64_t elements) { return std::clamp(elements / 16, tile_capacity, 8 * tile_capacity); }
 
 struct Tile {
   int64_t size() const { return rows * columns; }

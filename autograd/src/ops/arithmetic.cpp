@@ -220,9 +220,12 @@ Tensor clamp(const Tensor& input, std::optional<Scalar> min, std::optional<Scala
   require(is_floating ||
               ((low.to<int64_t>() <= 0 || low.fits(x.dtype())) && (high.to<int64_t>() >= 0 || high.fits(x.dtype()))),
           "clamp: no value of ", x.dtype(), " lies between ", low, " and ", high);
+  // A bound of NaN makes every value NaN, but the kernel would ignore it.
+  const bool has_nan_bound = std::isnan(low.to<double>()) || std::isnan(high.to<double>());
+  const Tensor result = has_nan_bound ? full_like(x, NAN) : elementwise("clamp", MapOp::Clamp, x.dtype(), {x, low, high});
   // As in PyTorch 2.14, a value that lies on a bound gets no gradient.
   const auto bound = [](const std::optional<Scalar>& given) { return given.value_or(NAN).to<double>(); };
-  return record_builtin("clamp", elementwise("clamp", MapOp::Clamp, x.dtype(), {x, low, high}),
+  return record_builtin("clamp", result,
                         {.inputs = {x}, .saved = {x}}, [low = bound(min), high = bound(max)](const Tensor& grad, const Context& context) {
                           return Gradients{piecewise_grad("clamp", MapOp::ClampBackward, grad, context.saved(0), low, high)};
                         });

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <hem/ops/shaping.hpp>
 
 #include "autograd/src/op.hpp"
@@ -24,6 +25,30 @@ Tensor index_select_backward(const Tensor& x, int64_t axis, int64_t size, const 
                         [axis](const Tensor& grad, const Context& context) {
                           return Gradients{grad.index_select(axis, context.saved(0))};
                         });
+}
+
+// Narrow parts share the result's cache lines, so each would pass over all of its memory. The CPU therefore joins them a
+// block at a time, which stays in the cache from one part to the next.
+void write_parts(const Array& result, const std::vector<Tensor>& parts, int64_t axis) {
+  constexpr int64_t narrow_bytes = 64;
+  constexpr int64_t block_bytes = 1 << 20;
+  const auto write = [&](const auto& block_of) {
+    const Array block = block_of(result);
+    int64_t start = 0;
+    for (const Tensor& part : parts) {
+      assign(block.slice(axis, start, part.size(axis)), block_of(array_of(part)));
+      start += part.size(axis);
+    }
+  };
+  const int64_t size = element_size(result.dtype);
+  const int64_t mean_run = result.shape[axis] * result.strides[axis] * size / std::ssize(parts);
+  const bool is_narrow = mean_run < narrow_bytes && result.numel() * size > 2 * block_bytes;
+  const Shape layout = result.layout();
+  const auto outer = std::ranges::find_if(layout, [&](int64_t other) { return result.shape[other] > 1; });
+  if (!is_narrow || *outer == axis || !parts.front().device().is_cpu()) return write([](const Array& whole) { return whole; });
+  const int64_t step = ceil_div(block_bytes, result.strides[*outer] * size);
+  for (int64_t first = 0; first < result.shape[*outer]; first += step)
+    write([&](const Array& whole) { return whole.slice(*outer, first, std::min(step, result.shape[*outer] - first)); });
 }
 
 }  // namespace
@@ -98,12 +123,8 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t axis) {
 
   const Array result = Array::empty(shape, dtype, first.device(), layout);
   std::vector<Tensor> parts;
-  int64_t start = 0;
-  for (const Tensor& part : tensors) {
-    parts.push_back(part.to(dtype));
-    assign(result.slice(axis, start, part.size(axis)), array_of(parts.back()));
-    start += part.size(axis);
-  }
+  for (const Tensor& part : tensors) parts.push_back(part.to(dtype));
+  write_parts(result, parts, axis);
   return record("cat", wrap(result), {.inputs = parts, .differentiable = true, .keep_output = false},
                 [axis, count = parts.size()](const Tensor& grad, const Context& context) {
                   Gradients grads;

@@ -41,13 +41,21 @@ Normalization normalization_of(const NormProblem& problem, const Array& coeffici
           .relu = problem.relu};
 }
 
-Reals reals_of(const Array& array) { return {array.data(), array.dtype == DType::Float64}; }
+Reals reals_of(const Array& array) { return {array.data()}; }
 
 // A row-major input keeps its layout, unless its channels are too small to fill the kernels' vectors.
 Shape norm_layout(const Array& x) {
   constexpr int64_t least_plane = 16;
   const bool is_planar = x.layout() == row_major(x.rank()) && x.numel() >= x.shape[0] * x.shape[1] * least_plane;
   return is_planar ? row_major(x.rank()) : channels_last(x.rank());
+}
+
+// The planes of a group lie end to end in a row-major input. Small ones are measured faster as one.
+Array with_small_groups_joined(const Array& x, const NormShape& shape) {
+  constexpr int64_t largest_group = 1 << 14;
+  const int64_t length = shape.group_size * shape.count;
+  if (shape.group_size == 1 || length > largest_group || !has_planes(x)) return x;
+  return x.reshaped({shape.instances, shape.channels / shape.group_size, length});
 }
 
 // The norm in recorded ops, for second derivatives. `in` is the input, the weight and the bias. The last two arguments
@@ -95,6 +103,7 @@ Gradients backward(const NormProblem& problem, const Tensor& upstream, const Con
   const Array slope = sum.empty_like();
   const Array offset = sum.empty_like();
   backend(x).norm_gradients({.shape = problem.shape_for(x),
+ .is_double = x.dtype == DType::Float64,
                              .slope = reals_of(slope),
                              .offset = reals_of(offset),
                              .weight_grad = reals_of(array_or_none(grads[1])),
@@ -135,18 +144,22 @@ Tensor normalize(const NormProblem& problem, const Tensor& x, const NormOptions&
   const Array biases = contiguous_or_none(bias);
   const Array running_mean = contiguous_or_none(options.running_mean);
   const Array running_var = contiguous_or_none(options.running_var);
-  const Array mean = problem.uses_input_stats ? norm.mean.empty_like() : running_mean;
+  const NormShape shape = problem.shape_for(input);
+  const Array measured = with_small_groups_joined(input, shape);
+  const Array mean = problem.uses_input_stats ? input.empty_like({problem.instances, measured.shape[1]}) : running_mean;
   const Array variance = problem.uses_input_stats ? mean.empty_like() : running_var;
   const bool tracks = problem.uses_input_stats && running_mean.defined();
 
-  if (problem.uses_input_stats) backend(input).channel_moments(mean, variance, input);
-  backend(input).norm_coefficients({.shape = problem.shape_for(input),
+  if (problem.uses_input_stats) backend(input).channel_moments(mean, variance, measured);
+  backend(input).norm_coefficients({.shape = shape,
+ .is_double = input.dtype == DType::Float64,
                                     .mean = reals_of(norm.mean),
                                     .inverse_std = reals_of(coefficients.select(0, InverseStd)),
                                     .scale = reals_of(norm.scale),
                                     .shift = reals_of(norm.shift),
-                                    .channel_mean = reals_of(mean),
-                                    .channel_variance = reals_of(variance),
+                                    .part_mean = reals_of(mean),
+                                    .part_variance = reals_of(variance),
+ .parts = measured.shape[1] / problem.groups,
                                     .weight = reals_of(weights),
                                     .bias = reals_of(biases),
                                     .eps = problem.eps,

@@ -1,9 +1,10 @@
 #pragma once
 
-// Conversions, and copies that rearrange the elements within a vector. These are plain loops, which the compiler
+// Conversions, and copies that rearrange the elements within a vector. Most are plain loops, which the compiler
 // vectorises for each instruction set.
 
 #include "cpu/src/simd/elementwise_kernels.hpp"
+#include "cpu/src/simd/vector.hpp"
 #include "framework/src/kernels/convert.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
@@ -12,10 +13,26 @@ namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 template <class Stored>
 using Unbooled = std::conditional_t<std::is_same_v<Stored, bool>, std::uint8_t, Stored>;
 
+// Converts as many whole vectors as the CPU has an instruction for, and returns the number of elements in them.
+template <class To, class From>
+int64_t convert_natively([[maybe_unused]] To* out, [[maybe_unused]] const From* in, [[maybe_unused]] int64_t count) {
+  int64_t done = 0;
+#ifdef __F16C__
+  if constexpr (std::is_same_v<To, Float16>) {
+    for (; done + 8 <= count; done += 8)
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(out + done), _mm256_cvtps_ph(_mm256_loadu_ps(in + done), _MM_FROUND_TO_NEAREST_INT));
+  } else if constexpr (std::is_same_v<From, Float16>) {
+    for (; done + 8 <= count; done += 8)
+      _mm256_storeu_ps(out + done, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(in + done))));
+  }
+#endif
+  return done;
+}
+
 [[gnu::flatten]] inline void to_floats(float* __restrict out, const void* in, DType dtype, int64_t count) {
   with_stored_type(dtype, [&]<class Stored>(Stored) {
     const auto* __restrict from = static_cast<const Unbooled<Stored>*>(in);
-    for (int64_t i = 0; i < count; ++i) out[i] = convert<float>(from[i]);
+    for (int64_t i = convert_natively(out, from, count); i < count; ++i) out[i] = convert<float>(from[i]);
   });
 }
 
@@ -31,7 +48,7 @@ using Unbooled = std::conditional_t<std::is_same_v<Stored, bool>, std::uint8_t, 
         return;
       }
     }
-    for (int64_t i = 0; i < count; ++i) to[i] = convert<Stored>(in[i]);
+    for (int64_t i = convert_natively(to, in, count); i < count; ++i) to[i] = convert<Stored>(in[i]);
   });
 }
 

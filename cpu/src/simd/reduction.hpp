@@ -76,8 +76,14 @@ template <class T, class Combine, class Term>
       };
       Vector<T> total = identity;
       int64_t column = 0;
-      for (; column + tree_size * lanes<T> <= tile.columns; column += tree_size * lanes<T>)
-        total = combine(total, combine_tree(combine, [&](int i) { return term_at(column + i * lanes<T>, Whole<T>{}); }));
+      constexpr int64_t tree_width = tree_size * lanes<T>;
+      while (column + tree_width <= tile.columns) {
+        // Few trees are added in one chain, so that a long row loses no more digits than a short one.
+        Vector<T> chain = identity;
+        for (const int64_t end = lesser(column + 16 * tree_width, tile.columns); column + tree_width <= end; column += tree_width)
+          chain = combine(chain, combine_tree(combine, [&](int i) { return term_at(column + i * lanes<T>, Whole<T>{}); }));
+        total = combine(total, chain);
+      }
 #pragma GCC unroll 1
       for (; column < tile.columns; column += lanes<T>) {
         const Clipped<T> access{tile.columns - column};
@@ -91,7 +97,13 @@ template <class T, class Combine, class Term>
 
 template <class T, class Combine, class Term>
 [[gnu::flatten, gnu::noinline]] void reduce_columns(T* results, ReduceTile<T> tile, Combine combine, Term term) {
+  // The CPU's prefetcher cannot follow several rows that share a page, so those are asked for in the order of memory.
+  constexpr int64_t page = 4096;
+  const int64_t row_bytes = tile.row_stride * int64_t{sizeof(T)};
+  const int64_t prefetched = tile.row_stride == tile.columns && tree_size * row_bytes <= page ? tree_size * row_bytes : 0;
   for (int64_t first = 0; first < tile.rows; first += tree_size) {
+    const auto ahead = reinterpret_cast<std::uintptr_t>(tile.in + first * tile.row_stride) + page;
+    for (int64_t at = 0; at < prefetched; at += cache_line) __builtin_prefetch(reinterpret_cast<const void*>(ahead + at));
     for_each_vector<T>(tile.columns, [&](int64_t column, auto access) {
       const auto term_at = [&](int64_t row) {
         return term(access.load(tile.in + row * tile.row_stride + column), row, column);

@@ -36,18 +36,6 @@ template <class T>
 }
 
 template <class T>
-[[gnu::flatten]] void log_softmax(const LineTile<T>& tile_ref) {
-  using V = Vector<T>;
-  const LineTile<T> tile = tile_ref;
-  for_each_lines(tile, [&](Lines<T> lines, int64_t /*first*/) {
-    const V largest = lines.max(tile.in);
-    const auto shifted = [&](int64_t at, auto access) { return access.keep(access.load(tile.in + at) - largest, V(0)); };
-    const V log_sum = formula::logarithm(lines.sum([&](int64_t at, auto access) { return formula::decay(shifted(at, access)); }));
-    lines.for_each([&](int64_t at, auto access) { access.store(tile.out + at, shifted(at, access) - log_sum); });
-  });
-}
-
-template <class T>
 [[gnu::flatten]] void softmax_backward(const LineTile<T>& tile_ref) {
   const LineTile<T> tile = tile_ref;
   for_each_lines(tile, [&](Lines<T> lines, int64_t /*first*/) {
@@ -70,7 +58,7 @@ template <class T>
 }
 
 template <class T>
-[[gnu::flatten]] void log_sum_exp(const LineTile<T>& tile_ref, T* largest, T* log_sum, T* mean) {
+[[gnu::flatten, gnu::noinline]] void log_sum_exp(const LineTile<T>& tile_ref, T* largest, T* log_sum, T* mean) {
   using V = Vector<T>;
   const LineTile<T> tile = tile_ref;
   for_each_lines(tile, [&](Lines<T> lines, int64_t first) {
@@ -89,6 +77,19 @@ template <class T>
     access.store(log_sum + first, formula::logarithm(access.load(log_sum + first)));
     access.store(mean + first, access.load(mean + first) / V(static_cast<T>(tile.length)));
   }
+}
+
+template <class T>
+[[gnu::flatten]] void log_softmax(const LineTile<T>& tile_ref) {
+  const LineTile<T> tile = tile_ref;
+  constexpr int64_t room = most_tile_lines + max_lanes;
+  T largest[room], log_sums[room], means[room];
+  log_sum_exp(tile, largest, log_sums, means);
+  for_each_lines(tile, [&](Lines<T> lines, int64_t first) {
+    const Vector<T> top = lines.load_each(largest + first);
+    const Vector<T> log_sum = lines.load_each(log_sums + first);
+    lines.for_each([&](int64_t at, auto access) { access.store(tile.out + at, (access.load(tile.in + at) - top) - log_sum); });
+  });
 }
 
 template <class T>

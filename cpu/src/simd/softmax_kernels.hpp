@@ -4,6 +4,8 @@
 
 namespace hem::detail::cpu {
 
+inline constexpr int64_t most_tile_lines = 1024;
+
 // Dense tiles of whole lines: (lines, length) if `along`, and otherwise (length, lines).
 template <class T>
 struct LineTile {

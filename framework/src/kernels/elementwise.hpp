@@ -108,7 +108,7 @@ HEM_PORTABLE void with_formula(MapOp op, const Body& body) {
     case MapOp::Minimum:
       return body([](V a, V b) { return minimum(a, b); });
     case MapOp::Clamp:
-      return body([](V a, V low, V high) { return minimum(maximum(a, low), high); });
+      return body([](V a, V low, V high) { return clamped(a, low, high); });
     case MapOp::Equal:
       return body([](V a, V b) { return select(a == b, V(1), V(0)); });
     case MapOp::NotEqual:  // xsimd 8.1's != is false for NaN
@@ -178,7 +178,7 @@ HEM_PORTABLE void with_formula(MapOp op, const Body& body) {
       return real_only([](auto x) { return x * sigmoid(x * (V(gelu_linear) + V(gelu_cubic) * x * x)); });
     case MapOp::GeluTanhBackward:
       return real_only([](auto grad, auto x) {
-        const V near = minimum(maximum(x, V(-gelu_reach)), V(gelu_reach));
+        const V near = clamped(x, V(-gelu_reach), V(gelu_reach));
         const V cubic = V(gelu_cubic) * near * near;
         const V gate = sigmoid(near * (V(gelu_linear) + cubic));
         return grad * gate * (V(1) + near * (V(1) - gate) * (V(gelu_linear) + V(3) * cubic));
@@ -191,13 +191,13 @@ HEM_PORTABLE void with_formula(MapOp op, const Body& body) {
         return grad * gate * (V(1) + x * (V(1) - gate));
       });
     case MapOp::Hardswish:
-      return real_only([](auto x) { return x * minimum(maximum(x + V(3), V(0)), V(6)) / V(6); });
+      return real_only([](auto x) { return x * clamped(x + V(3), V(0), V(6)) / V(6); });
     case MapOp::HardswishBackward:
       return real_only([](auto grad, auto x) {
         return select(x <= V(-3), V(0), select(x >= V(3), grad, grad * (x / V(3) + V(0.5))));
       });
     case MapOp::LogSigmoid:
-      return real_only([](auto x) { return minimum(x, V(0)) - log_one_plus(decay(-abs(x))); });
+      return real_only([](auto x) { return at_most(x, V(0)) - log_one_plus(decay(-abs(x))); });
     case MapOp::LogSigmoidBackward:
       return real_only([](auto grad, auto x) { return grad * sigmoid(-x); });
     case MapOp::Tanh:
@@ -225,7 +225,7 @@ HEM_PORTABLE void with_formula(MapOp op, const Body& body) {
     case MapOp::LogisticLoss:
       return real_only([](auto x, auto target, auto weight) {
         const V bend = log_one_plus(decay(-abs(x)));
-        return (V(1) - target) * (maximum(x, V(0)) + bend) + weight * target * (maximum(-x, V(0)) + bend);
+        return (V(1) - target) * (at_least(x, V(0)) + bend) + weight * target * (at_least(-x, V(0)) + bend);
       });
     case MapOp::LogisticLossBackward:
       return real_only([](auto grad, auto x, auto target, auto weight) {

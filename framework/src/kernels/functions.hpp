@@ -45,14 +45,39 @@ HEM_PORTABLE V keeping_nan(V input, V result) {
   return select(is_number(input), result, input);
 }
 
+// These keep a NaN in `x`, and ignore one in `bound`. On the vectors' own registers, the conditional operator compiles
+// to a single instruction.
+template <class V>
+HEM_PORTABLE V at_least(V x, V bound) {
+  if constexpr (std::is_arithmetic_v<V>) {
+    return x < bound ? bound : x;
+  } else {
+    return x.data < bound.data ? bound.data : x.data;
+  }
+}
+
+template <class V>
+HEM_PORTABLE V at_most(V x, V bound) {
+  if constexpr (std::is_arithmetic_v<V>) {
+    return bound < x ? bound : x;
+  } else {
+    return bound.data < x.data ? bound.data : x.data;
+  }
+}
+
+template <class V>
+HEM_PORTABLE V clamped(V x, V low, V high) {
+  return at_most(at_least(x, low), high);
+}
+
 template <class V>
 HEM_PORTABLE V maximum(V a, V b) {
-  return keeping_nan(b, select(a < b, b, a));
+  return keeping_nan(b, at_least(a, b));
 }
 
 template <class V>
 HEM_PORTABLE V minimum(V a, V b) {
-  return keeping_nan(b, select(b < a, b, a));
+  return keeping_nan(b, at_most(a, b));
 }
 
 template <class V>
@@ -133,7 +158,7 @@ HEM_PORTABLE V exponential(V x) {
     // 2^n is applied as two factors, since it could overflow or underflow where the result does not. Lanes that would
     // underflow to 0 work on 0 instead, since an underflow takes some CPUs a hundred cycles.
     const auto vanishes = x < V(exp_underflow<V>);
-    const ExpParts parts(select(vanishes, V(0), select(x > V(exp_overflow<V>), V(exp_overflow<V>), x)));
+    const ExpParts parts(select(vanishes, V(0), at_most(x, V(exp_overflow<V>))));
     const V half = fma(parts.n, V(0.5), rounder<V>()) - rounder<V>();
     return select(vanishes, V(0), parts.significand() * power_of_two(half) * power_of_two(parts.n - half));
   }
@@ -157,7 +182,7 @@ HEM_PORTABLE V decay_minus_one(V x) {
   if constexpr (std::is_arithmetic_v<V>) {
     return expm1(x);
   } else {
-    const ExpParts parts(select(x < V(-40), V(-40), x));
+    const ExpParts parts(at_least(x, V(-40)));
     const V scale = power_of_two(parts.n);
     return fma(scale, parts.r * parts.slope, scale - V(1));
   }
@@ -288,7 +313,7 @@ HEM_PORTABLE V sigmoid(V x) {
 
 template <class V>
 HEM_PORTABLE V error_function(V x) {
-  return erf(minimum(maximum(x, V(-6)), V(6)));
+  return erf(clamped(x, V(-6), V(6)));
 }
 
 // The standard normal distribution function. `bell` is exp(-x * x / 2), which GELU's derivative needs too.
