@@ -72,6 +72,14 @@ TEST_CASE("clamp passes no gradient at a bound, as in PyTorch 2.14", "[device]")
   CHECK(holds(grad(clamp(x, std::nullopt, 0).sum(), {x})[0], {1, 1, 0, 0, 0, 0}));
 }
 
+TEST_CASE("a bound of NaN makes clamp's values NaN and its gradient zero", "[device]") {
+  const Tensor x = values({-1, 0.5, 2}).requires_grad_();
+  for (const Tensor& y : {clamp(x, NAN, 1), clamp(x, 0, NAN), clamp(x, NAN), clamp(x, std::nullopt, NAN)}) {
+    CHECK(holds(y, {NAN, NAN, NAN}));
+    CHECK(holds(grad(y.sum(), {x})[0], {0, 0, 0}));
+  }
+}
+
 TEST_CASE("float32 powers, logarithms and tanh agree with the C library", "[device]") {
   const Tensor sizes = exp(arange(-100, 88, 0.37, test::on_device()));
   const Tensor x = cat({sizes, -sizes, values({0, 1, -1, test::inf, test::not_a_number})}, 0);

@@ -139,6 +139,17 @@ TEST_CASE("copies, flips and conversions keep every element, in any layout and d
   }
 }
 
+TEST_CASE("cat and stack join narrow parts of several megabytes", "[device]") {
+  const Tensor pixels = arange(7 * 151 * 149 * 5, test::on_device()).to(DType::Float32).reshape({7, 151, 149, 5});
+  const auto part = [&](int64_t first, int64_t last) { return pixels.slice(3, first, last).contiguous(); };
+  CHECK(test::identical(cat({part(0, 1), part(1, 4), part(4, 4), part(4, 5)}, 3), pixels));
+  const auto channels_last = [](const Tensor& x) { return x.permute({0, 3, 1, 2}); };
+  CHECK(test::identical(cat({channels_last(part(0, 3)), channels_last(part(3, 5))}, 1), channels_last(pixels)));
+  std::vector<Tensor> planes(5);
+  for (int channel = 0; channel < 5; ++channel) planes[channel] = pixels.select(3, channel).contiguous();
+  CHECK(test::identical(stack(planes, 3), pixels));
+}
+
 TEST_CASE("index_select and its gradient match plain loops", "[device]") {
   manual_seed(4);
   for (const Shape& shape : shapes()) {

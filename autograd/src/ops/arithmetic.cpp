@@ -223,12 +223,13 @@ Tensor clamp(const Tensor& input, std::optional<Scalar> min, std::optional<Scala
   // A bound of NaN makes every value NaN, but the kernel would ignore it.
   const bool has_nan_bound = std::isnan(low.to<double>()) || std::isnan(high.to<double>());
   const Tensor result = has_nan_bound ? full_like(x, NAN) : elementwise("clamp", MapOp::Clamp, x.dtype(), {x, low, high});
-  // As in PyTorch 2.14, a value that lies on a bound gets no gradient.
-  const auto bound = [](const std::optional<Scalar>& given) { return given.value_or(NAN).to<double>(); };
-  return record_builtin("clamp", result,
-                        {.inputs = {x}, .saved = {x}}, [low = bound(min), high = bound(max)](const Tensor& grad, const Context& context) {
-                          return Gradients{piecewise_grad("clamp", MapOp::ClampBackward, grad, context.saved(0), low, high)};
-                        });
+  // As in PyTorch 2.14, no gradient passes on a bound or beyond it. No value is beyond NaN, which stands for none here.
+  const double blocked_up_to = has_nan_bound ? INFINITY : min.value_or(NAN).to<double>();
+  const double blocked_from = max.value_or(NAN).to<double>();
+  const auto rule = [blocked_up_to, blocked_from](const Tensor& grad, const Context& context) {
+    return Gradients{piecewise_grad("clamp", MapOp::ClampBackward, grad, context.saved(0), blocked_up_to, blocked_from)};
+  };
+  return record_builtin("clamp", result, {.inputs = {x}, .saved = {x}}, rule);
 }
 
 Tensor abs(const Tensor& x) {
