@@ -43,23 +43,57 @@ class Cases:
         self.family = family
         self.all: list[Case] = []
 
-    def __call__(self, op: str, args: Sizes, *shapes: Sizes, layouts: tuple[bool, ...] = (), float64: bool = False, passes: tuple[bool, ...] = (False, True)) -> None:
+    def __call__(
+        self,
+        op: str,
+        args: Sizes,
+        *shapes: Sizes,
+        layouts: tuple[bool, ...] = (),
+        float64: bool = False,
+        passes: tuple[bool, ...] = (False, True),
+    ) -> None:
         for layout in layouts or ((False, True) if len(shapes[0]) == 4 else (False,)):
             self.all += [Case(self.family, op, args, shapes, layout, float64, backward) for backward in passes]
 
 
 def convolutions(add: Cases) -> None:
-    def conv(x: Sizes, out: int, k: int, stride: int = 1, dilation: int = 1, groups: int = 1, padding: int | None = None, float64: bool = False) -> None:
+    def conv(
+        x: Sizes,
+        out: int,
+        k: int,
+        stride: int = 1,
+        dilation: int = 1,
+        groups: int = 1,
+        padding: int | None = None,
+        float64: bool = False,
+    ) -> None:
         padding = dilation * (k // 2) if padding is None else padding
         weight = (out, x[1] // groups) + (k,) * (len(x) - 2)
         add("conv", (stride, padding, dilation, groups), x, weight, layouts=(True,), float64=float64)
 
-    for x, out in [((8, 64, 56, 56), 256), ((8, 256, 56, 56), 64), ((16, 1024, 14, 14), 256), ((16, 512, 7, 7), 2048),
-                   ((1, 2048, 7, 7), 512), ((16, 16, 56, 56), 96), ((32, 960, 1, 1), 240), ((4, 64, 128, 128), 2)]:
+    for x, out in [
+        ((8, 64, 56, 56), 256),
+        ((8, 256, 56, 56), 64),
+        ((16, 1024, 14, 14), 256),
+        ((16, 512, 7, 7), 2048),
+        ((1, 2048, 7, 7), 512),
+        ((16, 16, 56, 56), 96),
+        ((32, 960, 1, 1), 240),
+        ((4, 64, 128, 128), 2),
+    ]:
         conv(x, out, 1)
     conv((8, 256, 56, 56), 512, 1, stride=2)
-    for x, out in [((8, 64, 56, 56), 64), ((16, 512, 7, 7), 512), ((1, 512, 7, 7), 512), ((32, 512, 4, 4), 512), ((64, 512, 2, 2), 512),
-                   ((4, 1024, 8, 8), 1024), ((1, 1024, 14, 14), 1024), ((8, 3, 224, 224), 32), ((4, 64, 128, 128), 3)]:
+    for x, out in [
+        ((8, 64, 56, 56), 64),
+        ((16, 512, 7, 7), 512),
+        ((1, 512, 7, 7), 512),
+        ((32, 512, 4, 4), 512),
+        ((64, 512, 2, 2), 512),
+        ((4, 1024, 8, 8), 1024),
+        ((1, 1024, 14, 14), 1024),
+        ((8, 3, 224, 224), 32),
+        ((4, 64, 128, 128), 3),
+    ]:
         conv(x, out, 3)
     conv((8, 128, 56, 56), 128, 3, stride=2)
     conv((16, 512, 14, 14), 512, 3, stride=2)
@@ -71,10 +105,23 @@ def convolutions(add: Cases) -> None:
     conv((2, 32, 64, 64), 32, 9)
     for dilation in (2, 12):
         conv((2, 256, 33, 33), 256, 3, dilation=dilation)
-    for x, groups in [((8, 128, 56, 56), 32), ((8, 256, 28, 28), 32), ((8, 512, 14, 14), 32), ((8, 1024, 7, 7), 32), ((8, 128, 28, 28), 2)]:
+    for x, groups in [
+        ((8, 128, 56, 56), 32),
+        ((8, 256, 28, 28), 32),
+        ((8, 512, 14, 14), 32),
+        ((8, 1024, 7, 7), 32),
+        ((8, 128, 28, 28), 2),
+    ]:
         conv(x, x[1], 3, groups=groups)
-    for x, k, stride in [((16, 144, 56, 56), 3, 1), ((16, 96, 112, 112), 3, 2), ((16, 960, 7, 7), 3, 1), ((16, 240, 28, 28), 5, 1),
-                         ((8, 96, 56, 56), 7, 1), ((2, 64, 56, 56), 31, 1), ((8, 3, 128, 128), 11, 1)]:
+    for x, k, stride in [
+        ((16, 144, 56, 56), 3, 1),
+        ((16, 96, 112, 112), 3, 2),
+        ((16, 960, 7, 7), 3, 1),
+        ((16, 240, 28, 28), 5, 1),
+        ((8, 96, 56, 56), 7, 1),
+        ((2, 64, 56, 56), 31, 1),
+        ((8, 3, 128, 128), 11, 1),
+    ]:
         conv(x, x[1], k, stride=stride, groups=x[1])
     conv((8, 32, 56, 56), 64, 3, groups=32)
     conv((8, 256, 500), 256, 3, dilation=8)
@@ -88,9 +135,19 @@ def convolutions(add: Cases) -> None:
 
 def products(add: Cases) -> None:
     x: Sizes
-    for a, b in [((256, 256),) * 2, ((1024, 1024),) * 2, ((2048, 2048),) * 2, ((64, 16384), (16384, 64)), ((16384, 64), (64, 64)),
-                 ((4096, 4096), (4096,)), ((4096,), (4096, 4096)), ((64, 196, 64), (64, 64, 196)), ((4096, 8, 8),) * 2,
-                 ((16, 512, 512), (16, 512, 64)), ((128, 128), (64, 128, 196))]:
+    for a, b in [
+        ((256, 256),) * 2,
+        ((1024, 1024),) * 2,
+        ((2048, 2048),) * 2,
+        ((64, 16384), (16384, 64)),
+        ((16384, 64), (64, 64)),
+        ((4096, 4096), (4096,)),
+        ((4096,), (4096, 4096)),
+        ((64, 196, 64), (64, 64, 196)),
+        ((4096, 8, 8),) * 2,
+        ((16, 512, 512), (16, 512, 64)),
+        ((128, 128), (64, 128, 196)),
+    ]:
         add("matmul", (), a, b)
     add("matmul", (), (1024, 1024), (1024, 1024), float64=True)
     for x, out in [((1, 4096), 4096), ((32, 4096), 4096), ((256, 2048), 1000), ((8, 196, 384), 1536)]:
@@ -98,8 +155,14 @@ def products(add: Cases) -> None:
 
 
 def softmaxes(add: Cases) -> None:
-    for op, axis, x in [("softmax", 1, (256, 1000)), ("softmax", 2, (64, 196, 196)), ("softmax", 1, (65536, 10)), ("softmax", 1, PIXELS),
-                        ("log_softmax", 1, (256, 1000)), ("log_softmax", 1, PIXELS)]:
+    for op, axis, x in [
+        ("softmax", 1, (256, 1000)),
+        ("softmax", 2, (64, 196, 196)),
+        ("softmax", 1, (65536, 10)),
+        ("softmax", 1, PIXELS),
+        ("log_softmax", 1, (256, 1000)),
+        ("log_softmax", 1, PIXELS),
+    ]:
         add(op, (axis,), x)
     add("softmax", (1,), (512, 2048), float64=True)
 
@@ -120,8 +183,13 @@ def copies(add: Cases) -> None:
     add("cat", (1,), (16, 3, 128, 128), (16, 1, 128, 128))
     add("cat", (0,), BIG, BIG)
     add("stack", (2,), BIG, BIG)
-    for axes, x in [((0, 2, 3, 1), MAPS), ((0, 3, 1, 2), (32, 128, 128, 3)), ((1, 0), BIG), ((0, 2, 1, 3), (16, 196, 12, 64)),
-                    ((0, 1, 4, 2, 5, 3), (4, 16, 2, 2, 128, 128))]:
+    for axes, x in [
+        ((0, 2, 3, 1), MAPS),
+        ((0, 3, 1, 2), (32, 128, 128, 3)),
+        ((1, 0), BIG),
+        ((0, 2, 1, 3), (16, 196, 12, 64)),
+        ((0, 1, 4, 2, 5, 3), (4, 16, 2, 2, 128, 128)),
+    ]:
         add("permute", axes, x, layouts=(False,), passes=(False,))
     add("flip", (3,), MAPS, passes=(False,))
     add("index_select", (0, 8192), (30000, 256))
@@ -149,8 +217,13 @@ def reductions(add: Cases) -> None:
 
 
 def elementwise(add: Cases) -> None:
-    for x, other in [(MAPS, (16, 64, 1, 1)), ((32, 960, 7, 7), (32, 960, 1, 1)), (MAPS, (16, 1, 56, 56)), (MAPS, (1, 64, 1, 1)),
-                     ((32, 3, 128, 128), (1, 3, 1, 1))]:
+    for x, other in [
+        (MAPS, (16, 64, 1, 1)),
+        ((32, 960, 7, 7), (32, 960, 1, 1)),
+        (MAPS, (16, 1, 56, 56)),
+        (MAPS, (1, 64, 1, 1)),
+        ((32, 3, 128, 128), (1, 3, 1, 1)),
+    ]:
         add("mul", (), x, other)
     add("add", (), BIG, BIG)
     add("where", (), BIG, BIG)

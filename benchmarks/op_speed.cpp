@@ -110,7 +110,8 @@ Call make_call(const std::string& op, const Numbers& a, const std::vector<Tensor
     };
   }
   if (op == "cross_entropy") return [=, y = labels()] { return cross_entropy(x, y); };
-  if (op == "smoothed_cross_entropy") return [=, y = labels()] { return cross_entropy(x, y, {.label_smoothing = 0.1}); };
+  if (op == "smoothed_cross_entropy")
+    return [=, y = labels()] { return cross_entropy(x, y, {.label_smoothing = 0.1}); };
   if (op == "nll_loss") return [=, y = labels()] { return nll_loss(x, y); };
   if (op == "mse_loss") return [=, y = rand_like(x)] { return mse_loss(x, y); };
   if (op == "smooth_l1_loss") return [=, y = rand_like(x)] { return smooth_l1_loss(x, y); };

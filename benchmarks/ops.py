@@ -36,7 +36,9 @@ def hem_side(hem: Hem, folder: str) -> Iterator[Callable[[Case], Measurement]]:
             assert process.stdin and process.stdout
             flags = map(int, (case.backward, case.float64, case.channels_last))
             sizes = [size for shape in case.shapes for size in counted(shape)]
-            print(case.op, *flags, SECONDS, *counted(case.args), len(case.shapes), *sizes, file=process.stdin, flush=True)
+            print(
+                case.op, *flags, SECONDS, *counted(case.args), len(case.shapes), *sizes, file=process.stdin, flush=True
+            )
             return Measurement(*map(float, process.stdout.readline().split()))
 
         yield measure
@@ -79,10 +81,14 @@ def compare_ops(hem: Hem, pattern: str) -> None:
             shares[case] = min(ours) / min(theirs)
             if pattern:
                 print(f"{shares[case]:6.2f} {1e3 * min(ours):9.3f} ms {1e3 * min(theirs):9.3f} ms  {case}", flush=True)
-    header("Single ops", "Cases", "Times as fast as PyTorch", "Over 1.25x its time", "Worst time over its", "Worst case")
+    header(
+        "Single ops", "Cases", "Times as fast as PyTorch", "Over 1.25x its time", "Worst time over its", "Worst case"
+    )
     for family in FAMILIES:
         summarise(family, {case: share for case, share in shares.items() if case.family == family})
-    summarise("**all but convolution and matmul**", {c: share for c, share in shares.items() if c.family not in PRODUCTS})
+    summarise(
+        "**all but convolution and matmul**", {c: share for c, share in shares.items() if c.family not in PRODUCTS}
+    )
     summarise("**all**", shares)
 
 
@@ -104,8 +110,17 @@ def measure_growth(hem: Hem, pattern: str) -> None:
                 times[key], memories[key] = growth(case, axis)
                 if pattern:
                     print(f"{times[key]:6.1f}x the time, {memories[key]:5.2f}x the memory: {key}", flush=True)
-    header(f"Ten times the size, {len(times)} cases", "A plain copy", "Geometric mean", "Over 12x", "Worst", "Worst case")
+    header(
+        f"Ten times the size, {len(times)} cases", "A plain copy", "Geometric mean", "Over 12x", "Worst", "Worst case"
+    )
     for name, plain, ratios in (("Time", copy.seconds, times), ("Memory", copy.peak_bytes, memories)):
         worst = max(ratios, key=ratios.__getitem__)
         over = sum(ratio > 12 for ratio in ratios.values())
-        row(name, f"{plain:.1f}x", f"{statistics.geometric_mean(ratios.values()):.1f}x", str(over), f"{ratios[worst]:.1f}x", worst)
+        row(
+            name,
+            f"{plain:.1f}x",
+            f"{statistics.geometric_mean(ratios.values()):.1f}x",
+            str(over),
+            f"{ratios[worst]:.1f}x",
+            worst,
+        )

@@ -44,8 +44,9 @@ class SavedTensor {
   std::uint64_t version_ = 0;
 };
 
-// For an op that reads a part of its one input. It adds the op's gradient to that part of `sum`, the input's gradient so
-// far. The plain rule makes a whole gradient each time, which takes quadratic time for a tensor that is cut into many.
+// For an op that reads a part of its one input. It adds the op's gradient to that part of `sum`, the input's gradient
+// so far. The plain rule makes a whole gradient each time, which takes quadratic time for a tensor that is cut into
+// many.
 using AddingRule = std::function<void(const Array& sum, const Array& grad, const Context& context)>;
 
 // One recorded op.

@@ -41,9 +41,11 @@ Array new_result(std::string_view name, std::initializer_list<OperandRef> operan
   // A shortcut for the commonest case, which matters to small tensors.
   const Array* first = operands.begin()->array;
   const auto is_alike = [first](const OperandRef& operand) {
-    return operand.array == nullptr || (operand.array->shape == first->shape && operand.array->device() == first->device());
+    return operand.array == nullptr ||
+           (operand.array->shape == first->shape && operand.array->device() == first->device());
   };
-  if (first != nullptr && first->dtype == dtype && std::ranges::all_of(operands, is_alike) && !first->repeats_elements())
+  if (first != nullptr && first->dtype == dtype && std::ranges::all_of(operands, is_alike) &&
+      !first->repeats_elements())
     return first->empty_like();
   const ResultForm form(name, operands);
   return Array::empty(form.shape, dtype, form.device, form.layout);

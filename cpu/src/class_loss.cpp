@@ -8,11 +8,13 @@
 namespace hem::detail::cpu {
 namespace {
 
-// Calls `body(at, first_score)` for each label: its place among the labels, and that of its first class among the scores.
+// Calls `body(at, first_score)` for each label: its place among the labels, and that of its first class among the
+// scores.
 template <class Body>
 void for_each_label(const Array& scores, const Array& labels, const Body& body) {
   constexpr int64_t pick_cost = 4;
-  const TileWalk walk = TileWalk::elementwise(joined_axes(labels.shape, row_major(labels.rank()), {&labels, &scores}), tile_capacity);
+  const TileWalk walk =
+      TileWalk::elementwise(joined_axes(labels.shape, row_major(labels.rank()), {&labels, &scores}), tile_capacity);
   parallel_for(walk.count(), walk.tile_size() * pick_cost, [&](int64_t first, int64_t last) {
     const int64_t step = walk.columns.strides[SecondInput];
     walk.for_each(first, last, [&](const Tile& tile) {
@@ -46,9 +48,10 @@ void label_losses(T* losses, T* counted, const Array& scores, const Array& label
       }
     });
   } else {
-    for_each_label(scores, labels, [store, in = scores.data<T>(), stride = scores.strides[1]](int64_t at, int64_t first_score) {
-      store(at, [&](int64_t own) { return -in[first_score + own * stride]; });
-    });
+    for_each_label(scores, labels,
+                   [store, in = scores.data<T>(), stride = scores.strides[1]](int64_t at, int64_t first_score) {
+                     store(at, [&](int64_t own) { return -in[first_score + own * stride]; });
+                   });
   }
   for (int64_t at = 0; met_invalid; ++at) {
     if (loss.is_invalid(label[at])) refuse_index(loss.op, label[at], loss.classes);
@@ -60,31 +63,37 @@ void score_gradients(const Array& out, const T* grad, const Array& scores, const
   const int64_t* label = labels.data<int64_t>();
   if (!loss.takes_logits) {
     fill(out, 0);
-    return for_each_label(out, labels, [=, to = out.data<T>(), stride = out.strides[1]](int64_t at, int64_t first_score) {
-      if (loss.counts(label[at])) to[first_score + label[at] * stride] = -grad[at];
-    });
+    return for_each_label(out, labels,
+                          [=, to = out.data<T>(), stride = out.strides[1]](int64_t at, int64_t first_score) {
+                            if (loss.counts(label[at])) to[first_score + label[at] * stride] = -grad[at];
+                          });
   }
-  for_each_line_tile<T>({.out = &out, .in = &scores, .per_line = &labels}, 1, [=](const LineTile<T>& tile, PerLine places) {
-    T factors[most_tile_lines];
-    for (int64_t line = 0; line < tile.lines; ++line) factors[line] = grad[places[line]];
-    softmax_kernels<T>().softmax(tile, T(loss.spread()), factors);
-    for (int64_t line = 0; line < tile.lines; ++line) {
-      if (const int64_t own = label[places[line]]; loss.counts(own)) {
-        tile.out[tile.offset(line, own)] -= T(loss.peak()) * factors[line];
-      } else {
-        for (int64_t place = 0; place < tile.length; ++place) tile.out[tile.offset(line, place)] = 0;
-      }
-    }
-  });
+  for_each_line_tile<T>({.out = &out, .in = &scores, .per_line = &labels}, 1,
+                        [=](const LineTile<T>& tile, PerLine places) {
+                          T factors[most_tile_lines];
+                          for (int64_t line = 0; line < tile.lines; ++line) factors[line] = grad[places[line]];
+                          softmax_kernels<T>().softmax(tile, T(loss.spread()), factors);
+                          for (int64_t line = 0; line < tile.lines; ++line) {
+                            if (const int64_t own = label[places[line]]; loss.counts(own)) {
+                              tile.out[tile.offset(line, own)] -= T(loss.peak()) * factors[line];
+                            } else {
+                              for (int64_t place = 0; place < tile.length; ++place)
+                                tile.out[tile.offset(line, place)] = 0;
+                            }
+                          }
+                        });
 }
 
 }  // namespace
 
-void CpuBackend::class_loss(const Array& losses, const Array& counted, const Array& scores, const Array& labels, const ClassLoss& loss) {
-  with_real_type(scores.dtype, [&]<class T>(T) { label_losses(losses.data<T>(), counted.data<T>(), scores, labels, loss); });
+void CpuBackend::class_loss(const Array& losses, const Array& counted, const Array& scores, const Array& labels,
+                            const ClassLoss& loss) {
+  with_real_type(scores.dtype,
+                 [&]<class T>(T) { label_losses(losses.data<T>(), counted.data<T>(), scores, labels, loss); });
 }
 
-void CpuBackend::class_loss_backward(const Array& out, const Array& grad, const Array& scores, const Array& labels, const ClassLoss& loss) {
+void CpuBackend::class_loss_backward(const Array& out, const Array& grad, const Array& scores, const Array& labels,
+                                     const ClassLoss& loss) {
   with_real_type(scores.dtype, [&]<class T>(T) { score_gradients<T>(out, grad.data<T>(), scores, labels, loss); });
 }
 

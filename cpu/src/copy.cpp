@@ -117,7 +117,8 @@ void CpuBackend::copy(const Array& out, const Array& in) {
   if (out.numel() == 0) return;
   WalkedArrays arrays{&in};
   arrays[Output] = &out;
-  const TileWalk walk = TileWalk::elementwise(joined_axes(out.shape, out.layout(), arrays), in_place_capacity(out.numel()));
+  const TileWalk walk =
+      TileWalk::elementwise(joined_axes(out.shape, out.layout(), arrays), in_place_capacity(out.numel()));
   const auto matrix = [&, size = element_size(out.dtype)](std::byte* data, Slot slot, const Tile& tile) {
     return StridedMatrix{data + tile.offsets[slot] * size, walk.rows.strides[slot], walk.columns.strides[slot]};
   };

@@ -41,7 +41,8 @@ bool map_small(MapOp op, const Array& out, std::initializer_list<Operand> operan
     if (array == nullptr) {
       numbers[next] = number.template to<T>();
       tile.inputs[next] = {.data = numbers + next, .broadcasts = true};
-    } else if (array->dtype == out.dtype && (array->numel() == 1 || (array->numel() == count && array->is_contiguous()))) {
+    } else if (array->dtype == out.dtype &&
+               (array->numel() == 1 || (array->numel() == count && array->is_contiguous()))) {
       tile.inputs[next] = {.data = array->template data<T>(), .broadcasts = array->numel() == 1};
     } else {
       return false;
@@ -66,7 +67,8 @@ void map_tiles(MapOp op, const Array& out, std::initializer_list<Operand> operan
   const WalkedArrays arrays = walked_arrays(out, operands);
   WalkAxes axes = joined_axes(out.shape, out.layout(), arrays);
   const bool in_place = !axes.empty() && maps_in_place(arrays, axes.front(), dtype_of<T>());
-  const TileWalk walk = TileWalk::elementwise(std::move(axes), in_place ? in_place_capacity(out.numel()) : tile_capacity);
+  const TileWalk walk =
+      TileWalk::elementwise(std::move(axes), in_place ? in_place_capacity(out.numel()) : tile_capacity);
   parallel_for(walk.count(), walk.tile_size(), [&](int64_t first, int64_t last) {
     TileMap<T> map(op, operands, walk);
     const TiledArray results(out, Output, walk, dtype_of<T>(), map_form(walk.columns));
@@ -87,7 +89,8 @@ WalkedArrays walked_arrays(const Array& out, std::initializer_list<Operand> oper
 }
 
 template <class T>
-TileMap<T>::TileMap(MapOp op, std::initializer_list<Operand> operands, const TileWalk& walk) : op_(op), form_(map_form(walk.columns)) {
+TileMap<T>::TileMap(MapOp op, std::initializer_list<Operand> operands, const TileWalk& walk)
+    : op_(op), form_(map_form(walk.columns)) {
   int slot = FirstInput;
   for (const auto& [array, number] : operands) {
     if (array != nullptr) {
@@ -108,8 +111,9 @@ void TileMap<T>::compute(const Tile& tile, T* out, int64_t out_stride) {
                   .columns = is_one_row ? tile.size() : tile.columns};
   for (int slot = FirstInput; slot < max_operands; ++slot) {
     std::optional<TiledArray>& array = arrays_[slot];
-    work.inputs[slot] = array ? MapInput<T>{static_cast<const T*>(array->read(tile)), array->row_stride(tile), array->broadcasts()}
-                              : MapInput<T>{.data = numbers_ + slot, .broadcasts = true};
+    work.inputs[slot] =
+        array ? MapInput<T>{static_cast<const T*>(array->read(tile)), array->row_stride(tile), array->broadcasts()}
+              : MapInput<T>{.data = numbers_ + slot, .broadcasts = true};
   }
   map_tile(op_, work);
 }

@@ -8,7 +8,9 @@ namespace hem::detail::cpu {
 WalkedArrays walked_arrays(const Array& out, std::initializer_list<Operand> operands);
 
 // Short rows are made dense, so that the whole tile is one long row to the kernel.
-inline TileForm map_form(const WalkAxis& columns) { return columns.size < 2 * max_lanes ? TileForm::Dense : TileForm::Rows; }
+inline TileForm map_form(const WalkAxis& columns) {
+  return columns.size < 2 * max_lanes ? TileForm::Dense : TileForm::Rows;
+}
 
 // Computes an elementwise op on the tiles of a walk, in the type T. Each task needs one of its own.
 template <class T>

@@ -1,5 +1,5 @@
-// Selection along one axis, and its adjoint. Both walk the selected array, beside the indices and the first slice of the
-// whole array, which broadcast to it. An index then says how far from that first slice the element is.
+// Selection along one axis, and its adjoint. Both walk the selected array, beside the indices and the first slice of
+// the whole array, which broadcast to it. An index then says how far from that first slice the element is.
 
 #include <algorithm>
 #include <cstring>
@@ -20,7 +20,9 @@ constexpr Slot Whole = Output;
 class Selection {
  public:
   Selection(const Array& selected, const Array& whole, int64_t axis, const Array& indices)
-      : walk(plan(selected, whole.slice(axis, 0, 1), axis, indices)), indices_(indices.data<int64_t>()), length_(whole.shape[axis]),
+      : walk(plan(selected, whole.slice(axis, 0, 1), axis, indices)),
+        indices_(indices.data<int64_t>()),
+        length_(whole.shape[axis]),
         stride_(whole.strides[axis]) {}
 
   // Calls `run(selected_at, whole_at, count)` for elements that are contiguous in both arrays, and `one(selected_at,
@@ -31,7 +33,9 @@ class Selection {
     const Offsets steps = walk.columns.strides;
     const bool has_runs = steps[Selected] == 1 && steps[Whole] == 1 && walk.tile_columns >= least_run;
     const int64_t stride = stride_;
-    const auto in_range = [length = static_cast<std::uint64_t>(length_)](int64_t index) { return static_cast<std::uint64_t>(index) < length; };
+    const auto in_range = [length = static_cast<std::uint64_t>(length_)](int64_t index) {
+      return static_cast<std::uint64_t>(index) < length;
+    };
     walk.for_each(first, last, [&](const Tile& tile) {
       const int64_t columns = tile.columns;
       for (int64_t row = 0; row < tile.rows; ++row) {
@@ -89,14 +93,16 @@ void CpuBackend::index_select(const Array& out, const Array& in, int64_t axis, c
   });
 }
 
-// Indices may repeat, and two threads must not add to one element. So the threads share out the other axes, and each goes
-// through all indices in order.
+// Indices may repeat, and two threads must not add to one element. So the threads share out the other axes, and each
+// goes through all indices in order.
 void CpuBackend::index_add(const Array& out, const Array& in, int64_t axis, const Array& indices) {
   Selection selection(in, out, axis, indices);
   const int64_t group_size = selection.walk.group_by_output();
   const int64_t cost = group_size * selection.walk.tile_size() * gather_cost;
   with_real_type(out.dtype, [&]<class T>(T) {
-    const auto one = [to = out.data<T>(), from = in.data<T>()](int64_t selected, int64_t whole) { to[whole] += from[selected]; };
+    const auto one = [to = out.data<T>(), from = in.data<T>()](int64_t selected, int64_t whole) {
+      to[whole] += from[selected];
+    };
     const auto run = [one](int64_t selected, int64_t whole, int64_t count) {
       for (int64_t i = 0; i < count; ++i) one(selected + i, whole + i);
     };

@@ -15,8 +15,10 @@ void CpuBackend::layer_norm(const Array& out, const Array& in, const LayerNorm& 
   const int64_t length = in.shape[1];
   with_real_type(in.dtype, [&]<class T>(T) {
     parallel_for(in.shape[0], length * layer_norm_cost, [&](int64_t first, int64_t last) {
-      normalization_kernels<T>().layer_norm(out.data<T>() + first * length, norm.mean.data<T>() + first, norm.inverse_std.data<T>() + first,
-          {.in = in.data<T>() + first * length, .rows = last - first, .length = length}, norm.weight.data<T>(), norm.bias.data<T>(), T(norm.eps));
+      normalization_kernels<T>().layer_norm(
+          out.data<T>() + first * length, norm.mean.data<T>() + first, norm.inverse_std.data<T>() + first,
+          {.in = in.data<T>() + first * length, .rows = last - first, .length = length}, norm.weight.data<T>(),
+          norm.bias.data<T>(), T(norm.eps));
     });
   });
 }
@@ -37,9 +39,13 @@ void CpuBackend::layer_norm_backward(const Array& out, const Array& parameter_gr
         T* share = shares.defined() ? shares.data<T>() + span * 2 * length : nullptr;
         if (share != nullptr) std::fill_n(share, 2 * length, T(0));
         normalization_kernels<T>().layer_norm_backward(out.defined() ? out.data<T>() + row * length : nullptr, share,
-            {.in = in.data<T>() + row * length, .grad = grad.data<T>() + row * length, .rows = std::min(span_rows, rows - row),
-             .length = length, .mean = norm.mean.data<T>() + row, .scale = norm.inverse_std.data<T>() + row},
-            norm.weight.data<T>());
+                                                       {.in = in.data<T>() + row * length,
+                                                        .grad = grad.data<T>() + row * length,
+                                                        .rows = std::min(span_rows, rows - row),
+                                                        .length = length,
+                                                        .mean = norm.mean.data<T>() + row,
+                                                        .scale = norm.inverse_std.data<T>() + row},
+                                                       norm.weight.data<T>());
       }
     });
   });

@@ -1,5 +1,6 @@
-// Cuts arrays into tiles of whole lines. A contiguous line is read in place, along the vectors. Otherwise each lane takes
-// a line, and the tiles are staged: that transposes short lines, and keeps far-apart rows from sharing a cache set.
+// Cuts arrays into tiles of whole lines. A contiguous line is read in place, along the vectors. Otherwise each lane
+// takes a line, and the tiles are staged: that transposes short lines, and keeps far-apart rows from sharing a cache
+// set.
 
 #include "cpu/src/line_walk.hpp"
 
@@ -21,14 +22,16 @@ void for_each_line_tile(const LineArrays& arrays, int64_t axis, FunctionRef<cons
   others[axis] = 1;
   WalkAxes axes = joined_axes(others, in.layout(), walked);
   const WalkAxis line = walk_axis(in.shape, axis, walked);
-  const auto fastest_long = std::ranges::find_if(axes, [](const WalkAxis& other) { return other.size >= least_across; });
+  const auto fastest_long =
+      std::ranges::find_if(axes, [](const WalkAxis& other) { return other.size >= least_across; });
   const bool has_neighbours = fastest_long != axes.end();
   const bool is_fastest = !has_neighbours || fastest_long != axes.begin() || line.strides[FirstInput] == 1;
   const bool along = !has_neighbours || (is_fastest && line.size >= least_along);
   const WalkAxis lines = take_axis(axes, has_neighbours ? fastest_long : axes.begin());
   const int64_t fitting = std::min(capacity / line.size, most_tile_lines);
-  const TileWalk walk = along ? TileWalk(lines, std::max<int64_t>(fitting, 1), line, line.size, std::move(axes))
-                              : TileWalk(line, line.size, lines, std::max(fitting / max_lanes, int64_t{1}) * max_lanes, std::move(axes));
+  const TileWalk walk =
+      along ? TileWalk(lines, std::max<int64_t>(fitting, 1), line, line.size, std::move(axes))
+            : TileWalk(line, line.size, lines, std::max(fitting / max_lanes, int64_t{1}) * max_lanes, std::move(axes));
 
   parallel_for(walk.count(), walk.tile_size() * exp_cost, [&](int64_t first, int64_t last) {
     const TileForm form = along ? TileForm::Dense : TileForm::Copied;

@@ -40,15 +40,16 @@ void narrow_matmul(const Array& out, const Array& many, const Array& few) {
       }
       const auto multiply_slab = [&](int64_t k) {
         const Tap slab{k, 0};
-        kernels<T>().narrow_gemm({.rows = {.sources = sources, .targets = targets, .count = row_count, .taps = &slab, .tap_count = 1},
-                                  .a = many.data<T>(),
-                                  .k_per_tap = std::min(slab_depth, depth - k),
-                                  .a_step = 1,
-                                  .b = few.data<T>() + batch * few.strides[0] + k,
-                                  .panel_size = few.strides[2],
-                                  .n = columns,
-                                  .c = out.data<T>()},
-                                 out.strides[2]);
+        kernels<T>().narrow_gemm(
+            {.rows = {.sources = sources, .targets = targets, .count = row_count, .taps = &slab, .tap_count = 1},
+             .a = many.data<T>(),
+             .k_per_tap = std::min(slab_depth, depth - k),
+             .a_step = 1,
+             .b = few.data<T>() + batch * few.strides[0] + k,
+             .panel_size = few.strides[2],
+             .n = columns,
+             .c = out.data<T>()},
+            out.strides[2]);
       };
       if (depth <= slab_depth) {
         multiply_slab(0);

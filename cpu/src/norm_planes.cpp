@@ -21,9 +21,14 @@ void for_each_run(const Array& in, const Array& grad, const Normalization& norm,
     for (int64_t plane = first; plane < last;) {
       const int64_t statistic = plane % statistics;
       const auto from = [](const Array& array, int64_t at) { return array.defined() ? array.data<T>() + at : nullptr; };
-      const NormRows<T> rows{.in = from(in, plane * length), .grad = from(grad, plane * length),
-                             .rows = std::min(last - plane, statistics - statistic), .length = length,
-                             .mean = from(norm.mean, statistic), .scale = from(norm.scale, statistic), .shift = from(norm.shift, statistic), .relu = norm.relu};
+      const NormRows<T> rows{.in = from(in, plane * length),
+                             .grad = from(grad, plane * length),
+                             .rows = std::min(last - plane, statistics - statistic),
+                             .length = length,
+                             .mean = from(norm.mean, statistic),
+                             .scale = from(norm.scale, statistic),
+                             .shift = from(norm.shift, statistic),
+                             .relu = norm.relu};
       body(rows, plane, statistic);
       plane += rows.rows;
     }
@@ -46,14 +51,15 @@ void moments(const Array& mean, const Array& variance, const Array& in) {
     for_each_run<T>(in, /*grad=*/{}, /*norm=*/{}, [&](const NormRows<T>& rows, int64_t plane, int64_t /*statistic*/) {
       normalization_kernels<T>().row_moment_sums(pivots + plane, sums + plane, square_sums + plane, rows);
     });
-    parallel_for(statistics, planes / statistics * merge_cost, [&, means = mean.data<T>(), variances = variance.data<T>()](int64_t first, int64_t last) {
-      for (int64_t statistic = first; statistic < last; ++statistic) {
-        Moments total;
-        for (int64_t plane = statistic; plane < planes; plane += statistics)
-          total.add(static_cast<double>(length), pivots[plane], sums[plane], square_sums[plane]);
-        total.store(means[statistic], variances[statistic]);
-      }
-    });
+    parallel_for(statistics, planes / statistics * merge_cost,
+                 [&, means = mean.data<T>(), variances = variance.data<T>()](int64_t first, int64_t last) {
+                   for (int64_t statistic = first; statistic < last; ++statistic) {
+                     Moments total;
+                     for (int64_t plane = statistic; plane < planes; plane += statistics)
+                       total.add(static_cast<double>(length), pivots[plane], sums[plane], square_sums[plane]);
+                     total.store(means[statistic], variances[statistic]);
+                   }
+                 });
   });
 }
 
@@ -65,9 +71,12 @@ void normalize(const Array& out, const Array& in, const Normalization& norm) {
   });
 }
 
-void gradient_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in, const Normalization& norm) {
+void gradient_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
+                   const Normalization& norm) {
   const int64_t parts = plane_count(in) / sum.numel();
-  const auto for_each_plane = [&](const Array& total) { return parts == 1 ? total : in.empty_like({parts, total.shape[1]}); };
+  const auto for_each_plane = [&](const Array& total) {
+    return parts == 1 ? total : in.empty_like({parts, total.shape[1]});
+  };
   const Array sums = for_each_plane(sum);
   const Array centred_sums = for_each_plane(centred_sum);
   with_real_type(in.dtype, [&]<class T>(T) {
@@ -80,10 +89,12 @@ void gradient_sums(const Array& sum, const Array& centred_sum, const Array& grad
   cpu_backend().reduce(ReduceOp::Sum, centred_sum, centred_sums);
 }
 
-void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm, const Array& slope, const Array& offset) {
+void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
+                        const Array& slope, const Array& offset) {
   with_real_type(in.dtype, [&]<class T>(T) {
     for_each_run<T>(in, grad, norm, [&](const NormRows<T>& rows, int64_t plane, int64_t statistic) {
-      normalization_kernels<T>().normalize_rows_backward(out.data<T>() + plane * rows.length, rows, slope.data<T>() + statistic, offset.data<T>() + statistic);
+      normalization_kernels<T>().normalize_rows_backward(out.data<T>() + plane * rows.length, rows,
+                                                         slope.data<T>() + statistic, offset.data<T>() + statistic);
     });
   });
 }

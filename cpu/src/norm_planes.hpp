@@ -38,8 +38,10 @@ namespace planes {
 
 void moments(const Array& mean, const Array& variance, const Array& in);
 void normalize(const Array& out, const Array& in, const Normalization& norm);
-void gradient_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in, const Normalization& norm);
-void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm, const Array& slope, const Array& offset);
+void gradient_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
+                   const Normalization& norm);
+void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
+                        const Array& slope, const Array& offset);
 
 }  // namespace planes
 }  // namespace hem::detail::cpu

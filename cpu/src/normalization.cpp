@@ -47,7 +47,8 @@ struct Spans {
 template <class T>
 class RepeatedChannels {
  public:
-  explicit RepeatedChannels(const Spans& spans) : channels_(spans.channels), period_(spans.period), values_(spans.period) {}
+  explicit RepeatedChannels(const Spans& spans)
+      : channels_(spans.channels), period_(spans.period), values_(spans.period) {}
 
   const T* of(const T* row) {
     if (period_ == channels_) return row;
@@ -112,8 +113,8 @@ void sum_per_channel(SumPair* pairs, const T* sums, const Spans& spans) {
   }
 }
 
-// Each span sums the distances from a pivot, so that a large mean does not swamp a small variance. The pivot is the mean
-// of the span's first eighth, which cannot be more than three standard deviations from the mean of all of it.
+// Each span sums the distances from a pivot, so that a large mean does not swamp a small variance. The pivot is the
+// mean of the span's first eighth, which cannot be more than three standard deviations from the mean of all of it.
 template <class T>
 void moments(const Array& mean, const Array& variance, const Array& in) {
   const Spans spans(in, mean);
@@ -127,7 +128,8 @@ void moments(const Array& mean, const Array& variance, const Array& in) {
       const T* start = in.data<T>() + spans.start(span);
       SumPair* pairs = partial.data() + span * channels;
       const auto sum_around = [&](const T* centre, int64_t count) {
-        normalization_kernels<T>().moment_sums(sums.data(), sums.data() + spans.period,
+        normalization_kernels<T>().moment_sums(
+            sums.data(), sums.data() + spans.period,
             {.in = start, .count = count, .period = spans.period, .mean = repeated.of(centre)});
         sum_per_channel(pairs, sums.data(), spans);
       };
@@ -135,25 +137,28 @@ void moments(const Array& mean, const Array& variance, const Array& in) {
       sum_around(start, sampled_rows * channels);
       T* pivot = pivots.data() + span * channels;
       const double share = 1 / static_cast<double>(sampled_rows);
-      for (int64_t channel = 0; channel < channels; ++channel) pivot[channel] = T(start[channel] + pairs[channel].sum * share);
+      for (int64_t channel = 0; channel < channels; ++channel)
+        pivot[channel] = T(start[channel] + pairs[channel].sum * share);
       sum_around(pivot, spans.length(span));
     }
   });
 
   constexpr int64_t merge_cost = 8;
-  parallel_for(mean.numel(), spans.per_instance * merge_cost, [&, means = mean.data<T>(), variances = variance.data<T>()](int64_t first, int64_t last) {
-    const int64_t span_rows = spans.size / channels;
-    const int64_t instance_rows = spans.instance_size / channels;
-    for (int64_t statistic = first; statistic < last; ++statistic) {
-      int64_t instance = statistic;
-      const int64_t channel = unravel(instance, channels);
-      int64_t at = instance * spans.per_instance * channels + channel;
-      Moments total;
-      for (int64_t left = instance_rows; left > 0; left -= span_rows, at += channels)
-        total.add(static_cast<double>(std::min(left, span_rows)), pivots.data()[at], partial.data()[at].sum, partial.data()[at].centred_sum);
-      total.store(means[statistic], variances[statistic]);
-    }
-  });
+  parallel_for(mean.numel(), spans.per_instance * merge_cost,
+               [&, means = mean.data<T>(), variances = variance.data<T>()](int64_t first, int64_t last) {
+                 const int64_t span_rows = spans.size / channels;
+                 const int64_t instance_rows = spans.instance_size / channels;
+                 for (int64_t statistic = first; statistic < last; ++statistic) {
+                   int64_t instance = statistic;
+                   const int64_t channel = unravel(instance, channels);
+                   int64_t at = instance * spans.per_instance * channels + channel;
+                   Moments total;
+                   for (int64_t left = instance_rows; left > 0; left -= span_rows, at += channels)
+                     total.add(static_cast<double>(std::min(left, span_rows)), pivots.data()[at],
+                               partial.data()[at].sum, partial.data()[at].centred_sum);
+                   total.store(means[statistic], variances[statistic]);
+                 }
+               });
 }
 
 template <class T>

@@ -52,13 +52,16 @@ TileWalk plan_tiles(const Array& out, const Terms& terms, DType compute, bool gi
 
   const Array* input = terms.operands.begin()->array;
   const bool in_place = terms.op == MapOp::Identity && input->dtype == compute && map_form(columns) == TileForm::Rows &&
- columns.strides[FirstInput] == 1;
-  // A tile that is read in place needs no buffer, but a search for an index reads it twice, from the second-level cache.
-  const int64_t capacity = in_place ? std::clamp(terms.shape.numel() / 16, 8 * tile_capacity, 32 * tile_capacity) : tile_capacity;
+                        columns.strides[FirstInput] == 1;
+  // A tile that is read in place needs no buffer, but a search for an index reads it twice, from the second-level
+  // cache.
+  const int64_t capacity =
+      in_place ? std::clamp(terms.shape.numel() / 16, 8 * tile_capacity, 32 * tile_capacity) : tile_capacity;
   // A kernel adds in the compute type, so it gets a limited number of terms for each lane.
   constexpr int64_t most_reduced_rows = 256;
   constexpr int64_t least_reduced_rows = 16;
-  const int64_t most_columns = is_reduced(columns) ? std::min(capacity, 8 * tile_capacity) : std::min(capacity / least_reduced_rows, tile_capacity / 2);
+  const int64_t most_columns = is_reduced(columns) ? std::min(capacity, 8 * tile_capacity)
+                                                   : std::min(capacity / least_reduced_rows, tile_capacity / 2);
   const int64_t most_rows = std::min(capacity / std::min(columns.size, most_columns),
                                      is_reduced(columns) ? tile_capacity : most_reduced_rows);
   return {rows, most_rows, columns, most_columns, std::move(axes)};
@@ -125,7 +128,8 @@ class TiledReduction {
     parallel_for(groups * chunks, chunk_size * walk_.tile_size(), [&](int64_t first, int64_t last) {
       // Each task's tiles follow those of the task before.
       const auto first_tile = [&](int64_t task) { return task / chunks * group_size_ + task % chunks * chunk_size; };
-      reduce_tiles(first_tile(first), first_tile(last), chunk_size, chunks > 1 ? partial.data() + first * width_ : nullptr);
+      reduce_tiles(first_tile(first), first_tile(last), chunk_size,
+                   chunks > 1 ? partial.data() + first * width_ : nullptr);
     });
     if (chunks == 1) return;
     parallel_for(groups, chunks * width_, [&](int64_t first, int64_t last) {
@@ -190,7 +194,8 @@ class TiledReduction {
   [[gnu::flatten]] void finish(const Tile& tile, const State* states) const {
     const int64_t count = result_count(tile);
     if (reducer_.traits.gives_index) {
-      for (int64_t i = 0; i < count; ++i) reducer_.finish(out_, tile.offsets[Output] + i * out_stride_, states[i], length_);
+      for (int64_t i = 0; i < count; ++i)
+        reducer_.finish(out_, tile.offsets[Output] + i * out_stride_, states[i], length_);
       return;
     }
     T results[tile_capacity];
@@ -243,7 +248,8 @@ void reduce_terms(ReduceOp op, DType compute, const Array& out, const Terms& ter
 void CpuBackend::reduce(ReduceOp op, const Array& out, const Array& in) {
   // A small sum can afford to be added in double.
   const bool widens = traits_of(op).adds && compute_type(in.dtype) == DType::Float32 && in.numel() <= tile_capacity;
-  reduce_terms(op, widens ? DType::Float64 : compute_type(in.dtype), out, {MapOp::Identity, {in}, in.shape, in.layout()});
+  reduce_terms(op, widens ? DType::Float64 : compute_type(in.dtype), out,
+               {MapOp::Identity, {in}, in.shape, in.layout()});
 }
 
 void CpuBackend::map_sum(MapOp op, DType compute, const Array& out, const Shape& shape, const Shape& layout,

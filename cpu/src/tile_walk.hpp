@@ -42,7 +42,9 @@ inline constexpr int64_t tile_capacity = 2048;
 inline constexpr int64_t least_tile_size = 64;
 
 // The elements of a tile that needs no buffer. A small array must still have several, for the threads to share.
-inline int64_t in_place_capacity(int64_t elements) { return std::clamp(elements / 16, tile_capacity, 8 * tile_capacity); }
+inline int64_t in_place_capacity(int64_t elements) {
+  return std::clamp(elements / 16, tile_capacity, 8 * tile_capacity);
+}
 
 struct Tile {
   int64_t size() const { return rows * columns; }

@@ -33,7 +33,9 @@ class TiledArray {
 
  private:
   std::byte* address(const Tile& tile) const { return data_ + tile.offsets[slot_] * element_size(stored_); }
-  bool is_dense(const Tile& tile) const { return column_stride_ == 1 && (tile.rows == 1 || row_stride_ == tile.columns); }
+  bool is_dense(const Tile& tile) const {
+    return column_stride_ == 1 && (tile.rows == 1 || row_stride_ == tile.columns);
+  }
   // The second half of the buffer, for a tile that needs both a copy and a conversion.
   std::byte* unconverted() const { return buffer_->data() + half_; }
 

@@ -1,6 +1,6 @@
-// index_select and its adjoint, index_add, on arrays of any strides. In index_select, a thread copies one output element.
-// For an index out of range it writes zero and leaves a Fault. In index_add, a thread takes one place on the other axes
-// and loops over all the indices, skipping any that is out of range.
+// index_select and its adjoint, index_add, on arrays of any strides. In index_select, a thread copies one output
+// element. For an index out of range it writes zero and leaves a Fault. In index_add, a thread takes one place on the
+// other axes and loops over all the indices, skipping any that is out of range.
 
 #include <launch.hpp>
 
@@ -14,7 +14,10 @@ namespace {
 template <class T>
 struct Slices {
   Slices(const Array& array, int64_t axis, const Shape& order)
-      : data(array.data<T>()), places(array.slice(axis, 0, 1), order), count(array.shape[axis]), stride(array.strides[axis]) {}
+      : data(array.data<T>()),
+        places(array.slice(axis, 0, 1), order),
+        count(array.shape[axis]),
+        stride(array.strides[axis]) {}
 
   HEM_PORTABLE bool has(int64_t slice) const { return slice >= 0 && slice < count; }
   HEM_PORTABLE T* first(int64_t place) const { return data + places.offset(place); }
@@ -26,7 +29,8 @@ struct Slices {
 };
 
 template <class Bits>
-void gather_slices(const Gpu& gpu, Fault* fault, const Array& out, const Array& in, int64_t axis, const int64_t* indices, const char* op) {
+void gather_slices(const Gpu& gpu, Fault* fault, const Array& out, const Array& in, int64_t axis,
+                   const int64_t* indices, const char* op) {
   const Shape order = out.layout();
   const int64_t inner = out.split(axis, order).inner;
   const Slices<Bits> to(out, axis, order);
@@ -59,7 +63,9 @@ void scatter_add_slices(const Gpu& gpu, const Array& out, const Array& in, int64
 }  // namespace
 
 void CudaBackend::index_select(const Array& out, const Array& in, int64_t axis, const Array& indices, const char* op) {
-  with_bits_type(out.dtype, [&]<class Bits>(Bits) { gather_slices<Bits>(gpu_, fault_, out, in, axis, indices.data<int64_t>(), op); });
+  with_bits_type(out.dtype, [&]<class Bits>(Bits) {
+    gather_slices<Bits>(gpu_, fault_, out, in, axis, indices.data<int64_t>(), op);
+  });
 }
 
 void CudaBackend::index_add(const Array& out, const Array& in, int64_t axis, const Array& indices) {

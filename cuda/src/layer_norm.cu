@@ -11,7 +11,10 @@ namespace {
 template <class T>
 struct Rows {
   Rows(const Array& matrix, const LayerNorm& norm)
-      : in(matrix.data<T>()), mean(norm.mean.data<T>()), inverse_std(norm.inverse_std.data<T>()), weight(norm.weight.data<T>()),
+      : in(matrix.data<T>()),
+        mean(norm.mean.data<T>()),
+        inverse_std(norm.inverse_std.data<T>()),
+        weight(norm.weight.data<T>()),
         lines{{.outer = matrix.shape[0], .length = matrix.shape[1]}} {}
 
   HEM_PORTABLE T normalized(int64_t at, int64_t row) const { return (in[at] - mean[row]) * inverse_std[row]; }
@@ -53,8 +56,9 @@ void launch_input_grad(const Gpu& gpu, T* out, const T* grad, const Rows<T>& row
   const LineSums sums(totals);
   for_each_element(gpu, rows.lines, [=] HEM_PORTABLE(const LinePlace& element) {
     const int64_t row = element.line;
-    const T through_moments = (static_cast<T>(sums.first[row]) + rows.normalized(element.at, row) * static_cast<T>(sums.second[row])) /
-                              static_cast<T>(rows.lines.axes.length);
+    const T through_moments =
+        (static_cast<T>(sums.first[row]) + rows.normalized(element.at, row) * static_cast<T>(sums.second[row])) /
+        static_cast<T>(rows.lines.axes.length);
     out[element.at] = (rows.weighted(grad[element.at], element.place) - through_moments) * rows.inverse_std[row];
   });
 }
@@ -71,10 +75,13 @@ Array sum_parameter_grads(const Gpu& gpu, const T* grad, const Rows<T>& rows) {
 }  // namespace
 
 void CudaBackend::layer_norm(const Array& out, const Array& in, const LayerNorm& norm) {
-  with_real_type(in.dtype, [&]<class T>(T) { launch_layer_norm<T>(gpu_, out.data<T>(), Rows<T>(in, norm), norm.bias.data<T>(), norm.eps); });
+  with_real_type(in.dtype, [&]<class T>(T) {
+    launch_layer_norm<T>(gpu_, out.data<T>(), Rows<T>(in, norm), norm.bias.data<T>(), norm.eps);
+  });
 }
 
-void CudaBackend::layer_norm_backward(const Array& out, const Array& parameter_grads, const Array& grad, const Array& in, const LayerNorm& norm) {
+void CudaBackend::layer_norm_backward(const Array& out, const Array& parameter_grads, const Array& grad,
+                                      const Array& in, const LayerNorm& norm) {
   with_real_type(in.dtype, [&]<class T>(T) {
     const Rows<T> rows(in, norm);
     if (out.defined()) launch_input_grad<T>(gpu_, out.data<T>(), grad.data<T>(), rows);

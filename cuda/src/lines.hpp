@@ -42,8 +42,8 @@ struct TermPair {
   double second = 0;
 };
 
-// Float64 (2, lines): the two sums of `terms(LinePlace)` over each line. A line is split among several threads, of which
-// thread s takes the places s, s + splits and so on, and a block reduction then adds their sums.
+// Float64 (2, lines): the two sums of `terms(LinePlace)` over each line. A line is split among several threads, of
+// which thread s takes the places s, s + splits and so on, and a block reduction then adds their sums.
 template <class Terms>
 Array sum_lines(const Gpu& gpu, const Lines& lines, const Terms& terms) {
   const int64_t count = lines.count();
@@ -56,7 +56,8 @@ Array sum_lines(const Gpu& gpu, const Lines& lines, const Terms& terms) {
     const int64_t line = outer * lines.axes.inner + column;
     TermPair sums;
     for (int64_t place = split; place < lines.axes.length; place += splits) {
-      const TermPair term = terms(LinePlace{.at = (outer * lines.axes.length + place) * lines.axes.inner + column, .line = line, .place = place});
+      const TermPair term = terms(LinePlace{
+          .at = (outer * lines.axes.length + place) * lines.axes.inner + column, .line = line, .place = place});
       sums = {sums.first + term.first, sums.second + term.second};
     }
     results[line * splits + split] = sums.first;

@@ -203,8 +203,8 @@ void launch_normalize_backward(const Gpu& gpu, V* out, const GradientTerms<V>& t
 
 template <class Body>
 void with_norm_vec(const Array& in, const Array& grad, const Normalization& norm, const Body& body) {
-  with_real_vec(in.dtype, channel_run(in), {in.data(), grad.data(), norm.mean.data(), norm.scale.data(), norm.shift.data()},
-                body);
+  with_real_vec(in.dtype, channel_run(in),
+                {in.data(), grad.data(), norm.mean.data(), norm.scale.data(), norm.shift.data()}, body);
 }
 
 }  // namespace

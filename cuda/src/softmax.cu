@@ -1,5 +1,6 @@
 // Softmax and the classification losses. Each takes the maximum of every line, then the sum of the exponentials of the
-// distances from it, and then makes one more pass. A label out of range is noted in the Fault, and its line gives zeros.
+// distances from it, and then makes one more pass. A label out of range is noted in the Fault, and its line gives
+// zeros.
 
 #include <cmath>
 
@@ -86,7 +87,8 @@ struct Labels {
 
 // `loss_of(line, label)` is called for the labels that count.
 template <class T, class LossOf>
-void launch_losses(const Gpu& gpu, Fault* fault, T* losses, T* counted, int64_t count, const Labels& labels, const ClassLoss& loss, const LossOf& loss_of) {
+void launch_losses(const Gpu& gpu, Fault* fault, T* losses, T* counted, int64_t count, const Labels& labels,
+                   const ClassLoss& loss, const LossOf& loss_of) {
   launch(gpu, count, [=] HEM_PORTABLE(int64_t line) {
     const int64_t at = labels.places.offset(line);
     const int64_t label = labels.values[at];
@@ -115,12 +117,15 @@ struct LossOfLogProbabilities {
   OffsetCalculator first_scores;
   int64_t stride;
 
-  HEM_PORTABLE T operator()(int64_t line, int64_t label) const { return -scores[first_scores.offset(line) + label * stride]; }
+  HEM_PORTABLE T operator()(int64_t line, int64_t label) const {
+    return -scores[first_scores.offset(line) + label * stride];
+  }
 };
 
 // With logits, `out` holds their softmax beforehand.
 template <class T>
-void launch_score_gradients(const Gpu& gpu, T* out, const T* grad, const Lines& lines, const Labels& labels, const ClassLoss& loss) {
+void launch_score_gradients(const Gpu& gpu, T* out, const T* grad, const Lines& lines, const Labels& labels,
+                            const ClassLoss& loss) {
   for_each_element(gpu, lines, [=] HEM_PORTABLE(const LinePlace& element) {
     const int64_t at = labels.places.offset(element.line);
     const int64_t label = labels.values[at];
@@ -128,7 +133,8 @@ void launch_score_gradients(const Gpu& gpu, T* out, const T* grad, const Lines& 
     if (!loss.counts(label) || !(loss.takes_logits || is_own)) {
       out[element.at] = 0;
     } else {
-      out[element.at] = grad[at] * ((loss.takes_logits ? out[element.at] : T(0)) - T(loss.spread() + (is_own ? loss.peak() : 0)));
+      out[element.at] =
+          grad[at] * ((loss.takes_logits ? out[element.at] : T(0)) - T(loss.spread() + (is_own ? loss.peak() : 0)));
     }
   });
 }
@@ -150,24 +156,29 @@ void CudaBackend::softmax_backward(const Array& out, const Array& grad, const Ar
   });
 }
 
-void CudaBackend::class_loss(const Array& losses, const Array& counted, const Array& scores, const Array& labels, const ClassLoss& loss) {
+void CudaBackend::class_loss(const Array& losses, const Array& counted, const Array& scores, const Array& labels,
+                             const ClassLoss& loss) {
   const Shape layout = scores.layout();
   with_real_type(scores.dtype, [&]<class T>(T) {
     const auto launch_with = [&](const auto& loss_of) {
-      launch_losses(gpu_, fault_, losses.data<T>(), counted.data<T>(), labels.numel(), Labels(labels, layout), loss, loss_of);
+      launch_losses(gpu_, fault_, losses.data<T>(), counted.data<T>(), labels.numel(), Labels(labels, layout), loss,
+                    loss_of);
     };
     if (!loss.takes_logits)
-      return launch_with(LossOfLogProbabilities<T>{scores.data<T>(), OffsetCalculator(scores.slice(1, 0, 1), layout), scores.strides[1]});
+      return launch_with(LossOfLogProbabilities<T>{scores.data<T>(), OffsetCalculator(scores.slice(1, 0, 1), layout),
+                                                   scores.strides[1]});
     const LineStatistics<T> statistics(*this, scores, 1, layout);
     launch_with(LossOfLogits<T>{loss, statistics.lines, statistics.shifted(), LineSums(statistics.sums)});
   });
 }
 
-void CudaBackend::class_loss_backward(const Array& out, const Array& grad, const Array& scores, const Array& labels, const ClassLoss& loss) {
+void CudaBackend::class_loss_backward(const Array& out, const Array& grad, const Array& scores, const Array& labels,
+                                      const ClassLoss& loss) {
   const Shape layout = out.layout();
   if (loss.takes_logits) softmax(out, scores, 1, /*log=*/false);
   with_real_type(out.dtype, [&]<class T>(T) {
-    launch_score_gradients<T>(gpu_, out.data<T>(), grad.data<T>(), {out.split(1, layout)}, Labels(labels, layout), loss);
+    launch_score_gradients<T>(gpu_, out.data<T>(), grad.data<T>(), {out.split(1, layout)}, Labels(labels, layout),
+                              loss);
   });
 }
 

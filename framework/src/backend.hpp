@@ -137,8 +137,9 @@ class Backend {
   virtual void norm_coefficients(const NormCoefficientsKernel& work) = 0;
   virtual void norm_gradients(const NormGradientsKernel& work) = 0;
 
-  // Normalises each row of a matrix. The forward pass writes the statistics of `norm`, and the backward pass reads them.
-  // All arrays are contiguous. `parameter_grads` is (2, columns), for the weight and the bias; it or `out` may be undefined.
+  // Normalises each row of a matrix. The forward pass writes the statistics of `norm`, and the backward pass reads
+  // them. All arrays are contiguous. `parameter_grads` is (2, columns), for the weight and the bias; it or `out` may be
+  // undefined.
   virtual void layer_norm(const Array& out, const Array& in, const LayerNorm& norm) = 0;
   virtual void layer_norm_backward(const Array& out, const Array& parameter_grads, const Array& grad, const Array& in,
                                    const LayerNorm& norm) = 0;
@@ -146,9 +147,9 @@ class Backend {
   // Softmax along an axis, or with `log` its logarithm. `out` is dense, and the others have any strides.
   virtual void softmax(const Array& out, const Array& in, int64_t axis, bool log) = 0;
   virtual void softmax_backward(const Array& out, const Array& grad, const Array& result, int64_t axis, bool log) = 0;
-  // A loss for each label. The scores have any strides, and the classes on axis 1. The labels, the losses, their gradient
-  // and `counted` are contiguous, with size 1 there. `counted` gets 0 for an ignored label, and otherwise 1. A label out
-  // of range is an error, as in `index_select`.
+  // A loss for each label. The scores have any strides, and the classes on axis 1. The labels, the losses, their
+  // gradient and `counted` are contiguous, with size 1 there. `counted` gets 0 for an ignored label, and otherwise 1. A
+  // label out of range is an error, as in `index_select`.
   virtual void class_loss(const Array& losses, const Array& counted, const Array& scores, const Array& labels,
                           const ClassLoss& loss) = 0;
   virtual void class_loss_backward(const Array& out, const Array& grad, const Array& scores, const Array& labels,

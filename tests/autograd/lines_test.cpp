@@ -13,7 +13,9 @@ using test::in_layouts;
 namespace {
 
 // Axis 1 is shorter than a vector, longer than one, and longer than a tile, beside few lines and many.
-std::vector<Shape> shapes() { return {{3, 2, 41, 29}, {2, 21, 9, 33}, {700, 10, 1, 1}, {3, 4500, 1, 2}, {1, 130, 7, 1}, {5, 1, 2, 2}}; }
+std::vector<Shape> shapes() {
+  return {{3, 2, 41, 29}, {2, 21, 9, 33}, {700, 10, 1, 1}, {3, 4500, 1, 2}, {1, 130, 7, 1}, {5, 1, 2, 2}};
+}
 
 Doubles log_probabilities(const Tensor& x) {
   Doubles result = x.to_vector<double>();
@@ -128,7 +130,8 @@ TEST_CASE("the classification losses match plain loops", "[device]") {
       CHECK(holds(picked, picks));
       CHECK(holds(grad(picked, {leaf}, {upstream})[0], pick_slopes));
       if (shape[1] == 1) continue;  // every loss is 0, and so gives no scale for the errors
-      const Tensor smoothed = cross_entropy(leaf, labels, {.ignore_index = -1, .reduction = Reduction::None, .label_smoothing = smoothing});
+      const Tensor smoothed =
+          cross_entropy(leaf, labels, {.ignore_index = -1, .reduction = Reduction::None, .label_smoothing = smoothing});
       CHECK(holds(smoothed, losses, 1e-6));
       CHECK(holds(grad(smoothed, {leaf}, {upstream})[0], slopes, 1e-6));
     }
@@ -142,8 +145,10 @@ TEST_CASE("each norm keeps its digits beside an outlier or a large mean", "[devi
     const Tensor outlier = randn(shape, test::on_device());
     outlier.select(3, 0).select(2, 0).select(0, 0).fill_(1000);
     for (const auto& [x, tolerance] : {std::pair{outlier, 1e-6}, {randn_like(outlier) + 100, 2e-5}}) {
-      const auto check = [&, x = x, tolerance = tolerance](const Shape& grouped, const std::vector<int64_t>& axes, const auto& norm) {
-        const auto [values, slopes] = naive_norm(x.reshape(grouped), upstream.reshape(grouped), test::with_ones(grouped, axes));
+      const auto check = [&, x = x, tolerance = tolerance](const Shape& grouped, const std::vector<int64_t>& axes,
+                                                           const auto& norm) {
+        const auto [values, slopes] =
+            naive_norm(x.reshape(grouped), upstream.reshape(grouped), test::with_ones(grouped, axes));
         for (const Tensor& layout : in_layouts(x)) {
           CAPTURE(test::printed(grouped), axes, tolerance, test::printed(layout.strides()));
           const Tensor leaf = layout.detach().requires_grad_();
@@ -164,7 +169,8 @@ TEST_CASE("layer norm's parameters get their gradients from all rows, together o
   manual_seed(4);
   for (const Shape& shape : {Shape{1, 5}, {611, 37}, {19, 300}}) {
     const Tensor x = randn(shape, test::on_device()), upstream = randn_like(x);
-    const Tensor weight = randn({shape[1]}, test::on_device()).requires_grad_(), bias = randn_like(weight).requires_grad_();
+    const Tensor weight = randn({shape[1]}, test::on_device()).requires_grad_(),
+                 bias = randn_like(weight).requires_grad_();
     const auto [normalized, slopes] = naive_norm(x, upstream * weight.detach(), test::with_ones(shape, {1}));
     const Doubles upstreams = upstream.to_vector<double>();
     Doubles weight_grad(shape[1]), bias_grad(shape[1]);

@@ -47,7 +47,9 @@ TEST_CASE("cross-entropy at the extremes", "[device]") {
 TEST_CASE("gradients are finite where PyTorch's are", "[device]") {
   for (const bool create_graph : {false, true}) {
     CAPTURE(create_graph);
-    const auto slopes = [&](const Tensor& y, const Tensor& x) { return grad(y.sum(), {x}, {.create_graph = create_graph})[0]; };
+    const auto slopes = [&](const Tensor& y, const Tensor& x) {
+      return grad(y.sum(), {x}, {.create_graph = create_graph})[0];
+    };
     const Tensor halves = values({300, -300, 60000, 0}, {-1}, DType::Float16).requires_grad_();
     CHECK(holds(gelu(halves, GeluApproximation::Tanh), {300, 0, 60000, 0}));
     CHECK(holds(slopes(gelu(halves, GeluApproximation::Tanh), halves), {1, 0, 1, 0.5}));
@@ -90,7 +92,8 @@ TEST_CASE("float32 powers, logarithms and tanh agree with the C library", "[devi
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const auto wanted = static_cast<float>(exact(inputs[i]));
       const bool is_near = std::abs(found[i] - wanted) <= 4e-7 * std::abs(wanted) + std::numeric_limits<float>::min();
-      if (found[i] != wanted && !(std::isnan(wanted) ? std::isnan(found[i]) : std::isfinite(wanted) && is_near)) ++wrong;
+      if (found[i] != wanted && !(std::isnan(wanted) ? std::isnan(found[i]) : std::isfinite(wanted) && is_near))
+        ++wrong;
     }
     CHECK(wrong == 0);
   };

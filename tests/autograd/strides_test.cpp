@@ -13,7 +13,9 @@ using test::in_layouts;
 namespace {
 
 // Sizes below, at and above a vector and a tile, on each axis.
-std::vector<Shape> shapes() { return {{3, 5, 7, 2}, {2, 67, 3, 35}, {131, 3, 1, 33}, {1, 2, 4, 2101}, {2500, 1, 2, 3}}; }
+std::vector<Shape> shapes() {
+  return {{3, 5, 7, 2}, {2, 67, 3, 35}, {131, 3, 1, 33}, {1, 2, 4, 2101}, {2500, 1, 2, 3}};
+}
 
 // Small whole numbers, whose sums are exact and which often tie.
 Tensor whole_numbers(const Shape& shape) { return randint(0, 200, shape, test::on_device()); }

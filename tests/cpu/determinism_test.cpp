@@ -52,7 +52,8 @@ TEST_CASE("training gives the same bits on 1, 2 and 5 threads", "[device]") {
   set_num_threads(usual);
 }
 
-TEST_CASE("reductions, softmax, norms and selection give the same bits however the threads share them out", "[device]") {
+TEST_CASE("reductions, softmax, norms and selection give the same bits however the threads share them out",
+          "[device]") {
   const int usual = get_num_threads();
   const auto passes_of_ops = [](const Tensor& x, int threads) {
     set_num_threads(threads);
@@ -60,8 +61,8 @@ TEST_CASE("reductions, softmax, norms and selection give the same bits however t
     const Tensor weight = randn({x.size(3)}, x.options()).requires_grad_();
     const Tensor labels = randint(0, x.size(1), {x.size(0), x.size(2), x.size(3)}, {.device = x.device()});
     std::vector<Tensor> results;
-    for (const Tensor& y : {x.sum({0, 2}), x.var(1), x * weight, softmax(x, 1), cross_entropy(x, labels), mse_loss(x, x * x),
-                            layer_norm(x, {x.size(3)}, {weight}), batch_norm(x), group_norm(x, 3),
+    for (const Tensor& y : {x.sum({0, 2}), x.var(1), x * weight, softmax(x, 1), cross_entropy(x, labels),
+                            mse_loss(x, x * x), layer_norm(x, {x.size(3)}, {weight}), batch_norm(x), group_norm(x, 3),
                             x.index_select(1, labels.select(0, 0).select(0, 0))}) {
       results.push_back(y);
       for (const Tensor& part : grad(y, {x, weight}, {.grad_output = randn_like(y), .allow_unused = true})) {

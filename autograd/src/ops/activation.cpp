@@ -110,8 +110,9 @@ Tensor gelu(const Tensor& x, GeluApproximation approximate) {
       return activate({.name = "gelu", .forward = MapOp::Gelu, .backward = MapOp::GeluBackward, .slope = gelu_slope},
                       x);
     case GeluApproximation::Tanh:
-      return activate({.name = "gelu", .forward = MapOp::GeluTanh, .backward = MapOp::GeluTanhBackward, .slope = gelu_tanh_slope},
-                      x.to(floating_type(x.dtype())));
+      return activate(
+          {.name = "gelu", .forward = MapOp::GeluTanh, .backward = MapOp::GeluTanhBackward, .slope = gelu_tanh_slope},
+          x.to(floating_type(x.dtype())));
   }
   unhandled("GeluApproximation", approximate);
 }

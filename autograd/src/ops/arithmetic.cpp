@@ -81,12 +81,14 @@ Tensor compare(std::string_view name, MapOp op, const TensorOrScalar& a, const T
   const DType dtype = result_type({a, b});
   if (kernel_casts(dtype)) return elementwise(name, op, dtype, {a, b}, DType::Bool);
   // Floats hold bytes exactly, and have vector kernels.
-  return elementwise(name, op, dtype == DType::UInt8 ? DType::Float32 : dtype, {cast(a, dtype), cast(b, dtype)}, DType::Bool);
+  return elementwise(name, op, dtype == DType::UInt8 ? DType::Float32 : dtype, {cast(a, dtype), cast(b, dtype)},
+                     DType::Bool);
 }
 
 // The gradient of a function that is made of straight pieces: `op` scales `grad` by the slope at `x`. That is linear in
 // `grad`, and so is its own backward rule.
-Tensor piecewise_grad(const char* name, MapOp op, const Tensor& grad, const Tensor& x, double low = 0, double high = 0) {
+Tensor piecewise_grad(const char* name, MapOp op, const Tensor& grad, const Tensor& x, double low = 0,
+                      double high = 0) {
   return record_builtin(name, elementwise(name, op, x.dtype(), {grad, x, low, high}), {.inputs = {grad}, .saved = {x}},
                         [=](const Tensor& upstream, const Context& context) {
                           return Gradients{piecewise_grad(name, op, upstream, context.saved(0), low, high)};
@@ -114,8 +116,13 @@ Tensor power_grad(int side, const Tensor& grad, const TensorOrScalar& base, cons
 
 // The common exponents have far faster formulas than the general one.
 MapOp power_op(DType dtype, const TensorOrScalar& exponent) {
-  constexpr std::pair<double, MapOp> special[] = {{1, MapOp::Identity}, {2, MapOp::Square}, {3, MapOp::Cube}, {0.5, MapOp::Sqrt},
-      {-0.5, MapOp::ReciprocalSqrt}, {-1, MapOp::Reciprocal}, {-2, MapOp::ReciprocalSquare}};
+  constexpr std::pair<double, MapOp> special[] = {{1, MapOp::Identity},
+                                                  {2, MapOp::Square},
+                                                  {3, MapOp::Cube},
+                                                  {0.5, MapOp::Sqrt},
+                                                  {-0.5, MapOp::ReciprocalSqrt},
+                                                  {-1, MapOp::Reciprocal},
+                                                  {-2, MapOp::ReciprocalSquare}};
   if (!is_floating_point(dtype) || exponent.tensor().defined()) return MapOp::Power;
   for (const auto& [n, op] : special) {
     if (n == exponent.scalar().to<double>()) return op;
@@ -222,12 +229,14 @@ Tensor clamp(const Tensor& input, std::optional<Scalar> min, std::optional<Scala
           "clamp: no value of ", x.dtype(), " lies between ", low, " and ", high);
   // A bound of NaN makes every value NaN, but the kernel would ignore it.
   const bool has_nan_bound = std::isnan(low.to<double>()) || std::isnan(high.to<double>());
-  const Tensor result = has_nan_bound ? full_like(x, NAN) : elementwise("clamp", MapOp::Clamp, x.dtype(), {x, low, high});
+  const Tensor result =
+      has_nan_bound ? full_like(x, NAN) : elementwise("clamp", MapOp::Clamp, x.dtype(), {x, low, high});
   // As in PyTorch 2.14, no gradient passes on a bound or beyond it. No value is beyond NaN, which stands for none here.
   const double blocked_up_to = has_nan_bound ? INFINITY : min.value_or(NAN).to<double>();
   const double blocked_from = max.value_or(NAN).to<double>();
   const auto rule = [blocked_up_to, blocked_from](const Tensor& grad, const Context& context) {
-    return Gradients{piecewise_grad("clamp", MapOp::ClampBackward, grad, context.saved(0), blocked_up_to, blocked_from)};
+    return Gradients{
+        piecewise_grad("clamp", MapOp::ClampBackward, grad, context.saved(0), blocked_up_to, blocked_from)};
   };
   return record_builtin("clamp", result, {.inputs = {x}, .saved = {x}}, rule);
 }
@@ -243,10 +252,9 @@ Tensor pow(const Tensor& base, const TensorOrScalar& exponent) { return power(ba
 Tensor pow(Scalar base, const Tensor& exponent) { return power(base, exponent); }
 
 Tensor sqrt(const Tensor& x) {
-  return unary("sqrt", MapOp::Sqrt, x, /*reads_output=*/true,
-               [](const Tensor& grad, const Tensor& root) {
-                 return is_grad_enabled() ? grad / (2 * root) : elementwise("sqrt", MapOp::SqrtBackward, root.dtype(), {grad, root});
-               });
+  return unary("sqrt", MapOp::Sqrt, x, /*reads_output=*/true, [](const Tensor& grad, const Tensor& root) {
+    return is_grad_enabled() ? grad / (2 * root) : elementwise("sqrt", MapOp::SqrtBackward, root.dtype(), {grad, root});
+  });
 }
 
 Tensor exp(const Tensor& x) {

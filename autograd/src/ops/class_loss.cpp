@@ -38,7 +38,9 @@ Labelled checked_scores(const char* op, const Tensor& input, const Tensor& label
 }
 
 // Ignored scores are set to 0 first. They may be nothing but -inf, whose NaN would reach the gradient.
-Tensor log_probabilities(const Tensor& logits, const Tensor& counted) { return log_softmax(where(counted, logits, 0), 1); }
+Tensor log_probabilities(const Tensor& logits, const Tensor& counted) {
+  return log_softmax(where(counted, logits, 0), 1);
+}
 
 // The kernel's losses in recorded ops, for second derivatives.
 Tensor class_loss_formula(const ClassLoss& loss, const Tensor& scores, const Tensor& labels) {
@@ -72,7 +74,8 @@ LabelLosses label_losses(const ClassLoss& loss, const Labelled& in) {
       backend(result).class_loss_backward(result, contiguous(array_of(grad)), saved, array_of(labels), loss);
     return Gradients{wrap(result)};
   };
-  return {record_builtin(loss.op, wrap(losses), {.inputs = {in.scores}, .saved = {in.scores, in.labels}}, rule), wrap(counted)};
+  return {record_builtin(loss.op, wrap(losses), {.inputs = {in.scores}, .saved = {in.scores, in.labels}}, rule),
+          wrap(counted)};
 }
 
 // Each label's share of the loss is scaled by its own class's weight, but the smoothing's by each class's.
@@ -80,17 +83,24 @@ LabelLosses weighted_losses(ClassLoss loss, const Labelled& in, const Tensor& we
   const double smoothing = std::exchange(loss.smoothing, 0);
   const LabelLosses plain = label_losses(loss, in);
   const Tensor counted = in.labels != loss.ignored;
-  const Tensor weights = index_select(loss.op, weight, 0, where(counted, in.labels, 0).flatten()).reshape(in.labels.shape());
+  const Tensor weights =
+      index_select(loss.op, weight, 0, where(counted, in.labels, 0).flatten()).reshape(in.labels.shape());
   const Tensor losses = plain.losses * weights;
   if (smoothing == 0) return {losses, plain.counted * weights};
   const Tensor all = log_probabilities(in.scores, counted) * along_channels(weight, in.scores.dim());
   return {(1 - smoothing) * losses - smoothing * where(counted, all.mean(1, true), 0), plain.counted * weights};
 }
 
-Tensor class_loss(const char* op, bool takes_logits, const Tensor& input, const Tensor& labels, const CrossEntropyOptions& options) {
+Tensor class_loss(const char* op, bool takes_logits, const Tensor& input, const Tensor& labels,
+                  const CrossEntropyOptions& options) {
   const Labelled in = checked_scores(op, input, labels, options.weight);
-  const ClassLoss loss{.op = op, .takes_logits = takes_logits, .classes = in.scores.size(1), .ignored = options.ignore_index, .smoothing = options.label_smoothing};
-  const auto [losses, counted] = options.weight.defined() ? weighted_losses(loss, in, options.weight) : label_losses(loss, in);
+  const ClassLoss loss{.op = op,
+                       .takes_logits = takes_logits,
+                       .classes = in.scores.size(1),
+                       .ignored = options.ignore_index,
+                       .smoothing = options.label_smoothing};
+  const auto [losses, counted] =
+      options.weight.defined() ? weighted_losses(loss, in, options.weight) : label_losses(loss, in);
   if (options.reduction == Reduction::Mean) return losses.sum() / counted.sum();
   return reduced(losses.reshape(labels.shape()), options.reduction);
 }

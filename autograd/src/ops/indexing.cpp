@@ -27,8 +27,8 @@ Tensor index_select_backward(const Tensor& x, int64_t axis, int64_t size, const 
                         });
 }
 
-// Narrow parts share the result's cache lines, so each would pass over all of its memory. The CPU therefore joins them a
-// block at a time, which stays in the cache from one part to the next.
+// Narrow parts share the result's cache lines, so each would pass over all of its memory. The CPU therefore joins them
+// a block at a time, which stays in the cache from one part to the next.
 void write_parts(const Array& result, const std::vector<Tensor>& parts, int64_t axis) {
   constexpr int64_t narrow_bytes = 64;
   constexpr int64_t block_bytes = 1 << 20;
@@ -45,7 +45,8 @@ void write_parts(const Array& result, const std::vector<Tensor>& parts, int64_t 
   const bool is_narrow = mean_run < narrow_bytes && result.numel() * size > 2 * block_bytes;
   const Shape layout = result.layout();
   const auto outer = std::ranges::find_if(layout, [&](int64_t other) { return result.shape[other] > 1; });
-  if (!is_narrow || *outer == axis || !parts.front().device().is_cpu()) return write([](const Array& whole) { return whole; });
+  if (!is_narrow || *outer == axis || !parts.front().device().is_cpu())
+    return write([](const Array& whole) { return whole; });
   const int64_t step = ceil_div(block_bytes, result.strides[*outer] * size);
   for (int64_t first = 0; first < result.shape[*outer]; first += step)
     write([&](const Array& whole) { return whole.slice(*outer, first, std::min(step, result.shape[*outer] - first)); });

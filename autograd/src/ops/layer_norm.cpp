@@ -27,8 +27,11 @@ Array as_matrix(const Tensor& x, const Shape& matrix) { return contiguous(array_
 
 // `statistics` is (2, rows).
 LayerNorm layer_norm_of(const Array& statistics, const Tensor& weight, const Tensor& bias, double eps) {
-  return {.mean = statistics.select(0, 0), .inverse_std = statistics.select(0, 1), .weight = contiguous(array_or_none(weight)),
-          .bias = contiguous(array_or_none(bias)), .eps = eps};
+  return {.mean = statistics.select(0, 0),
+          .inverse_std = statistics.select(0, 1),
+          .weight = contiguous(array_or_none(weight)),
+          .bias = contiguous(array_or_none(bias)),
+          .eps = eps};
 }
 
 Gradients backward(const Shape& matrix, double eps, const Tensor& grad, const Context& context) {
@@ -44,7 +47,8 @@ Gradients backward(const Shape& matrix, double eps, const Tensor& grad, const Co
   Gradients grads(3);
   for (int input = 0; input < 3; ++input) {
     if (!context.needs_grad(input)) continue;
-    grads[input] = wrap((input == 0 ? input_grad : parameter_grads.select(0, input - 1)).reshaped(context.input_shape(input)));
+    grads[input] =
+        wrap((input == 0 ? input_grad : parameter_grads.select(0, input - 1)).reshaped(context.input_shape(input)));
   }
   return grads;
 }
@@ -74,8 +78,11 @@ Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const AffineNo
   const Array result = input.empty_like();
   const Array statistics = input.empty_like({2, matrix[0]});
   backend(input).layer_norm(result, input, layer_norm_of(statistics, weight, bias, options.eps));
-  return record_builtin("layer_norm", wrap(result.reshaped(shape)), {.inputs = {x, weight, bias}, .saved = {x, weight, bias, wrap(statistics)}},
-      [matrix, eps = options.eps](const Tensor& grad, const Context& context) { return backward(matrix, eps, grad, context); });
+  return record_builtin("layer_norm", wrap(result.reshaped(shape)),
+                        {.inputs = {x, weight, bias}, .saved = {x, weight, bias, wrap(statistics)}},
+                        [matrix, eps = options.eps](const Tensor& grad, const Context& context) {
+                          return backward(matrix, eps, grad, context);
+                        });
 }
 
 }  // namespace hem

@@ -56,7 +56,9 @@ Tensor pair_loss(const PairLoss& kind, const Tensor& input, const Tensor& given_
   return (reduction == Reduction::Mean ? result / x.numel() : reduced(result, reduction)).to(dtype);
 }
 
-Tensor squared_error(const Tensor& x, const Tensor& target, const TensorOrScalar& /*parameter*/) { return pow(x - target, 2); }
+Tensor squared_error(const Tensor& x, const Tensor& target, const TensorOrScalar& /*parameter*/) {
+  return pow(x - target, 2);
+}
 
 Tensor smooth_l1(const Tensor& x, const Tensor& target, const TensorOrScalar& parameter) {
   const auto beta = parameter.scalar().to<double>();
@@ -94,7 +96,8 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1O
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target, const BceOptions& options) {
-  constexpr PairLoss kind{"binary_cross_entropy_with_logits", MapOp::LogisticLoss, MapOp::LogisticLossBackward, logistic_loss};
+  constexpr PairLoss kind{"binary_cross_entropy_with_logits", MapOp::LogisticLoss, MapOp::LogisticLossBackward,
+                          logistic_loss};
   const char* op = kind.name;
   require_pair(op, input, target);
   for (const Tensor& weight : {options.weight, options.pos_weight}) {
@@ -106,7 +109,8 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
   const TensorOrScalar pos_weight = options.pos_weight.defined() ? TensorOrScalar(options.pos_weight) : 1;
   const bool is_fused = !truth.requires_grad() && !options.pos_weight.requires_grad();
   if (is_fused && !options.weight.defined()) return pair_loss(kind, input, truth, pos_weight, options.reduction);
-  const Tensor losses = is_fused ? pair_loss(kind, input, truth, pos_weight, Reduction::None) : logistic_loss(input, truth, pos_weight);
+  const Tensor losses =
+      is_fused ? pair_loss(kind, input, truth, pos_weight, Reduction::None) : logistic_loss(input, truth, pos_weight);
   return reduced(options.weight.defined() ? losses * options.weight : losses, options.reduction);
 }
 

@@ -103,7 +103,7 @@ Gradients backward(const NormProblem& problem, const Tensor& upstream, const Con
   const Array slope = sum.empty_like();
   const Array offset = sum.empty_like();
   backend(x).norm_gradients({.shape = problem.shape_for(x),
- .is_double = x.dtype == DType::Float64,
+                             .is_double = x.dtype == DType::Float64,
                              .slope = reals_of(slope),
                              .offset = reals_of(offset),
                              .weight_grad = reals_of(array_or_none(grads[1])),
@@ -152,14 +152,14 @@ Tensor normalize(const NormProblem& problem, const Tensor& x, const NormOptions&
 
   if (problem.uses_input_stats) backend(input).channel_moments(mean, variance, measured);
   backend(input).norm_coefficients({.shape = shape,
- .is_double = input.dtype == DType::Float64,
+                                    .is_double = input.dtype == DType::Float64,
                                     .mean = reals_of(norm.mean),
                                     .inverse_std = reals_of(coefficients.select(0, InverseStd)),
                                     .scale = reals_of(norm.scale),
                                     .shift = reals_of(norm.shift),
                                     .part_mean = reals_of(mean),
                                     .part_variance = reals_of(variance),
- .parts = measured.shape[1] / problem.groups,
+                                    .parts = measured.shape[1] / problem.groups,
                                     .weight = reals_of(weights),
                                     .bias = reals_of(biases),
                                     .eps = problem.eps,

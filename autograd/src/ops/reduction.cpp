@@ -53,11 +53,11 @@ Tensor extreme_grad(const Tensor& grad, const Tensor& x, const Tensor& result) {
 
 Tensor extreme(std::string_view name, ReduceOp op, const Tensor& x, const Ints& axes, bool keepdim) {
   const Reduced reduced(name, x, axes);
-  return record_builtin(name, reduce(name, op, x, reduced, keepdim, x.dtype()),
-                        {.inputs = {x}, .saved = {x}, .keep_output = true},
-                        [shape = reduced.keepdim_shape](const Tensor& grad, const Context& context) {
-                          return Gradients{extreme_grad(grad.reshape(shape), context.saved(0), context.output().reshape(shape))};
-                        });
+  return record_builtin(
+      name, reduce(name, op, x, reduced, keepdim, x.dtype()), {.inputs = {x}, .saved = {x}, .keep_output = true},
+      [shape = reduced.keepdim_shape](const Tensor& grad, const Context& context) {
+        return Gradients{extreme_grad(grad.reshape(shape), context.saved(0), context.output().reshape(shape))};
+      });
 }
 
 }  // namespace
@@ -101,11 +101,12 @@ Tensor Tensor::var(const Ints& axes, const VarOptions& options) const {
   const Tensor x = to(compute_type(dtype()));
   const Tensor centre = reduce("var", ReduceOp::Mean, x, reduced, /*keepdim=*/true, x.dtype());
   const Tensor squares = elementwise_sum("var", MapOp::SquaredError, x.dtype(), {x, centre}, reduced.keepdim_shape);
-  const Tensor recorded = record_builtin("var", squares, {.inputs = {x}, .saved = {x, centre}},
-      [axes](const Tensor& grad, const Context& context) {
+  const Tensor recorded = record_builtin(
+      "var", squares, {.inputs = {x}, .saved = {x, centre}}, [axes](const Tensor& grad, const Context& context) {
         const Tensor& input = context.saved(0);
         if (is_grad_enabled()) return Gradients{2 * grad * (input - input.mean(axes, true))};
-        return Gradients{elementwise("var", MapOp::SquaredErrorBackward, input.dtype(), {grad, input, context.saved(1)})};
+        return Gradients{
+            elementwise("var", MapOp::SquaredErrorBackward, input.dtype(), {grad, input, context.saved(1)})};
       });
   return (recorded / divisor).reshape(reduced.shape(options.keepdim)).to(dtype());
 }

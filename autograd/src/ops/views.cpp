@@ -150,9 +150,10 @@ Tensor Tensor::select(int64_t axis, int64_t index) const {
   require(index >= -length && index < length, "select: index ", index, " is out of range for axis ", axis, " of shape ",
           array_of(*this).shape);
   if (index < 0) index += length;
-  Tensor result = record_view("select", *this, array_of(*this).select(axis, index), [=](const Tensor& grad, const Context&) {
-    return Gradients{slice_backward(grad.unsqueeze(axis), axis, length, index, 1)};
-  });
+  Tensor result =
+      record_view("select", *this, array_of(*this).select(axis, index), [=](const Tensor& grad, const Context&) {
+        return Gradients{slice_backward(grad.unsqueeze(axis), axis, length, index, 1)};
+      });
   return with_adding_rule(std::move(result), [=](const Array& sum, const Array& grad, const Context&) {
     add_into(sum.select(axis, index), grad);
   });

@@ -56,7 +56,8 @@ void reduce_partial_sums(T* out, T* sums, int64_t chunks, const Convolution& con
         T* total = sums + (tap * inputs + input) * outputs;
         for (int64_t chunk = 1; chunk < chunks; ++chunk) {
           const T* term = total + chunk * conv.fan_in() * outputs;
-          elementwise_kernels<T>().map(MapOp::Add, {.out = total, .inputs = {{total}, {term}}, .columns = count * outputs});
+          elementwise_kernels<T>().map(MapOp::Add,
+                                       {.out = total, .inputs = {{total}, {term}}, .columns = count * outputs});
         }
         for (int64_t i = 0; i < count; ++i)
           std::copy_n(total + i * outputs, outputs, ordered.data() + (i * taps + tap) * outputs);

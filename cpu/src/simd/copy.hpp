@@ -20,7 +20,8 @@ int64_t convert_natively([[maybe_unused]] To* out, [[maybe_unused]] const From* 
 #ifdef __F16C__
   if constexpr (std::is_same_v<To, Float16>) {
     for (; done + 8 <= count; done += 8)
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(out + done), _mm256_cvtps_ph(_mm256_loadu_ps(in + done), _MM_FROUND_TO_NEAREST_INT));
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(out + done),
+                       _mm256_cvtps_ph(_mm256_loadu_ps(in + done), _MM_FROUND_TO_NEAREST_INT));
   } else if constexpr (std::is_same_v<From, Float16>) {
     for (; done + 8 <= count; done += 8)
       _mm256_storeu_ps(out + done, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(in + done))));

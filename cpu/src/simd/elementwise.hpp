@@ -52,6 +52,10 @@ template <class T>
 inline constexpr RealElementwiseKernels<T> real_elementwise_table{.map = map<T>, .update = update<T>};
 
 inline constexpr ElementwiseKernels elementwise_table{
-    .real = {real_elementwise_table<float>, real_elementwise_table<double>}, .to_floats = to_floats, .from_floats = from_floats, .shuffle_bytes = shuffle<std::uint8_t>, .shuffle_words = shuffle<std::uint32_t>};
+    .real = {real_elementwise_table<float>, real_elementwise_table<double>},
+    .to_floats = to_floats,
+    .from_floats = from_floats,
+    .shuffle_bytes = shuffle<std::uint8_t>,
+    .shuffle_words = shuffle<std::uint32_t>};
 
 }  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

@@ -65,7 +65,8 @@ class Lines {
   // A NaN may be lost.
   V max(const T* in) const {
     V largest(-INFINITY);
-    for_each([&](int64_t at, Clipped<T> part) { largest = xsimd::max(largest, part.keep(part.load(in + at), largest)); });
+    for_each(
+        [&](int64_t at, Clipped<T> part) { largest = xsimd::max(largest, part.keep(part.load(in + at), largest)); });
     return is_along_ ? across_lanes(largest, [](V a, V b) { return xsimd::max(a, b); }) : largest;
   }
 

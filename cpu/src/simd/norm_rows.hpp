@@ -13,8 +13,8 @@ template <class T, class Body>
   for (int64_t row = 0; row < rows.rows; ++row) body(Lines<T>::along(row * rows.length, rows.length), row);
 }
 
-// The sums of a row's distances from a pivot, and of their squares. The pivot is a first estimate of the mean, so neither
-// a large mean nor an outlier swamps the variance.
+// The sums of a row's distances from a pivot, and of their squares. The pivot is a first estimate of the mean, so
+// neither a large mean nor an outlier swamps the variance.
 template <class T>
 struct RowMoments {
   RowMoments(Lines<T> line, const T* in, Vector<T> inverse_length)
@@ -31,7 +31,8 @@ struct RowMoments {
 // The coefficients of one row.
 template <class T>
 struct RowAffine {
-  RowAffine(const NormRows<T>& rows, int64_t row) : mean(rows.mean[row]), scale(rows.scale[row]), shift(rows.shift[row]), relu(rows.relu) {}
+  RowAffine(const NormRows<T>& rows, int64_t row)
+      : mean(rows.mean[row]), scale(rows.scale[row]), shift(rows.shift[row]), relu(rows.relu) {}
 
   Vector<T> scaled(Vector<T> centred) const { return xsimd::fma(centred, scale, shift); }
   Vector<T> gated(Vector<T> centred, Vector<T> value) const { return relu ? relu_gate(scaled(centred), value) : value; }
@@ -89,17 +90,20 @@ template <class T>
     const Vector<T> slope(slopes[row]), offset(offsets[row]);
     line.for_each([&](int64_t at, auto access) {
       const Vector<T> x = access.load(rows.in + at) - affine.mean;
-      access.store(out + at, xsimd::fma(affine.gated(x, access.load(rows.grad + at)), affine.scale, xsimd::fma(x, slope, offset)));
+      access.store(out + at, xsimd::fma(affine.gated(x, access.load(rows.grad + at)), affine.scale,
+                                        xsimd::fma(x, slope, offset)));
     });
   });
 }
 
 template <class T>
-[[gnu::flatten]] void layer_norm(T* out, T* means, T* inverse_stds, const NormRows<T>& rows_ref, const T* weight, const T* bias, T eps) {
+[[gnu::flatten]] void layer_norm(T* out, T* means, T* inverse_stds, const NormRows<T>& rows_ref, const T* weight,
+                                 const T* bias, T eps) {
   using V = Vector<T>;
   const NormRows<T> rows = rows_ref;
   const V inverse_length(1 / static_cast<T>(rows.length));
-  // The statistics of several rows are finished in one vector, since a root and a division take longer than a short row.
+  // The statistics of several rows are finished in one vector, since a root and a division take longer than a short
+  // row.
   const int64_t batch = rows.length <= 256 ? lanes<T> : 1;
   for (int64_t first = 0; first < rows.rows; first += batch) {
     const int64_t last = lesser(first + batch, rows.rows);
@@ -108,7 +112,8 @@ template <class T>
       const RowMoments<T> moments(line_of(row), rows.in, inverse_length);
       const V distance = moments.sums.first * inverse_length;
       means[row] = first_lane(moments.pivot + distance);
-      inverse_stds[row] = first_lane(formula::maximum(moments.sums.second * inverse_length - distance * distance, V(0)));
+      inverse_stds[row] =
+          first_lane(formula::maximum(moments.sums.second * inverse_length - distance * distance, V(0)));
     }
     const Clipped<T> finished{last - first};
     finished.store(inverse_stds + first, V(1) / sqrt(finished.load(inverse_stds + first) + V(eps)));
@@ -117,7 +122,8 @@ template <class T>
       line_of(row).for_each([&](int64_t at, auto access) {
         const int64_t column = at - row * rows.length;
         const V y = (access.load(rows.in + at) - mean) * inverse_std;
-        access.store(out + at, xsimd::fma(y, weight ? access.load(weight + column) : V(1), bias ? access.load(bias + column) : V(0)));
+        access.store(out + at, xsimd::fma(y, weight ? access.load(weight + column) : V(1),
+                                          bias ? access.load(bias + column) : V(0)));
       });
     }
   }
@@ -150,7 +156,8 @@ template <class T>
     if (out == nullptr) return;
     const V offset = sums.first * inverse_length, slope = sums.second * inverse_length;
     line.for_each([&](int64_t at, auto access) {
-      access.store(out + at, (weighted_grad(at, access) - xsimd::fma(normalized(at, access), slope, offset)) * inverse_std);
+      access.store(out + at,
+                   (weighted_grad(at, access) - xsimd::fma(normalized(at, access), slope, offset)) * inverse_std);
     });
   });
 }

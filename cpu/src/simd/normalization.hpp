@@ -78,8 +78,12 @@ inline constexpr RealNormalizationKernels<T> real_normalization_table{
     .gradient_sums = channel_sums<T, /*OfGradient=*/true>,
     .normalize = normalize<T>,
     .normalize_backward = normalize_backward<T>,
-    .row_moment_sums = row_moment_sums<T>, .row_gradient_sums = row_gradient_sums<T>, .normalize_rows = normalize_rows<T>,
-    .normalize_rows_backward = normalize_rows_backward<T>, .layer_norm = layer_norm<T>, .layer_norm_backward = layer_norm_backward<T>};
+    .row_moment_sums = row_moment_sums<T>,
+    .row_gradient_sums = row_gradient_sums<T>,
+    .normalize_rows = normalize_rows<T>,
+    .normalize_rows_backward = normalize_rows_backward<T>,
+    .layer_norm = layer_norm<T>,
+    .layer_norm_backward = layer_norm_backward<T>};
 
 inline constexpr NormalizationKernels normalization_table{
     .real = {real_normalization_table<float>, real_normalization_table<double>}};

@@ -41,7 +41,8 @@ template <int Count = tree_size, class Combine, class Term>
   if constexpr (Count == 1) {
     return term(first);
   } else {
-    return combine(combine_tree<Count / 2>(combine, term, first), combine_tree<Count / 2>(combine, term, first + Count / 2));
+    return combine(combine_tree<Count / 2>(combine, term, first),
+                   combine_tree<Count / 2>(combine, term, first + Count / 2));
   }
 }
 
@@ -80,8 +81,10 @@ template <class T, class Combine, class Term>
       while (column + tree_width <= tile.columns) {
         // Few trees are added in one chain, so that a long row loses no more digits than a short one.
         Vector<T> chain = identity;
-        for (const int64_t end = lesser(column + 16 * tree_width, tile.columns); column + tree_width <= end; column += tree_width)
-          chain = combine(chain, combine_tree(combine, [&](int i) { return term_at(column + i * lanes<T>, Whole<T>{}); }));
+        for (const int64_t end = lesser(column + 16 * tree_width, tile.columns); column + tree_width <= end;
+             column += tree_width)
+          chain =
+              combine(chain, combine_tree(combine, [&](int i) { return term_at(column + i * lanes<T>, Whole<T>{}); }));
         total = combine(total, chain);
       }
 #pragma GCC unroll 1
@@ -100,10 +103,12 @@ template <class T, class Combine, class Term>
   // The CPU's prefetcher cannot follow several rows that share a page, so those are asked for in the order of memory.
   constexpr int64_t page = 4096;
   const int64_t row_bytes = tile.row_stride * int64_t{sizeof(T)};
-  const int64_t prefetched = tile.row_stride == tile.columns && tree_size * row_bytes <= page ? tree_size * row_bytes : 0;
+  const int64_t prefetched =
+      tile.row_stride == tile.columns && tree_size * row_bytes <= page ? tree_size * row_bytes : 0;
   for (int64_t first = 0; first < tile.rows; first += tree_size) {
     const auto ahead = reinterpret_cast<std::uintptr_t>(tile.in + first * tile.row_stride) + page;
-    for (int64_t at = 0; at < prefetched; at += cache_line) __builtin_prefetch(reinterpret_cast<const void*>(ahead + at));
+    for (int64_t at = 0; at < prefetched; at += cache_line)
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead + at));
     for_each_vector<T>(tile.columns, [&](int64_t column, auto access) {
       const auto term_at = [&](int64_t row) {
         return term(access.load(tile.in + row * tile.row_stride + column), row, column);

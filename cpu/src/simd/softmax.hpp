@@ -13,7 +13,8 @@ template <class T, class Body>
 [[gnu::always_inline]] inline void for_each_lines(const LineTile<T>& tile, const Body& body) {
   for (int64_t first = 0; first < tile.lines; first += tile.along ? 1 : lanes<T>) {
     body(tile.along ? Lines<T>::along(first * tile.length, tile.length)
-                    : Lines<T>::across(first, tile.length, tile.lines, tile.lines - first), first);
+                    : Lines<T>::across(first, tile.length, tile.lines, tile.lines - first),
+         first);
   }
 }
 
@@ -31,7 +32,9 @@ template <class T>
     const V factor = factors != nullptr ? lines.load_each(factors + first) : V(1);
     const V scale = factor / total;
     const V shift = factor * V(spread);
-    lines.for_each([&](int64_t at, auto access) { access.store(tile.out + at, xsimd::fms(access.load(tile.out + at), scale, shift)); });
+    lines.for_each([&](int64_t at, auto access) {
+      access.store(tile.out + at, xsimd::fms(access.load(tile.out + at), scale, shift));
+    });
   });
 }
 
@@ -39,7 +42,8 @@ template <class T>
 [[gnu::flatten]] void softmax_backward(const LineTile<T>& tile_ref) {
   const LineTile<T> tile = tile_ref;
   for_each_lines(tile, [&](Lines<T> lines, int64_t /*first*/) {
-    const Vector<T> mean = lines.sum([&](int64_t at, auto access) { return access.load(tile.grad + at) * access.load(tile.in + at); });
+    const Vector<T> mean =
+        lines.sum([&](int64_t at, auto access) { return access.load(tile.grad + at) * access.load(tile.in + at); });
     lines.for_each([&](int64_t at, auto access) {
       access.store(tile.out + at, access.load(tile.in + at) * (access.load(tile.grad + at) - mean));
     });
@@ -88,13 +92,17 @@ template <class T>
   for_each_lines(tile, [&](Lines<T> lines, int64_t first) {
     const Vector<T> top = lines.load_each(largest + first);
     const Vector<T> log_sum = lines.load_each(log_sums + first);
-    lines.for_each([&](int64_t at, auto access) { access.store(tile.out + at, (access.load(tile.in + at) - top) - log_sum); });
+    lines.for_each(
+        [&](int64_t at, auto access) { access.store(tile.out + at, (access.load(tile.in + at) - top) - log_sum); });
   });
 }
 
 template <class T>
-inline constexpr RealSoftmaxKernels<T> real_softmax_table{.softmax = softmax<T>, .log_softmax = log_softmax<T>,
-    .softmax_backward = softmax_backward<T>, .log_softmax_backward = log_softmax_backward<T>, .log_sum_exp = log_sum_exp<T>};
+inline constexpr RealSoftmaxKernels<T> real_softmax_table{.softmax = softmax<T>,
+                                                          .log_softmax = log_softmax<T>,
+                                                          .softmax_backward = softmax_backward<T>,
+                                                          .log_softmax_backward = log_softmax_backward<T>,
+                                                          .log_sum_exp = log_sum_exp<T>};
 
 inline constexpr SoftmaxKernels softmax_table{.real = {real_softmax_table<float>, real_softmax_table<double>}};
 

@@ -20,8 +20,10 @@ template <int BlockSize, class T>
   const auto a = __builtin_bit_cast(Lanes, upper);
   const auto b = __builtin_bit_cast(Lanes, lower);
   [&]<int... Lane>(std::integer_sequence<int, Lane...>) __attribute__((always_inline)) {
-    upper = __builtin_bit_cast(Vector<T>, __builtin_shufflevector(a, b, ((Lane & BlockSize) != 0 ? size + Lane - BlockSize : Lane)...));
-    lower = __builtin_bit_cast(Vector<T>, __builtin_shufflevector(a, b, ((Lane & BlockSize) != 0 ? size + Lane : Lane + BlockSize)...));
+    upper = __builtin_bit_cast(
+        Vector<T>, __builtin_shufflevector(a, b, ((Lane & BlockSize) != 0 ? size + Lane - BlockSize : Lane)...));
+    lower = __builtin_bit_cast(
+        Vector<T>, __builtin_shufflevector(a, b, ((Lane & BlockSize) != 0 ? size + Lane : Lane + BlockSize)...));
   }(std::make_integer_sequence<int, size>());
 }
 

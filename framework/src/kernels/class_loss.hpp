@@ -18,7 +18,8 @@ struct ClassLoss {
   }
   HEM_PORTABLE bool is_invalid(int64_t label) const { return label != ignored && !counts(label); }
 
-  // From logits whose maximum has been subtracted: the label's, their mean, and the logarithm of their exponentials' sum.
+  // From logits whose maximum has been subtracted: the label's, their mean, and the logarithm of their exponentials'
+  // sum.
   template <class T>
   HEM_PORTABLE T from_logits(T own, T mean, T log_sum) const {
     return smoothing == 0 ? log_sum - own : T(1 - smoothing) * (log_sum - own) + T(smoothing) * (log_sum - mean);

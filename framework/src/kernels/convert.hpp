@@ -32,7 +32,8 @@ struct Float16 {
     const std::uint32_t subnormal = same_bits<std::uint32_t>(same_bits<float>(magnitude) + 0.5F) - 0x3F000000U;
     const std::uint32_t rebiased = magnitude - ((127U - 15U) << 23);
     const std::uint32_t normal = lesser((rebiased + 0xFFFU + ((rebiased >> 13) & 1U)) >> 13, 0x7C00U);
-    const std::uint32_t result = select_bits(magnitude < 0x38800000U, subnormal, select_bits(magnitude > 0x7F800000U, 0x7E00U, normal));
+    const std::uint32_t result =
+        select_bits(magnitude < 0x38800000U, subnormal, select_bits(magnitude > 0x7F800000U, 0x7E00U, normal));
     return {static_cast<std::uint16_t>(((all >> 16) & 0x8000U) | result)};
   }
 

@@ -39,8 +39,8 @@ enum class MapOp : std::uint8_t {
   AbsBackward,
   ClampBackward,     // a bound of NaN stands for none
   ExtremumBackward,  // takes the input of a max or min over axes, and then its output
-  ReluBackward,   // takes the output
-  Relu6Backward,  // takes the output
+  ReluBackward,      // takes the output
+  Relu6Backward,     // takes the output
   LeakyRelu,
   LeakyReluBackward,
   Elu,
@@ -165,8 +165,7 @@ HEM_PORTABLE void with_formula(MapOp op, const Body& body) {
     case MapOp::Elu:
       return real_only([](auto x, auto alpha) { return select(x <= V(0), alpha * decay_minus_one(x), x); });
     case MapOp::EluBackward:
-      return real_only(
-          [](auto grad, auto x, auto alpha) { return select(x <= V(0), grad * alpha * decay(x), grad); });
+      return real_only([](auto grad, auto x, auto alpha) { return select(x <= V(0), grad * alpha * decay(x), grad); });
     case MapOp::Gelu:
       return real_only([](auto x) { return x * normal_cdf(x, decay(V(-0.5) * x * x)); });
     case MapOp::GeluBackward:

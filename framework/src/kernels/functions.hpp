@@ -5,8 +5,8 @@
 
 #include "framework/src/kernels/portable.hpp"
 
-// The functions that the elementwise formulas are made of. Each is written once for a type V, which is a number or an xsimd vector. The vector forms of `exp`, `select`
-// and the rest are found by argument-dependent lookup.
+// The functions that the elementwise formulas are made of. Each is written once for a type V, which is a number or an
+// xsimd vector. The vector forms of `exp`, `select` and the rest are found by argument-dependent lookup.
 namespace hem::detail::formula {
 
 using std::abs, std::erf, std::exp, std::expm1, std::log, std::log1p, std::sqrt, std::tanh;
@@ -122,8 +122,8 @@ V power_of_two(V n) {
   return __builtin_bit_cast(V, lane_bits(n + (rounder<V>() + V(bias))) << fraction_bits);
 }
 
-// exp(x) = 2^n * (1 + r * slope), where x = n ln 2 + r for a whole n. `slope` is a polynomial in the small r: a minimax one
-// for floats, and Taylor's for doubles. ln 2 is subtracted in two parts, of which the first is exact.
+// exp(x) = 2^n * (1 + r * slope), where x = n ln 2 + r for a whole n. `slope` is a polynomial in the small r: a minimax
+// one for floats, and Taylor's for doubles. ln 2 is subtracted in two parts, of which the first is exact.
 template <class V>
 struct ExpParts {
   explicit ExpParts(V x) : n(fma(x, V(1.4426950408889634), rounder<V>()) - rounder<V>()) {

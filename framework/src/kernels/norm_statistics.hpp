@@ -88,7 +88,8 @@ struct NormCoefficientsKernel {
       running = T((1 - momentum) * running + momentum * correction * sum / static_cast<double>(shape.instances));
     };
     blend(running_mean.at<T>(channel), part_mean, 1);
-    blend(running_var.at<T>(channel), part_variance, static_cast<double>(shape.count) / static_cast<double>(shape.count - 1));
+    blend(running_var.at<T>(channel), part_variance,
+          static_cast<double>(shape.count) / static_cast<double>(shape.count - 1));
   }
 };
 
