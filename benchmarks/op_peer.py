@@ -53,7 +53,7 @@ def loader_epoch(files: list[Path], args: Sizes, x: torch.Tensor) -> Call:
     return lambda: sum(1 for _ in loader)
 
 
-def second_operand(op: str, a: Sizes, x: torch.Tensor) -> torch.Tensor:
+def second_operand(op: str, a: Sizes, x: torch.Tensor) -> torch.Tensor | None:
     """The labels, indices, bytes or targets of an op that has some, and otherwise None."""
     if "entropy" in op or op == "nll_loss":
         return torch.randint(x.shape[1], x.shape[:1] + x.shape[2:])
@@ -101,7 +101,7 @@ def forward_call(op: str, a: Sizes, t: list[torch.Tensor], jpegs: Path) -> Call:
         "gelu_tanh": lambda: F.gelu(x, approximate="tanh"),
         "randn": lambda: torch.randn_like(x),
         "to_half": x.half,
-        "bytes_to_float": lambda: y / 255,
+        "bytes_to_float": lambda: torch.div(y, 255),
         "max_pool": lambda: F.max_pool2d(x, *a),
         "avg_pool": lambda: F.avg_pool2d(x, *a),
         "adaptive_avg_pool": lambda: F.adaptive_avg_pool2d(x, a[0]),
