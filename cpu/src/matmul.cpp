@@ -22,7 +22,7 @@ constexpr int64_t block_depth = 256;
 template <class T>
 void narrow_matmul(const Array& out, const Array& many, const Array& few) {
   constexpr int64_t task_rows = 8;
-  constexpr int64_t slab_depth = 4096;
+  const int64_t slab_depth = 256 * kernels<T>().lanes;  // the error grows with the terms in each lane
   const int64_t rows = many.shape[1];
   const int64_t depth = many.shape[2];
   const int64_t columns = few.shape[2];

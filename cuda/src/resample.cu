@@ -16,7 +16,7 @@ void resample_axis(const Gpu& gpu, T* out, const T* in, AxisSplit from, int64_t 
     int64_t outer = index;
     const int64_t column = unravel(outer, from.inner);
     const int64_t target = unravel(outer, new_length);
-    double sum = 0;
+    double sum = -0.0;  // adding to +0.0 would lose the sign of a copied -0.0
     map.for_each_term(target, adjoint, [&](int64_t source, double weight) {
       sum += weight * in[(outer * from.length + source) * from.inner + column];
     });
