@@ -22,15 +22,15 @@ class Case:
         words += ["channels-last"] * self.channels_last + ["float64"] * self.float64
         return " ".join([*words, "with backward" if self.backward else "forward"])
 
-    def grown(self, axis: int) -> "Case":
-        """With ten times the first input on its first or last axis, and the other inputs to match."""
+    def grown(self, axis: int, factor: int) -> "Case":
+        """With `factor` times the first input on its first or last axis, and the other inputs to match."""
         first = self.shapes[0]
         has_parameters_there = axis == -1 and (self.op == "layer_norm" or len(first) == 2)
 
         def grow(shape: Sizes) -> Sizes:
             sizes = list(shape)
             if sizes[axis] == first[axis] and (len(shape) == len(first) or has_parameters_there):
-                sizes[axis] *= 10
+                sizes[axis] *= factor
             return tuple(sizes)
 
         return replace(self, shapes=tuple(map(grow, self.shapes)))

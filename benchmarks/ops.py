@@ -1,5 +1,6 @@
 """Single ops against PyTorch's, and at ten times their size."""
 
+import math
 import re
 import statistics
 import subprocess
@@ -16,6 +17,7 @@ from timing import Hem, header, row
 
 SECONDS = 0.035  # for each measurement
 PAUSE = 0.008  # for the other side's threads to stop spinning
+UNCACHED_ELEMENTS = 12_000_000  # growth starts here, or it would measure the step from the cache to memory
 PRODUCTS = ("convolution", "matmul")
 
 
@@ -100,7 +102,8 @@ def measure_growth(hem: Hem, pattern: str) -> None:
     with tempfile.TemporaryDirectory() as folder, hem_side(hem, folder) as measure:
 
         def growth(case: Case, axis: int) -> Measurement:
-            small, large = (min(measure(sized) for _ in range(2)) for sized in (case, case.grown(axis)))
+            start = case.grown(0, math.ceil(UNCACHED_ELEMENTS / math.prod(case.shapes[0])))
+            small, large = measure(start), measure(start.grown(axis, 10))
             return Measurement(large.seconds / small.seconds, large.peak_bytes / small.peak_bytes)
 
         copy = growth(Case("", "clone", (), (BIG,), False, False, False), 0)
