@@ -39,6 +39,14 @@ void fill_row(std::byte* to, const std::byte* from, int64_t count) {
   for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * sizeof(Bits), &value, sizeof(Bits));
 }
 
+// Inlined, this loop runs out of registers for its steps.
+template <int64_t Size>
+[[gnu::noinline]] void copy_elements(std::byte* to, int64_t to_step, const std::byte* from, int64_t from_step,
+                                     int64_t count) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * to_step, from + i * from_step, Size);
+}
+
 // Returns false, with nothing written, unless a vector kernel suits the copy.
 template <class Bits>
 bool copy_by_vectors(const StridedMatrix& to, const StridedMatrix& from, int64_t rows, int64_t columns) {
@@ -47,7 +55,7 @@ bool copy_by_vectors(const StridedMatrix& to, const StridedMatrix& from, int64_t
   if (sizeof(Bits) == 4 && simd.shuffle_words(to, from, rows, columns)) return true;
   if constexpr (sizeof(Bits) >= sizeof(float)) {
     using Real = std::conditional_t<sizeof(Bits) == sizeof(float), float, double>;
-    if (from.row_stride == 1 && std::min(rows, columns) >= kernels<Real>().lanes) {
+    if (from.row_stride == 1 && std::min(rows, columns) >= std::min(least_transposed_side, kernels<Real>().lanes)) {
       kernels<Real>().transpose(static_cast<Real*>(to.data), to.row_stride, static_cast<const Real*>(from.data),
                                 from.column_stride, /*rows=*/columns, /*columns=*/rows);
       return true;
@@ -80,11 +88,8 @@ void copy_bits(StridedMatrix to, StridedMatrix from, int64_t rows, int64_t colum
   }
   if (columns < rows && columns < max_lanes) swap_axes();
   for (int64_t row = 0; row < rows; ++row) {
-    std::byte* target = out + row * to.row_stride * size;
-    const std::byte* source = in + row * from.row_stride * size;
-#pragma GCC unroll 4
-    for (int64_t column = 0; column < columns; ++column)
-      std::memcpy(target + column * to.column_stride * size, source + column * from.column_stride * size, size);
+    copy_elements<size>(out + row * to.row_stride * size, to.column_stride * size, in + row * from.row_stride * size,
+                        from.column_stride * size, columns);
   }
 }
 

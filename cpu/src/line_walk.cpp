@@ -11,7 +11,7 @@ namespace hem::detail::cpu {
 template <class T>
 void for_each_line_tile(const LineArrays& arrays, int64_t axis, FunctionRef<const LineTile<T>&, PerLine> body) {
   constexpr int64_t capacity = 2 * tile_capacity;
-  constexpr int64_t least_along = 12;
+  constexpr int64_t least_along = 28;
   constexpr int64_t least_across = 6;
   constexpr int64_t exp_cost = 4;
   const Array& in = *arrays.in;

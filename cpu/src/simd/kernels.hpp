@@ -84,6 +84,8 @@ struct WinogradTransform {
 };
 
 inline constexpr int64_t max_lanes = 16;
+// The shortest side of a matrix that `transpose` moves faster than a plain loop does.
+inline constexpr int64_t least_transposed_side = 6;
 
 // The kernels of matmul and convolution, for float or double.
 template <class T>

@@ -1,8 +1,8 @@
 #pragma once
 
 // Transposes a (rows, columns) matrix in squares of one vector's width. A square is loaded into registers and
-// transposed there in log2(lanes) rounds of shuffles. A matrix narrower than a vector on either axis is copied element
-// by element.
+// transposed there in log2(lanes) rounds of shuffles. A matrix narrower than a vector takes partial squares, and a very
+// narrow one is copied element by element.
 
 #include <utility>
 
@@ -48,10 +48,28 @@ template <class T, class Load, class Store>
   for (int row = 0; row < size; ++row) store(row, rows[row]);
 }
 
+// Where a square reaches past the last row, it loads that row again.
+template <class T>
+[[gnu::noinline]] void transpose_narrow(T* out, int64_t out_stride, const T* in, int64_t in_stride, int64_t rows,
+                                        int64_t columns) {
+  for (int64_t row = 0; row < rows; row += lanes<T>) {
+    for (int64_t column = 0; column < columns; column += lanes<T>) {
+      const Clipped<T> across{columns - column};
+      const Clipped<T> down{rows - row};
+      transpose_square<T>([&](int i) { return across.load(in + lesser(row + i, rows - 1) * in_stride + column); },
+                          [&](int i, Vector<T> value) {
+                            if (i < across.count) down.store(out + (column + i) * out_stride + row, value);
+                          });
+    }
+  }
+}
+
 template <class T>
 void transpose(T* out, int64_t out_stride, const T* in, int64_t in_stride, int64_t rows, int64_t columns) {
   constexpr Whole<T> whole;
   if (rows < lanes<T> || columns < lanes<T>) {
+    if (lesser(rows, columns) >= least_transposed_side)
+      return transpose_narrow(out, out_stride, in, in_stride, rows, columns);
     const bool tall = rows > columns;
     for (int64_t outer = 0; outer < (tall ? columns : rows); ++outer) {
       for (int64_t row = 0; tall && row < rows; ++row) out[outer * out_stride + row] = in[row * in_stride + outer];
