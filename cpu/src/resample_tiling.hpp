@@ -55,7 +55,8 @@ struct Tiling {
  private:
   // The sources that a typical target sums, and the sources that there are for each target.
   double run(int64_t axis) const {
-    const auto band = static_cast<double>(maps[axis].band(maps[axis].out / 2).count);
+    const int64_t middle = maps[axis].out / 2;
+    const auto band = static_cast<double>(maps[axis].band(middle).count);
     return adjoint ? band * shrinkage(axis) : band;
   }
   double shrinkage(int64_t axis) const {

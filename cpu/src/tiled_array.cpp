@@ -18,29 +18,28 @@ TiledArray::TiledArray(const Array& array, int slot, const TileWalk& walk, DType
   const bool rows_touch = walk.tile_columns == walk.columns.size && row_stride_ == walk.columns.size;
   broadcasts_ = usable && may_broadcast && column_stride_ == 0 && (rows_suffice || row_stride_ == 0);
   is_staged_ = !broadcasts_ && !(usable && column_stride_ == 1 && (rows_suffice || rows_touch));
-  if (is_staged_) buffer_.emplace(stored_ == dtype_ ? half_ : 2 * half_);
+  if (is_staged_) staged_ = buffer_.emplace(stored_ == dtype_ ? half_ : 2 * half_).data();
 }
 
 const void* TiledArray::read(const Tile& tile) {
   std::byte* from = address(tile);
   if (!is_staged_) return from;
-  std::byte* staged = buffer_->data();
   if (tile.offsets[slot_] == buffered_.offsets[slot_] && tile.rows == buffered_.rows &&
       tile.columns == buffered_.columns)
-    return staged;
+    return staged_;
   buffered_ = tile;
   if (stored_ == dtype_ || !is_dense(tile)) {
-    std::byte* copied = stored_ == dtype_ ? staged : unconverted();
+    std::byte* copied = stored_ == dtype_ ? staged_ : unconverted();
     copy_matrix({copied, tile.columns, 1}, {from, row_stride_, column_stride_}, tile.rows, tile.columns, stored_);
     from = copied;
   }
-  if (stored_ != dtype_) convert_elements(staged, dtype_, from, stored_, tile.size());
-  return staged;
+  if (stored_ != dtype_) convert_elements(staged_, dtype_, from, stored_, tile.size());
+  return staged_;
 }
 
 void TiledArray::finish(const Tile& tile) const {
   if (!is_staged_) return;
-  std::byte* from = buffer_->data();
+  std::byte* from = staged_;
   if (stored_ != dtype_) {
     if (is_dense(tile)) return convert_elements(address(tile), stored_, from, dtype_, tile.size());
     convert_elements(unconverted(), stored_, from, dtype_, tile.size());

@@ -28,7 +28,7 @@ class TiledArray {
 
   const void* read(const Tile& tile);
   // A kernel writes to `target`, and `finish` then completes the write.
-  void* target(const Tile& tile) const { return is_staged_ ? buffer_->data() : address(tile); }
+  void* target(const Tile& tile) const { return is_staged_ ? staged_ : address(tile); }
   void finish(const Tile& tile) const;
 
  private:
@@ -37,7 +37,7 @@ class TiledArray {
     return column_stride_ == 1 && (tile.rows == 1 || row_stride_ == tile.columns);
   }
   // The second half of the buffer, for a tile that needs both a copy and a conversion.
-  std::byte* unconverted() const { return buffer_->data() + half_; }
+  std::byte* unconverted() const { return staged_ + half_; }
 
   std::byte* data_;
   int slot_;
@@ -49,7 +49,8 @@ class TiledArray {
   bool is_staged_ = false;
   int64_t half_;
   std::optional<Scratch<std::byte>> buffer_;
-  Tile buffered_;  // a broadcast array shows the same tile again and again, and is copied only once
+  std::byte* staged_ = nullptr;  // the start of the buffer
+  Tile buffered_;                // a broadcast array shows the same tile again and again, and is copied only once
 };
 
 }  // namespace hem::detail::cpu

@@ -89,6 +89,7 @@ Tensor counting(const Shape& shape) { return arange(shape.numel(), test::on_devi
 struct Cutting {
   std::vector<AxisPad> pads(PadMode mode) const {
     std::vector<AxisPad> result;
+    result.reserve(amounts.size());
     for (const auto& [before, after] : amounts) result.push_back({std::ssize(result), before, after, mode});
     return result;
   }

@@ -123,8 +123,8 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t axis) {
   }
 
   const Array result = Array::empty(shape, dtype, first.device(), layout);
-  std::vector<Tensor> parts;
-  for (const Tensor& part : tensors) parts.push_back(part.to(dtype));
+  std::vector<Tensor> parts = tensors;
+  for (Tensor& part : parts) part = part.to(dtype);
   write_parts(result, parts, axis);
   return record("cat", wrap(result), {.inputs = parts, .differentiable = true, .keep_output = false},
                 [axis, count = parts.size()](const Tensor& grad, const Context& context) {

@@ -63,7 +63,7 @@ Tensor squared_error(const Tensor& x, const Tensor& target, const TensorOrScalar
 Tensor smooth_l1(const Tensor& x, const Tensor& target, const TensorOrScalar& parameter) {
   const auto beta = parameter.scalar().to<double>();
   const Tensor error = x - target;
-  const Tensor distance = abs(error);
+  Tensor distance = abs(error);
   if (beta == 0) return distance;
   // Only the small errors are squared, since an infinite one would give a gradient of 0 times infinity.
   const Tensor is_small = distance < beta;

@@ -106,9 +106,8 @@ template <class T, class Combine, class Term>
   const int64_t prefetched =
       tile.row_stride == tile.columns && tree_size * row_bytes <= page ? tree_size * row_bytes : 0;
   for (int64_t first = 0; first < tile.rows; first += tree_size) {
-    const auto ahead = reinterpret_cast<std::uintptr_t>(tile.in + first * tile.row_stride) + page;
-    for (int64_t at = 0; at < prefetched; at += cache_line)
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead + at));
+    const char* ahead = reinterpret_cast<const char*>(tile.in + first * tile.row_stride) + page;
+    for (int64_t at = 0; at < prefetched; at += cache_line) __builtin_prefetch(ahead + at);
     for_each_vector<T>(tile.columns, [&](int64_t column, auto access) {
       const auto term_at = [&](int64_t row) {
         return term(access.load(tile.in + row * tile.row_stride + column), row, column);
