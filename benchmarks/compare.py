@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 from footprint import compare_footprint
-from networks import NETWORKS, OTHER_NETWORKS
+from networks import ALL_NETWORKS
 from ops import compare_ops, measure_growth
 from padding import compare_merging, compare_padding
 from ranks import measure_ranks
@@ -41,7 +41,7 @@ def main() -> None:
         "ranks": lambda: measure_ranks(hem),
         "footprint": compare_footprint,
     }
-    names = [*NETWORKS, *OTHER_NETWORKS]
+    names = list(ALL_NETWORKS)
     parser = argparse.ArgumentParser(prog="benchmarks/run.sh", description=__doc__)
     parser.add_argument("build_folder", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--only", nargs="+", choices=suites, default=suites, help="the tables to print")

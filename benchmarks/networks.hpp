@@ -5,9 +5,9 @@
 #include <hem/hem.hpp>
 #include <map>
 
-namespace bench {
+#include "standard_networks.hpp"
 
-namespace nn = hem::nn;
+namespace bench {
 
 class Residual : public nn::Layer {
  public:
@@ -17,11 +17,6 @@ class Residual : public nn::Layer {
  private:
   nn::Sequential& body_;
 };
-
-template <class... Layers>
-void add(nn::Sequential& model, Layers... layers) {
-  (model.append(std::move(layers)), ...);
-}
 
 inline nn::Sequential lenet() {
   return nn::Sequential(nn::ZeroPad2d(2), nn::Conv2d(1, 6, 5), nn::ReLU(), nn::MaxPool2d(2), nn::Conv2d(6, 16, 5),
@@ -85,7 +80,7 @@ inline nn::Sequential odd() {
   nn::Sequential model;
   for (const auto& [in, out, kernel, stride] : {Stage{3, 13, 5, 1}, {13, 21, 5, 2}, {21, 37, 3, 1}, {37, 50, 3, 2}})
     add(model, nn::Conv2d(in, out, kernel, {.stride = stride, .padding = kernel / 2}), nn::LeakyReLU());
-  add(model, nn::AdaptiveAvgPool2d(1), nn::Flatten(), nn::Linear(50, 10));
+  add_classifier(model, 50);
   return model;
 }
 
@@ -97,7 +92,7 @@ inline nn::Sequential mobile() {
         nn::Conv2d(wide, wide, kernel, {.stride = stride, .padding = kernel / 2, .groups = wide}),
         nn::BatchNorm2d(wide), nn::ReLU6(), nn::Conv2d(wide, out, 1), nn::BatchNorm2d(out));
   }
-  add(model, nn::AdaptiveAvgPool2d(1), nn::Flatten(), nn::Linear(40, 10));
+  add_classifier(model, 40);
   return model;
 }
 
@@ -118,10 +113,20 @@ inline nn::Sequential wide() {
   return model;
 }
 
+// The grid wraps around in longitude.
+inline nn::Sequential weather() {
+  nn::Sequential model;
+  for (const auto& [in, out] : {std::pair{5, 48}, {48, 48}, {48, 48}, {48, 5}}) {
+    add(model, nn::CircularPad2d({2, 2, 0, 0}), nn::Conv2d(in, out, 5, {.padding = {2, 0}}));
+    if (out > 5) add(model, nn::ELU());
+  }
+  return model;
+}
+
 inline nn::Sequential network(const std::string& name) {
   const std::map<std::string, nn::Sequential (*)()> makers{
       {"lenet", lenet}, {"fashion", fashion}, {"style", style},     {"tcn", tcn},  {"periodic3d", periodic3d},
-      {"odd", odd},     {"mobile", mobile},   {"decoder", decoder}, {"wide", wide}};
+      {"odd", odd},     {"mobile", mobile},   {"decoder", decoder}, {"wide", wide}, {"weather", weather}, {"resnet18", resnet18}, {"mobilenet_v2", mobilenet_v2}, {"efficientnet_b0", efficientnet_b0}, {"convnext_atto", convnext_atto}, {"unet", unet}, {"dcgan", dcgan}};
   return makers.at(name)();
 }
 

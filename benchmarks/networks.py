@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from standard_networks import classifier, convnext_atto, dcgan, efficientnet_b0, mobilenet_v2, resnet18, unet
 from torch import Tensor, nn
 
 
@@ -66,10 +67,6 @@ def periodic3d() -> nn.Sequential:
     return model.extend([nn.CircularPad3d(1), nn.Conv3d(16, 1, 3)])
 
 
-def classifier(features: int) -> list[nn.Module]:
-    return [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(features, 10)]
-
-
 def odd() -> nn.Sequential:
     model = nn.Sequential()
     for inputs, outputs, kernel, stride in ((3, 13, 5, 1), (13, 21, 5, 2), (21, 37, 3, 1), (37, 50, 3, 2)):
@@ -101,6 +98,13 @@ def wide() -> nn.Sequential:
     return model.extend([nn.Flatten(), nn.Linear(1024, 10)])
 
 
+def weather() -> nn.Sequential:
+    model = nn.Sequential()
+    for inputs, outputs in ((5, 48), (48, 48), (48, 48), (48, 5)):
+        model.extend([nn.CircularPad2d((2, 2, 0, 0)), nn.Conv2d(inputs, outputs, 5, padding=(2, 0)), nn.ELU()])
+    return model[:-1]
+
+
 class Network(NamedTuple):
     make: Callable[[], nn.Sequential]
     batch_shape: tuple[int, ...]
@@ -115,10 +119,23 @@ NETWORKS = {
     "periodic3d": Network(periodic3d, (4, 1, 32, 32, 32), False),
 }
 
-# Shapes that the reference networks lack. They are left out of the geometric means.
+STANDARD_NETWORKS = {
+    "resnet18": Network(resnet18, (16, 3, 128, 128), True),
+    "mobilenet_v2": Network(mobilenet_v2, (16, 3, 128, 128), True),
+    "efficientnet_b0": Network(efficientnet_b0, (16, 3, 128, 128), True),
+    "convnext_atto": Network(convnext_atto, (16, 3, 128, 128), True),
+    "unet": Network(unet, (4, 3, 128, 128), False),
+    "dcgan": Network(dcgan, (32, 3, 64, 64), False),
+}
+
+# Shapes that the others lack.
 OTHER_NETWORKS = {
     "odd": Network(odd, (32, 3, 45, 45), True),
     "mobile": Network(mobile, (16, 3, 64, 64), True),
     "decoder": Network(decoder, (16, 3, 64, 64), False),
     "wide": Network(wide, (32, 3, 16, 16), True),
+    "weather": Network(weather, (8, 5, 32, 64), False),
 }
+
+GROUPS = {"standard": STANDARD_NETWORKS, "reference": NETWORKS, "other": OTHER_NETWORKS}
+ALL_NETWORKS = STANDARD_NETWORKS | NETWORKS | OTHER_NETWORKS

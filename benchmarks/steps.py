@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
-from networks import NETWORKS, OTHER_NETWORKS, Network
+from networks import ALL_NETWORKS, GROUPS, NETWORKS, Network
 from safetensors.torch import save_file
 from timing import ROUNDS, Figures, Hem, header, median_of, milliseconds, row
 from torch import Tensor, nn
@@ -57,7 +57,7 @@ def inference(model: nn.Module, batch: Tensor, compiled: bool) -> Call:
 
 
 def compare_network(hem: Hem, job: str, name: str, with_compile: bool) -> float:
-    network = (NETWORKS | OTHER_NETWORKS)[name]
+    network = ALL_NETWORKS[name]
     trains = job == "train"
     model, batch, target = make_case(network, network.batch_shape if trains else (1, *network.batch_shape[1:]))
     if not trains:
@@ -101,8 +101,10 @@ def compare_network(hem: Hem, job: str, name: str, with_compile: bool) -> float:
 def compare_networks(hem: Hem, job: str, names: list[str], with_compile: bool) -> None:
     header("Training step" if job == "train" else "Inference, batch 1", "hem", "PyTorch's fastest", "Ratio")
     with torch.inference_mode(job != "train"):
-        ratios = [compare_network(hem, job, name, with_compile) for name in names]
-    row("**geometric mean**", "", "", f"**{statistics.geometric_mean(ratios):.2f}x**")
+        ratios = {name: compare_network(hem, job, name, with_compile) for name in names}
+    for group, networks in (GROUPS | {"all": ALL_NETWORKS}).items():
+        if found := [ratios[name] for name in networks if name in ratios]:
+            row(f"**geometric mean, {group}**", "", "", f"**{statistics.geometric_mean(found):.2f}x**")
 
 
 def measure_scaling(hem: Hem, names: list[str]) -> None:
