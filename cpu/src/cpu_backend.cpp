@@ -1,11 +1,16 @@
 #include "cpu/src/cpu_backend.hpp"
 
+#include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <hem/cpu.hpp>
 #include <memory>
 
+#include "cpu/src/simd/kernels.hpp"
 #include "framework/src/check.hpp"
+#include "framework/src/threads.hpp"
 
 namespace hem::detail {
 namespace cpu {
@@ -41,6 +46,22 @@ CpuBackend::CpuBackend() : allocator_(Device::cpu(), {acquire, release}, cache_l
 
 std::string CpuBackend::describe() {
   return text(instruction_set(), ", ", get_num_threads(), get_num_threads() == 1 ? " thread" : " threads");
+}
+
+// The best of a few rounds, since the first wakes the threads.
+double CpuBackend::peak_multiply_adds() {
+  constexpr int64_t cost_worth_a_thread = 1 << 20;
+  double peak = 0;
+  for (int round = 0; round < 5; ++round) {
+    std::atomic<int64_t> done = 0;
+    const auto start = std::chrono::steady_clock::now();
+    parallel_for(int64_t{4} * get_num_threads(), cost_worth_a_thread, [&](int64_t first, int64_t last) {
+      for (int64_t task = first; task < last; ++task) done += kernels<float>().spin();
+    });
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    peak = std::max(peak, static_cast<double>(done) / time.count());
+  }
+  return peak;
 }
 
 void CpuBackend::upload(void* target, const void* host, int64_t bytes) {

@@ -11,6 +11,7 @@ class CpuBackend final : public Backend {
 
   std::string describe() override;
   Allocator& allocator() override { return allocator_; }
+  double peak_multiply_adds() override;
   void synchronize() override {}
   void wait() noexcept override {}
   void upload(void* target, const void* host, int64_t bytes) override;
@@ -29,17 +30,18 @@ class CpuBackend final : public Backend {
   void fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) override;
   void resample(const Array& out, const Array& in, const Shape& layout, std::span<const Resampling> maps,
                 bool adjoint) override;
-  void convolve(const Array& out, const Array& in, const Array& weight, const Array& bias,
-                const Convolution& conv) override;
-  void convolve_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv) override;
+  void convolve(const Array& out, const Array& in, const Array& weight, const Convolution& conv,
+                const Epilogue& epilogue) override;
+  void convolve_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv,
+                           const Epilogue& epilogue) override;
   void convolve_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) override;
   void max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) override;
   void max_pool_backward(const Array& out, const Array& grad, const Array& argmax, const Window& window) override;
   void max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) override;
   void channel_moments(const Array& mean, const Array& variance, const Array& in) override;
   void normalize(const Array& out, const Array& in, const Normalization& norm) override;
-  void normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
-                               const Normalization& norm) override;
+  void normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& passed, const Array& grad,
+                               const Array& in, const Normalization& norm) override;
   void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
                           const Array& slope, const Array& offset) override;
   void norm_coefficients(const NormCoefficientsKernel& work) override;

@@ -6,6 +6,7 @@
 
 #include "cpu/src/cpu_backend.hpp"
 #include "cpu/src/simd/kernels.hpp"
+#include "framework/src/profiling.hpp"
 #include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
@@ -13,7 +14,10 @@ namespace {
 
 // The cache blocking, along M, N and K.
 constexpr int64_t block_rows = 192;
-constexpr int64_t block_columns = 64;
+constexpr int64_t least_block_columns = 48;
+// With few rows, reading B takes the time, and longer pieces of its rows come from memory faster.
+constexpr int64_t few_rows = 8;
+constexpr int64_t wide_block_columns = 256;
 constexpr int64_t block_depth = 256;
 
 // For an N of less than a vector, with both operands contiguous along K, packing does not pay: each result is a dot
@@ -46,6 +50,7 @@ void narrow_matmul(const Array& out, const Array& many, const Array& few) {
              .k_per_tap = std::min(slab_depth, depth - k),
              .a_step = 1,
              .b = few.data<T>() + batch * few.strides[0] + k,
+             .panel_width = 1,
              .panel_size = few.strides[2],
              .n = columns,
              .c = out.data<T>()},
@@ -82,8 +87,10 @@ void blocked_matmul(const Array& out, const Array& a, const Array& b) {
                            : narrow_matmul<T>(out.permute(transposed), b.permute(transposed), a.permute(transposed));
   }
   const int64_t row_blocks = ceil_div(rows, block_rows);
+  const int64_t panel_width = panel_width_for<T>(columns);
+  const int64_t block_columns = round_up(rows < few_rows ? wide_block_columns : least_block_columns, panel_width);
   const int64_t column_blocks = ceil_div(columns, block_columns);
-  const int64_t panel_size = std::min(depth, block_depth) * simd.panel_width;
+  const int64_t panel_size = std::min(depth, block_depth) * panel_width;
   const int64_t cost = std::min(rows, block_rows) * std::min(columns, block_columns) * depth / 16 + depth;
 
   parallel_for(out.shape[0] * row_blocks * column_blocks, cost, [&](int64_t first, int64_t last) {
@@ -102,7 +109,7 @@ void blocked_matmul(const Array& out, const Array& a, const Array& b) {
       }
       for (int64_t k = 0; k < depth; k += block_depth) {
         const int64_t slab_depth = std::min(block_depth, depth - k);
-        simd.pack(panels.data(), panel_size,
+        simd.pack(panels.data(), panel_width, panel_size,
                   b.data<T>() + batch * b.strides[0] + k * b.strides[1] + column * b.strides[2], slab_depth,
                   b.strides[1], column_count, b.strides[2]);
         const Tap slab{k * a.strides[2], 0};
@@ -111,6 +118,7 @@ void blocked_matmul(const Array& out, const Array& a, const Array& b) {
                    .k_per_tap = slab_depth,
                    .a_step = a.strides[2],
                    .b = panels.data(),
+                   .panel_width = panel_width,
                    .panel_size = panel_size,
                    .n = column_count,
                    .c = out.data<T>(),
@@ -120,9 +128,22 @@ void blocked_matmul(const Array& out, const Array& a, const Array& b) {
   });
 }
 
+// A Linear layer's weight gradient over many rows is that of a convolution with one tap, which splits the long sum
+// among the threads.
+bool is_weight_grad(const Array& a, const Array& b) {
+  constexpr int64_t least_depth = 1024;
+  return a.shape[0] == 1 && a.shape[2] >= least_depth && std::min(a.shape[1], b.shape[2]) >= max_lanes &&
+         a.is_dense({0, 2, 1}) && b.is_dense(row_major(3));
+}
+
 }  // namespace
 
 void CpuBackend::matmul(const Array& out, const Array& a, const Array& b) {
+  if (is_weight_grad(a, b)) {
+    const Convolution conv{.window = {.batch = a.shape[2], .channels = b.shape[2]}, .out_channels = a.shape[1]};
+    return convolve_weight_grad(out, /*grad=*/a, /*in=*/b, conv);
+  }
+  Profiling::report("GEMM", static_cast<double>(out.numel()) * static_cast<double>(a.shape[2]), out.dtype);
   with_real_type(out.dtype, [&]<class T>(T) { blocked_matmul<T>(out, a, b); });
 }
 

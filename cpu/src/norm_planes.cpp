@@ -28,7 +28,7 @@ void for_each_run(const Array& in, const Array& grad, const Normalization& norm,
                              .mean = from(norm.mean, statistic),
                              .scale = from(norm.scale, statistic),
                              .shift = from(norm.shift, statistic),
-                             .relu = norm.relu};
+                             .rectifier = norm.rectifier()};
       body(rows, plane, statistic);
       plane += rows.rows;
     }
@@ -69,6 +69,7 @@ void normalize(const Array& out, const Array& in, const Normalization& norm) {
       normalization_kernels<T>().normalize_rows(out.data<T>() + plane * rows.length, rows);
     });
   });
+  if (const Activation* activation = norm.other_activation()) activate(out, *activation);
 }
 
 void gradient_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cpu/src/activation.hpp"
 #include "cpu/src/cpu_backend.hpp"
 #include "cpu/src/norm_planes.hpp"
 #include "cpu/src/simd/normalization_kernels.hpp"
@@ -82,7 +83,7 @@ class SpanReader {
             .mean = mean_.of(norm_.mean, instance),
             .scale = scale_.of(norm_.scale, instance),
             .shift = shift_.of(norm_.shift, instance),
-            .relu = norm_.relu};
+            .rectifier = norm_.rectifier()};
   }
 
  private:
@@ -94,6 +95,42 @@ class SpanReader {
   RepeatedChannels<T> scale_;
   RepeatedChannels<T> shift_;
 };
+
+// Calls `body(piece, start)` for pieces of a span that stay in the first-level cache from one kernel to the next.
+template <class T, class Body>
+void for_each_piece(const ChannelSpan<T>& span, const Body& body) {
+  constexpr int64_t piece_elements = 1 << 10;
+  const int64_t size = round_up(piece_elements, span.period);
+  for (int64_t start = 0; start < span.count; start += size) {
+    ChannelSpan<T> piece = span;
+    piece.in += start;
+    piece.count = std::min(size, span.count - start);
+    body(piece, start);
+  }
+}
+
+template <class T>
+void normalize_and_activate(T* out, const ChannelSpan<T>& span, const Activation& activation) {
+  for_each_piece(span, [&](const ChannelSpan<T>& piece, int64_t start) {
+    normalization_kernels<T>().normalize(out + start, piece);
+    activate<T>(activation, {.out = out + start, .inputs = {{out + start}}, .columns = piece.count});
+  });
+}
+
+// The activation's input is computed again, which is cheaper than keeping it in memory.
+template <class T>
+void pass_back(T* passed, const ChannelSpan<T>& span, const Activation& activation) {
+  const auto parameter = static_cast<T>(activation.parameter);
+  for_each_piece(span, [&](const ChannelSpan<T>& piece, int64_t start) {
+    T* values = passed + start;
+    activation.reads_output ? normalize_and_activate(values, piece, activation)
+                            : normalization_kernels<T>().normalize(values, piece);
+    elementwise_kernels<T>().map(activation.backward,
+                                 {.out = values,
+                                  .inputs = {{span.grad + start}, {values}, {.data = &parameter, .broadcasts = true}},
+                                  .columns = piece.count});
+  });
+}
 
 // The sum of a term, and of that term times x - mean. The term is x - mean for the moments, and the gradient otherwise.
 struct SumPair {
@@ -162,7 +199,7 @@ void moments(const Array& mean, const Array& variance, const Array& in) {
 }
 
 template <class T>
-void gradient_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
+void gradient_sums(const Array& sum, const Array& centred_sum, const Array& passed, const Array& grad, const Array& in,
                    const Normalization& norm) {
   const Spans spans(in, sum);
   const int64_t channels = spans.channels;
@@ -171,7 +208,12 @@ void gradient_sums(const Array& sum, const Array& centred_sum, const Array& grad
     SpanReader<T> read(spans, in, grad.data<T>(), norm);
     const Scratch<T> sums(2 * spans.period);
     for (int64_t span = first; span < last; ++span) {
-      normalization_kernels<T>().gradient_sums(sums.data(), sums.data() + spans.period, read(span));
+      ChannelSpan<T> values = read(span);
+      if (const Activation* activation = norm.other_activation()) {
+        pass_back(passed.data<T>() + spans.start(span), values, *activation);
+        values.grad = passed.data<T>() + spans.start(span);
+      }
+      normalization_kernels<T>().gradient_sums(sums.data(), sums.data() + spans.period, values);
       sum_per_channel(partial.data() + span * channels, sums.data(), spans);
     }
   });
@@ -212,16 +254,21 @@ void CpuBackend::normalize(const Array& out, const Array& in, const Normalizatio
   with_real_type(in.dtype, [&]<class T>(T) {
     parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
       SpanReader<T> read(spans, in, /*grad=*/nullptr, norm);
-      for (int64_t span = first; span < last; ++span)
-        normalization_kernels<T>().normalize(out.data<T>() + spans.start(span), read(span));
+      const Activation* activation = norm.other_activation();
+      for (int64_t span = first; span < last; ++span) {
+        T* to = out.data<T>() + spans.start(span);
+        activation ? normalize_and_activate(to, read(span), *activation)
+                   : normalization_kernels<T>().normalize(to, read(span));
+      }
     });
   });
 }
 
-void CpuBackend::normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
-                                         const Normalization& norm) {
-  if (has_planes(in)) return planes::gradient_sums(sum, centred_sum, grad, in, norm);
-  with_real_type(in.dtype, [&]<class T>(T) { gradient_sums<T>(sum, centred_sum, grad, in, norm); });
+void CpuBackend::normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& passed,
+                                         const Array& grad, const Array& in, const Normalization& norm) {
+  if (!has_planes(in))
+    return with_real_type(in.dtype, [&]<class T>(T) { gradient_sums<T>(sum, centred_sum, passed, grad, in, norm); });
+  planes::gradient_sums(sum, centred_sum, pass_back_through_activation(passed, grad, in, norm), in, norm);
 }
 
 void CpuBackend::normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,

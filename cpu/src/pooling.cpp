@@ -192,8 +192,9 @@ void scatter_to_argmax(T* out, const T* grad, const T* argmax, const Window& win
 
 void for_each_region(const Window& window, Stencil::Direction direction, FunctionRef<const IndirectRows&> kernel) {
   constexpr int64_t wanted_pixels = 256;
-  const Stencil stencil(window, direction, window.channels, window.channels);
-  stencil.for_each(ceil_div(wanted_pixels, window.output_pixels()), window.channels * window.taps(), kernel);
+  const Stencil stencil(window, direction, window.channels, window.channels,
+                        ceil_div(wanted_pixels, window.output_pixels()));
+  stencil.for_each(window.channels * window.taps(), kernel);
 }
 
 }  // namespace

@@ -61,8 +61,11 @@ void Stencil::Axis::split() {
   }
 }
 
-Stencil::Stencil(const Window& window, Direction direction, int64_t source_pitch, int64_t target_pitch)
-    : batch_(window.batch), source_image_(source_pitch), target_image_(target_pitch) {
+Stencil::Stencil(const Window& window, Direction direction, int64_t source_pitch, int64_t target_pitch, int64_t images)
+    : batch_(window.batch),
+      images_(std::min(images, batch_)),
+      source_image_(source_pitch),
+      target_image_(target_pitch) {
   const bool forward = is_forward(direction);
   for (int a = 2; a >= 0; --a) {
     const WindowAxis& axis = window.axes[a];
@@ -75,6 +78,16 @@ Stencil::Stencil(const Window& window, Direction direction, int64_t source_pitch
     axes_[a].split();
     source_image_ *= forward ? axis.map.size : axis.out;
     target_image_ *= forward ? axis.out : axis.map.size;
+  }
+  for (const AxisRegion& depth : axes_[0].regions) {
+    for (const AxisRegion& height : axes_[1].regions) {
+      for (const AxisRegion& width : axes_[2].regions) {
+        const int64_t region_rows = images_ * depth.count * height.count * width.count;
+        first_tasks_.push_back(block_tasks_);
+        block_tasks_ += ceil_div(region_rows, task_rows);
+        block_rows_ += region_rows;
+      }
+    }
   }
 }
 
@@ -138,33 +151,22 @@ void Stencil::run(const Region& region, int64_t first_image, int64_t first_row, 
           .tap_count = std::ssize(region.taps)});
 }
 
-void Stencil::for_each(int64_t images, int64_t row_cost, FunctionRef<const IndirectRows&> kernel) const {
-  images = std::min(images, batch_);
-  Table<int64_t> first_tasks;  // of each region, within one block of images
-  int64_t tasks = 0;
-  int64_t rows = 0;
-  for (const AxisRegion& depth : axes_[0].regions) {
-    for (const AxisRegion& height : axes_[1].regions) {
-      for (const AxisRegion& width : axes_[2].regions) {
-        const int64_t region_rows = images * depth.count * height.count * width.count;
-        first_tasks.push_back(tasks);
-        tasks += ceil_div(region_rows, task_rows);
-        rows += region_rows;
-      }
-    }
+void Stencil::visit(int64_t first_task, int64_t last_task, FunctionRef<const IndirectRows&> kernel) const {
+  Region region;
+  for (int64_t index = first_task; index < last_task; ++index) {
+    int64_t block = index;
+    const int64_t task = unravel(block, block_tasks_);
+    const auto found = std::ranges::upper_bound(first_tasks_, task) - 1;
+    select(region, found - first_tasks_.begin());
+    const int64_t first_row = (task - *found) * task_rows;
+    const int64_t left = std::min(images_, batch_ - block * images_) * region.pixels() - first_row;
+    if (left > 0) run(region, block * images_, first_row, std::min(left, task_rows), kernel);
   }
-  parallel_for(ceil_div(batch_, images) * tasks, rows / tasks * row_cost, [&](int64_t first, int64_t last) {
-    Region region;
-    for (int64_t index = first; index < last; ++index) {
-      int64_t block = index;
-      const int64_t task = unravel(block, tasks);
-      const auto found = std::ranges::upper_bound(first_tasks, task) - 1;
-      select(region, found - first_tasks.begin());
-      const int64_t first_row = (task - *found) * task_rows;
-      const int64_t left = std::min(images, batch_ - block * images) * region.pixels() - first_row;
-      if (left > 0) run(region, block * images, first_row, std::min(left, task_rows), kernel);
-    }
-  });
+}
+
+void Stencil::for_each(int64_t row_cost, FunctionRef<const IndirectRows&> kernel) const {
+  parallel_for(task_count(), block_rows_ / block_tasks_ * row_cost,
+               [&](int64_t first, int64_t last) { visit(first, last, kernel); });
 }
 
 }  // namespace hem::detail::cpu

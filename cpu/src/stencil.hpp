@@ -20,12 +20,15 @@ class Stencil {
   // targets are the inputs, and each reads the outputs whose windows cover it.
   enum class Direction : std::uint8_t { Forward, Backward };
 
-  // A pitch is the number of elements in one pixel.
-  Stencil(const Window& window, Direction direction, int64_t source_pitch, int64_t target_pitch);
+  // A pitch is the number of elements in one pixel. It takes `images` images together, so that a region with few pixels
+  // in each still gives a kernel several rows.
+  Stencil(const Window& window, Direction direction, int64_t source_pitch, int64_t target_pitch, int64_t images);
 
-  // Calls `kernel` on all targets, in parallel, with rows of one region at a time. It takes `images` images together,
-  // so that a region with few pixels in each still gives the kernel several rows.
-  void for_each(int64_t images, int64_t row_cost, FunctionRef<const IndirectRows&> kernel) const;
+  // A task is some rows of one region.
+  int64_t task_count() const { return ceil_div(batch_, images_) * block_tasks_; }
+  void visit(int64_t first_task, int64_t last_task, FunctionRef<const IndirectRows&> kernel) const;
+  // Visits all tasks in parallel.
+  void for_each(int64_t row_cost, FunctionRef<const IndirectRows&> kernel) const;
 
  private:
   // Evenly spaced targets along an axis, whose first taps read evenly spaced sources. All count positions.
@@ -60,9 +63,14 @@ class Stencil {
            FunctionRef<const IndirectRows&> kernel) const;
 
   int64_t batch_;
+  int64_t images_;
   int64_t source_image_;
   int64_t target_image_;
   Axis axes_[3];
+  // For one block of images.
+  Table<int64_t> first_tasks_;  // of each region
+  int64_t block_tasks_ = 0;
+  int64_t block_rows_ = 0;
 };
 
 }  // namespace hem::detail::cpu

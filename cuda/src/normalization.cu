@@ -47,7 +47,7 @@ struct NormIndexer {
 // How many channels are adjacent in memory.
 int64_t channel_run(const Array& in) { return has_planes(in) ? 1 : in.shape[1]; }
 
-// The coefficients of y = (x - mean) * scale + shift for one Vec of channels, and whether a ReLU follows.
+// The coefficients of y = (x - mean) * scale + shift for one Vec of channels, and any ReLU after it.
 template <class V>
 struct Affine {
   HEM_PORTABLE auto centred(const V& x, int lane) const { return x[lane] - mean[lane]; }
@@ -55,28 +55,31 @@ struct Affine {
   // through.
   HEM_PORTABLE auto scaled(const V& x, int lane) const { return std::fma(centred(x, lane), scale[lane], shift[lane]); }
   HEM_PORTABLE auto relu_gated(typename V::Lane value, const V& x, int lane) const {
-    return relu ? relu_gate(scaled(x, lane), value) : value;
+    return rectifier.backward(value, scaled(x, lane));
   }
 
   V mean;
   V scale;
   V shift;
-  bool relu;
+  Rectifier rectifier;
 };
 
 template <class V>
 struct AffineArrays {
   explicit AffineArrays(const Normalization& norm)
-      : mean(norm.mean.data<V>()), scale(norm.scale.data<V>()), shift(norm.shift.data<V>()), relu(norm.relu) {}
+      : mean(norm.mean.data<V>()),
+        scale(norm.scale.data<V>()),
+        shift(norm.shift.data<V>()),
+        rectifier(norm.rectifier()) {}
 
   HEM_PORTABLE Affine<V> operator[](int64_t at) const {
-    return {.mean = mean[at], .scale = scale[at], .shift = shift[at], .relu = relu};
+    return {.mean = mean[at], .scale = scale[at], .shift = shift[at], .rectifier = rectifier};
   }
 
   const V* mean;
   const V* scale;
   const V* shift;
-  bool relu;
+  Rectifier rectifier;
 };
 
 // For each channel of a Vec, the running sums of `term` and of `term * factor`.
@@ -180,7 +183,7 @@ void launch_normalize(const Gpu& gpu, V* out, const V* in, const AffineArrays<V>
   launch(gpu, indexer.statistics * indexer.rows, [=] HEM_PORTABLE(int64_t element) {
     const V x = in[element];
     const Affine<V> affine = affines[indexer.statistic(element)];
-    out[element] = V::from_lanes([&](int lane) { return affine.relu_gated(affine.scaled(x, lane), x, lane); });
+    out[element] = V::from_lanes([&](int lane) { return affine.rectifier(affine.scaled(x, lane)); });
   });
 }
 
@@ -222,10 +225,12 @@ void CudaBackend::normalize(const Array& out, const Array& in, const Normalizati
   with_norm_vec(in, out, norm, [&]<class V>(V) {
     launch_normalize(gpu_, out.data<V>(), in.data<V>(), AffineArrays<V>(norm), NormIndexer(in, norm.mean, V::width));
   });
+  if (const Activation* activation = norm.other_activation()) activate(out, *activation);
 }
 
-void CudaBackend::normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& grad,
-                                          const Array& in, const Normalization& norm) {
+void CudaBackend::normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& passed,
+                                          const Array& upstream, const Array& in, const Normalization& norm) {
+  const Array grad = pass_back_through_activation(passed, upstream, in, norm);
   with_norm_vec(in, grad, norm, [&]<class V>(V) {
     using T = typename V::Lane;
     const Array sums = sum_terms<V>(gpu_, NormIndexer(in, sum, V::width),

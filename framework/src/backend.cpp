@@ -19,6 +19,19 @@ void assign(const Array& out, const Array& in) {
   }
 }
 
+void activate(const Array& values, const Activation& activation) {
+  backend(values).map(activation.forward, values.dtype, values,
+                      {values, Scalar(activation.parameter), Scalar(activation.upper)});
+}
+
+Array pass_back_through_activation(const Array& passed, const Array& grad, const Array& in, const Normalization& norm) {
+  if (norm.other_activation() == nullptr) return grad;
+  const Activation& activation = *norm.other_activation();
+  backend(in).normalize(passed, in, activation.reads_output ? norm : Normalization{norm.mean, norm.scale, norm.shift});
+  backend(in).map(activation.backward, in.dtype, passed, {grad, passed, Scalar(activation.parameter)});
+  return passed;
+}
+
 void fill(const Array& out, Scalar value) {
   backend(out).map(MapOp::Identity, compute_type(value.dtype()), out, {value});
 }

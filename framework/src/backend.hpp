@@ -4,6 +4,7 @@
 #include <hem/profiler.hpp>
 #include <hem/scalar.hpp>
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -30,13 +31,38 @@ struct Operand {
   Scalar number = 0;
 };
 
-// y = (x - mean) * scale + shift, followed by max(y, 0) if `relu`. The three arrays are contiguous (instances,
-// channels). Batch norm has one instance, and the other norms have one for each sample.
+// An activation function, as the elementwise ops of its two passes.
+struct Activation {
+  MapOp forward;
+  MapOp backward;
+  bool reads_output = false;  // `backward` takes the output, so the input need not be saved
+  double parameter = 0;       // with `upper`, the operands after the input: a negative slope, or the bounds of relu6
+  double upper = 0;
+};
+
+// What a convolution does to its sums, in this order. Each part may be absent. The residual is laid out like the
+// result.
+struct Epilogue {
+  Array bias = {};
+  Array residual = {};
+  std::optional<Activation> activation = {};
+};
+
+// y = (x - mean) * scale + shift, followed by any activation. The three arrays are contiguous (instances, channels).
+// Batch norm has one instance, and the other norms have one for each sample.
 struct Normalization {
+  // The norms' kernels apply ReLU and ReLU6 themselves, and leave the other activations to the elementwise ones.
+  Rectifier rectifier() const {
+    if (activation && activation->forward == MapOp::Clamp)
+      return {.applies = true, .ceiling = static_cast<float>(activation->upper)};
+    return {.applies = activation && activation->forward == MapOp::Relu};
+  }
+  const Activation* other_activation() const { return activation && !rectifier().applies ? &*activation : nullptr; }
+
   Array mean;
   Array scale;
   Array shift;
-  bool relu = false;
+  std::optional<Activation> activation = {};
 };
 
 // Whether a norm's input is row-major, and not channels-last as well.
@@ -74,6 +100,8 @@ class Backend {
 
   virtual std::string describe() = 0;
   virtual Allocator& allocator() = 0;
+  // The float32 multiply-adds in a second, measured on each call; 0 if the back end does not measure them.
+  virtual double peak_multiply_adds() { return 0; }
   // Both wait for the queued work. The first throws if that met a bad index; the second leaves the error for later.
   virtual void synchronize() = 0;
   virtual void wait() noexcept = 0;
@@ -109,10 +137,10 @@ class Backend {
 
   // From here to `normalize_backward`, activations and their gradients are dense in channels-last. Weights, biases and
   // statistics are contiguous. A norm's activations may instead all be contiguous.
-  virtual void convolve(const Array& out, const Array& in, const Array& weight, const Array& bias,
-                        const Convolution& conv) = 0;
-  virtual void convolve_input_grad(const Array& out, const Array& grad, const Array& weight,
-                                   const Convolution& conv) = 0;
+  virtual void convolve(const Array& out, const Array& in, const Array& weight, const Convolution& conv,
+                        const Epilogue& epilogue) = 0;
+  virtual void convolve_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv,
+                                   const Epilogue& epilogue) = 0;
   virtual void convolve_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) = 0;
 
   // `argmax` has the shape and dtype of `out`, and gets the tap at which each maximum was found.
@@ -125,11 +153,11 @@ class Backend {
   // The mean and the biased variance, both (instances, channels).
   virtual void channel_moments(const Array& mean, const Array& variance, const Array& in) = 0;
   virtual void normalize(const Array& out, const Array& in, const Normalization& norm) = 0;
-  // With g the gradient, set to 0 where the ReLU cut the output off: the sums of g and of g * (x - mean), both
-  // (instances, channels).
-  virtual void normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& grad, const Array& in,
-                                       const Normalization& norm) = 0;
-  // out = g * scale + (x - mean) * slope + offset.
+  // With g the gradient before the activation: the sums of g and of g * (x - mean), both (instances, channels). With an
+  // `other_activation`, g is also written to `passed`, and `normalize_backward` takes that as its `grad`.
+  virtual void normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& passed,
+                                       const Array& grad, const Array& in, const Normalization& norm) = 0;
+  // out = g * scale + (x - mean) * slope + offset. `out` may be `grad`.
   virtual void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
                                   const Array& slope, const Array& offset) = 0;
 
@@ -175,6 +203,10 @@ inline Backend& backend(const Array& array) { return backend(array.device()); }
 // Copies, converting the dtype and broadcasting, between arrays on one device.
 void assign(const Array& out, const Array& in);
 void fill(const Array& out, Scalar value);
+// Plain passes for what a back end does not fuse. The first applies an activation in place. The second writes the
+// gradient before a norm's `other_activation` to `passed`, and returns that; if there is none, it returns `grad`.
+void activate(const Array& values, const Activation& activation);
+Array pass_back_through_activation(const Array& passed, const Array& grad, const Array& in, const Normalization& norm);
 // These two fill a contiguous array: with a range, or with the generator's next random numbers.
 void generate(const Array& out, const Sequence& sequence);
 void draw(const Array& out, Sequence sequence, Generator& generator);

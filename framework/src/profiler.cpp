@@ -6,6 +6,7 @@
 
 #include "framework/src/backend.hpp"
 #include "framework/src/check.hpp"
+#include "framework/src/profiling.hpp"
 
 namespace hem {
 namespace {
@@ -23,10 +24,23 @@ Profiler::~Profiler() { active = outer_; }
 
 std::vector<ProfileRow> Profiler::rows() const {
   std::vector<ProfileRow> sorted;
-  sorted.reserve(rows_.size());
-  for (const auto& [op, row] : rows_) sorted.push_back({op, row.calls, row.seconds});
+  sorted.reserve(entries_.size());
+  for (const auto& [op, entry] : entries_) sorted.push_back({op, entry.calls, entry.seconds});
   std::ranges::sort(sorted, std::greater(), &ProfileRow::seconds);
   return sorted;
+}
+
+std::vector<ProductRow> Profiler::products() const {
+  std::vector<ProductRow> found;
+  double peak = 0;
+  for (const auto& [op, entry] : entries_) {
+    if (entry.algorithms.empty() || entry.calls == 0) continue;
+    if (found.empty()) peak = detail::cpu_backend().peak_multiply_adds();
+    std::string names;
+    for (const std::string& algorithm : entry.algorithms) names += (names.empty() ? "" : "; ") + algorithm;
+    found.push_back({op, names, entry.multiply_adds / entry.seconds / peak});
+  }
+  return found;
 }
 
 std::ostream& operator<<(std::ostream& stream, const Profiler& profiler) {
@@ -44,19 +58,25 @@ std::ostream& operator<<(std::ostream& stream, const Profiler& profiler) {
   if (others.calls > 0) rows.push_back(others);
   rows.push_back(total);
 
+  const std::vector<ProductRow> products = profiler.products();
   std::ostringstream table;
   table << std::fixed << "        ms   share   calls  op\n";
   for (const ProfileRow& row : rows) {
     table << std::setprecision(3) << std::setw(10) << 1e3 * row.seconds << std::setprecision(1) << std::setw(7)
           << (total.seconds > 0 ? 100 * row.seconds / total.seconds : 0) << '%' << std::setw(8) << row.calls << "  "
-          << row.op << '\n';
+          << row.op;
+    if (const auto product = std::ranges::find(products, row.op, &ProductRow::op); product != products.end())
+      table << "  " << product->algorithm << ", " << std::setprecision(0) << 100 * product->share_of_peak
+            << "% of peak";
+    table << '\n';
   }
   return stream << table.str();
 }
 
 ProfileScope::ProfileScope(std::string_view name, const Shape& shape, std::string_view suffix) : profiler_(active) {
   if (profiler_ == nullptr) return;
-  row_ = &profiler_->rows_[detail::text(name, suffix, ' ', shape)];
+  entry_ = &profiler_->entries_[detail::text(name, suffix, ' ', shape)];
+  outer_ = std::exchange(profiler_->innermost_, entry_);
   timed_before_ = profiler_->timed_seconds_;
   start_ = std::chrono::steady_clock::now();
 }
@@ -64,9 +84,19 @@ ProfileScope::ProfileScope(std::string_view name, const Shape& shape, std::strin
 void ProfileScope::finish() noexcept {
   detail::backend(profiler_->device_).wait();
   const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  ++row_->calls;
-  row_->seconds += seconds - (profiler_->timed_seconds_ - timed_before_);
+  profiler_->innermost_ = outer_;
+  ++entry_->calls;
+  entry_->seconds += seconds - (profiler_->timed_seconds_ - timed_before_);
   profiler_->timed_seconds_ = timed_before_ + seconds;
+}
+
+bool detail::Profiling::is_active() { return active != nullptr && active->innermost_ != nullptr; }
+
+void detail::Profiling::report(const std::string& algorithm, double multiply_adds, DType dtype) {
+  if (!is_active()) return;
+  Profiler::Entry& entry = *active->innermost_;
+  if (std::ranges::count(entry.algorithms, algorithm) == 0) entry.algorithms.push_back(algorithm);
+  entry.multiply_adds += dtype == DType::Float64 ? 2 * multiply_adds : multiply_adds;
 }
 
 }  // namespace hem

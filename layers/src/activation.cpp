@@ -1,5 +1,6 @@
 #include <hem/nn/activation.hpp>
 
+#include "autograd/src/ops/fused.hpp"
 #include "framework/src/check.hpp"
 
 namespace hem {
@@ -7,9 +8,15 @@ namespace hem {
 detail::FunctionLayer::FunctionLayer(std::function<Tensor(const Tensor&)> function, std::string description)
     : function_(std::move(function)), description_(std::move(description)) {}
 
+detail::FunctionLayer::FunctionLayer(std::function<Tensor(const Tensor&)> function, const Activation& activation,
+                                     std::string description)
+    : function_(std::move(function)),
+      description_(std::move(description)),
+      activation_(std::make_shared<Activation>(activation)) {}
+
 namespace nn {
 
-using detail::text;
+using detail::activation_of, detail::MapOp, detail::text;
 
 namespace {
 
@@ -25,21 +32,25 @@ const char* describe(GeluApproximation approximate) {
 
 }  // namespace
 
-ReLU::ReLU() : FunctionLayer(relu) {}
-ReLU6::ReLU6() : FunctionLayer(relu6) {}
-SiLU::SiLU() : FunctionLayer(silu) {}
-Hardswish::Hardswish() : FunctionLayer(hardswish) {}
-Tanh::Tanh() : FunctionLayer(hem::tanh) {}
-Sigmoid::Sigmoid() : FunctionLayer(sigmoid) {}
+ReLU::ReLU() : FunctionLayer(relu, activation_of(MapOp::Relu)) {}
+ReLU6::ReLU6() : FunctionLayer(relu6, activation_of(MapOp::Clamp)) {}
+SiLU::SiLU() : FunctionLayer(silu, activation_of(MapOp::Silu)) {}
+Hardswish::Hardswish() : FunctionLayer(hardswish, activation_of(MapOp::Hardswish)) {}
+Tanh::Tanh() : FunctionLayer(hem::tanh, activation_of(MapOp::Tanh)) {}
+Sigmoid::Sigmoid() : FunctionLayer(sigmoid, activation_of(MapOp::Sigmoid)) {}
 
 LeakyReLU::LeakyReLU(double negative_slope)
     : FunctionLayer([=](const Tensor& x) { return leaky_relu(x, negative_slope); },
-                    text("negative_slope=", Scalar(negative_slope))) {}
+                    activation_of(MapOp::LeakyRelu, negative_slope), text("negative_slope=", Scalar(negative_slope))) {}
 
-ELU::ELU(double alpha) : FunctionLayer([=](const Tensor& x) { return elu(x, alpha); }, text("alpha=", Scalar(alpha))) {}
+ELU::ELU(double alpha)
+    : FunctionLayer([=](const Tensor& x) { return elu(x, alpha); }, activation_of(MapOp::Elu, alpha),
+                    text("alpha=", Scalar(alpha))) {}
 
 GELU::GELU(GeluApproximation approximate)
-    : FunctionLayer([=](const Tensor& x) { return gelu(x, approximate); }, describe(approximate)) {}
+    : FunctionLayer([=](const Tensor& x) { return gelu(x, approximate); },
+                    activation_of(approximate == GeluApproximation::Tanh ? MapOp::GeluTanh : MapOp::Gelu),
+                    describe(approximate)) {}
 
 Softmax::Softmax(int64_t dim) : FunctionLayer([=](const Tensor& x) { return softmax(x, dim); }, text("dim=", dim)) {}
 

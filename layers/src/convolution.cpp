@@ -65,8 +65,8 @@ Conv::Conv(int64_t dims, int64_t in_channels, int64_t out_channels, const Ints& 
                .padding_mode = options.padding_mode},
       description_(describe(layer_name("Conv", dims), dims, in_channels, out_channels, kernel_size, options, 0)) {}
 
-Tensor Conv::convolve(const Tensor& x, const detail::PadMap* input_padding) {
-  return detail::convolution(dims_, x, effective_weight(), bias(), options_, input_padding);
+Tensor Conv::convolve(const Tensor& x, const detail::PadMap* input_padding, const detail::Activation* activation) {
+  return detail::convolution(dims_, x, effective_weight(), bias(), options_, input_padding, activation);
 }
 
 ConvTranspose::ConvTranspose(int64_t dims, int64_t in_channels, int64_t out_channels, const Ints& kernel_size,
@@ -90,8 +90,10 @@ ConvTranspose::ConvTranspose(int64_t dims, int64_t in_channels, int64_t out_chan
                              .padding_mode = options.padding_mode},
                             options.output_padding)) {}
 
-Tensor ConvTranspose::forward(const Tensor& x) {
-  return detail::transposed_convolution(dims_, x, effective_weight(), bias(), options_);
+Tensor ConvTranspose::forward(const Tensor& x) { return convolve(x, /*activation=*/nullptr); }
+
+Tensor ConvTranspose::convolve(const Tensor& x, const detail::Activation* activation) {
+  return detail::transposed_convolution(dims_, x, effective_weight(), bias(), options_, activation);
 }
 
 }  // namespace hem::nn

@@ -39,7 +39,7 @@ ChannelNorm::ChannelNorm(int64_t dims, int64_t num_features, const InstanceNormO
   per_instance_ = true;
 }
 
-Tensor ChannelNorm::normalize(const Tensor& x, bool then_relu) {
+Tensor ChannelNorm::normalize(const Tensor& x, const detail::Activation* activation) {
   const bool unbatched = per_instance_ && x.dim() == dims_ + 1;
   const bool features_alone = !per_instance_ && dims_ == 1 && x.dim() == 2;
   require(x.dim() == dims_ + 2 || unbatched || features_alone, "needs an input with ", dims_ + 2,
@@ -58,7 +58,7 @@ Tensor ChannelNorm::normalize(const Tensor& x, bool then_relu) {
                             .training = is_training() || !tracks,
                             .momentum = momentum_,
                             .eps = eps()},
-                           then_relu);
+                           activation);
   // PyTorch's InstanceNorm has the counter, but never advances it.
   if (is_training() && tracks && !per_instance_) num_batches_tracked_->add_(1);
   return unbatched ? result.squeeze(0) : result;
@@ -78,8 +78,10 @@ GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOp
           num_channels, " channels");
 }
 
-Tensor GroupNorm::forward(const Tensor& x) {
-  return group_norm(x, num_groups_, {.weight = weight(), .bias = bias(), .eps = eps()});
+Tensor GroupNorm::forward(const Tensor& x) { return normalize(x, /*activation=*/nullptr); }
+
+Tensor GroupNorm::normalize(const Tensor& x, const detail::Activation* activation) {
+  return detail::grouped_norm(x, num_groups_, {.weight = weight(), .bias = bias(), .eps = eps()}, activation);
 }
 
 std::string GroupNorm::extra_repr() const {

@@ -235,6 +235,47 @@ TEST_CASE("layers give the same results merged and apart", "[device]") {
   check_merging(nn::Sequential(nn::InstanceNorm1d(5, {.affine = true}), nn::ReLU()), {3, 5, 9});
 }
 
+TEST_CASE("each activation gives the same results merged into a norm or a convolution", "[device]") {
+  manual_seed(3);
+  const auto check = [](const auto& make) {
+    const Shape shape{2, 6, 5, 7};
+    const auto amplified = [] { return nn::Lambda([](const Tensor& x) { return 9 * x; }); };
+    const auto widened = [](auto norm) {
+      nn::init::uniform_(norm.weight(), 2, 9);
+      return norm;
+    };
+    check_merging(nn::Sequential(widened(nn::BatchNorm2d(6)), make()), shape);
+    check_merging(nn::Sequential(nn::Conv2d(6, 21, 1), widened(nn::BatchNorm2d(21)), make()), {3, 6, 9, 8});
+    check_merging(nn::Sequential(nn::Conv2d(6, 6, 1), widened(nn::GroupNorm(2, 6)), make()), shape);
+    check_merging(nn::Sequential(amplified(), nn::CircularPad2d(1), nn::Conv2d(6, 4, 3), make()), shape);
+    check_merging(nn::Sequential(amplified(), nn::ConvTranspose2d(6, 4, 3, {.stride = 2}), make()), shape);
+    nn::Sequential model(nn::Conv2d(6, 4, 3), make());
+    model.to(test::device());
+    const NoGrad no_grad;
+    const Tensor x = 9 * randn(shape, test::on_device());
+    CHECK(test::identical(model(x), model.at(1)(model.at(0)(x))));
+  };
+  check([] { return nn::ReLU(); });
+  check([] { return nn::ReLU6(); });
+  check([] { return nn::LeakyReLU(0.3); });
+  check([] { return nn::ELU(0.7); });
+  check([] { return nn::GELU(); });
+  check([] { return nn::GELU(GeluApproximation::Tanh); });
+  check([] { return nn::SiLU(); });
+  check([] { return nn::Hardswish(); });
+  check([] { return nn::Tanh(); });
+  check([] { return nn::Sigmoid(); });
+}
+
+TEST_CASE("a subclass's own forward is never merged away") {
+  struct Negated : nn::GroupNorm {
+    using GroupNorm::GroupNorm;
+    Tensor forward(const Tensor& x) override { return -GroupNorm::forward(x); }
+  };
+  nn::Sequential model(Negated(1, 2, {.eps = 0}), nn::ReLU());
+  CHECK(holds(model(tensor({1.0F, 3.0F}).reshape({1, 2})), {1, 0}, 1e-6));
+}
+
 TEST_CASE("many channels take uneven, filled and transposed padding", "[device]") {
   manual_seed(2);
   check_merging(nn::Sequential(nn::ConstantPad2d({2, 0, 1, 3}, 1.5), nn::Conv2d(8, 8, 3)), {2, 8, 5, 6});

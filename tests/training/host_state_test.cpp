@@ -30,7 +30,7 @@ const Variables kept_on_device{{"parameter_group.hpp", {"lr", "momentum"}}};
 
 // These are set when their owner is made, and never again.
 const Variables fixed{
-    {"activation.hpp", {"description_", "function_", "p_"}},
+    {"activation.hpp", {"activation_", "description_", "function_", "p_"}},
     {"array.hpp", {"bytes", "data", "device", "external"}},
     {"containers.hpp", {"end_dim_", "function_", "start_dim_"}},
     {"convolution.hpp", {"description_", "dims_", "options_"}},

@@ -32,21 +32,51 @@ struct ConvProblem {
   }
 };
 
-Tensor forward(const ConvProblem& problem, const Tensor& x, const Tensor& weight, const Tensor& bias);
+Tensor forward(const ConvProblem& problem, const Tensor& x, const Tensor& weight, const Tensor& bias,
+               const Activation* activation = nullptr);
 Tensor weight_grad(const ConvProblem& problem, const Tensor& grad, const Tensor& x);
 
-Tensor input_grad(const ConvProblem& problem, const Tensor& grad, const Tensor& weight) {
+// A kernel can apply an activation at once, unless the tape needs the values before it.
+Epilogue epilogue_for(const Tensor& x, const Tensor& weight, const Tensor& bias, const Activation* activation) {
+  Epilogue epilogue{.bias = contiguous(array_or_none(bias))};
+  const bool records = needs_record(x) || needs_record(weight) || (bias.defined() && needs_record(bias));
+  if (activation != nullptr && (activation->reads_output || !records)) epilogue.activation = *activation;
+  return epilogue;
+}
+
+Tensor with_activation(const Tensor& result, const Epilogue& epilogue, const Activation* activation) {
+  if (activation == nullptr) return result;
+  return epilogue.activation ? recorded_as_activated(*activation, result) : activated(*activation, result);
+}
+
+// The gradient is read two or three times, so its layout is changed once, here.
+Tensor in_channels_last(const Tensor& grad) { return is_grad_enabled() ? grad : wrap(channels_last_array(grad)); }
+
+Tensor bias_grad(const Tensor& grad) {
+  std::vector<int64_t> all_but_channels{0};
+  for (int64_t axis = 2; axis < grad.dim(); ++axis) all_but_channels.push_back(axis);
+  return grad.sum(all_but_channels);
+}
+
+// The bias and the activation are those of a transposed convolution.
+Tensor input_grad(const ConvProblem& problem, const Tensor& grad, const Tensor& weight, const Tensor& bias = {},
+                  const Activation* activation = nullptr) {
   const ProfileScope scope(problem.name, problem.weight, " input gradient");
   const Array result = new_channels_last(grad, problem.input);
+  const Epilogue epilogue = epilogue_for(grad, weight, bias, activation);
   if (result.numel() > 0)
-    backend(result).convolve_input_grad(result, channels_last_array(grad), contiguous(array_of(weight)), problem.conv);
-  return record_builtin(
+    backend(result).convolve_input_grad(result, channels_last_array(grad), contiguous(array_of(weight)), problem.conv,
+                                        epilogue);
+  const Tensor recorded = record_builtin(
       problem.name, wrap(result),
-      {.inputs = {grad, weight}, .saved = {saved_if_needed_by(weight, grad), saved_if_needed_by(grad, weight)}},
-      [problem = problem.without_fill()](const Tensor& upstream, const Context& context) {
+      {.inputs = {grad, weight, bias}, .saved = {saved_if_needed_by(weight, grad), saved_if_needed_by(grad, weight)}},
+      [problem = problem.without_fill()](const Tensor& given, const Context& context) {
+        const Tensor upstream = in_channels_last(given);
         return Gradients{context.needs_grad(0) ? forward(problem, upstream, context.saved(1), {}) : Tensor(),
-                         context.needs_grad(1) ? weight_grad(problem, context.saved(0), upstream) : Tensor()};
+                         context.needs_grad(1) ? weight_grad(problem, context.saved(0), upstream) : Tensor(),
+                         context.needs_grad(2) ? bias_grad(upstream) : Tensor()};
       });
+  return with_activation(recorded, epilogue, activation);
 }
 
 Tensor weight_grad(const ConvProblem& problem, const Tensor& grad, const Tensor& x) {
@@ -66,24 +96,23 @@ Tensor weight_grad(const ConvProblem& problem, const Tensor& grad, const Tensor&
                         });
 }
 
-Tensor forward(const ConvProblem& problem, const Tensor& x, const Tensor& weight, const Tensor& bias) {
+Tensor forward(const ConvProblem& problem, const Tensor& x, const Tensor& weight, const Tensor& bias,
+               const Activation* activation) {
   const ProfileScope scope(problem.name, problem.weight);
   const Array result = new_channels_last(x, problem.output);
-  if (result.numel() > 0) {
-    backend(result).convolve(result, channels_last_array(x), contiguous(array_of(weight)),
-                             contiguous(array_or_none(bias)), problem.conv);
-  }
-  return record_builtin(
+  const Epilogue epilogue = epilogue_for(x, weight, bias, activation);
+  if (result.numel() > 0)
+    backend(result).convolve(result, channels_last_array(x), contiguous(array_of(weight)), problem.conv, epilogue);
+  const Tensor recorded = record_builtin(
       problem.name, wrap(result),
       {.inputs = {x, weight, bias}, .saved = {saved_if_needed_by(weight, x), saved_if_needed_by(x, weight)}},
       [problem](const Tensor& upstream, const Context& context) {
-        const Tensor grad = is_grad_enabled() ? upstream : wrap(channels_last_array(upstream));
-        std::vector<int64_t> all_but_channels{0};
-        for (int64_t axis = 2; axis < grad.dim(); ++axis) all_but_channels.push_back(axis);
+        const Tensor grad = in_channels_last(upstream);
         return Gradients{context.needs_grad(0) ? input_grad(problem, grad, context.saved(1)) : Tensor(),
                          context.needs_grad(1) ? weight_grad(problem, grad, context.saved(0)) : Tensor(),
-                         context.needs_grad(2) ? grad.sum(all_but_channels) : Tensor()};
+                         context.needs_grad(2) ? bias_grad(grad) : Tensor()};
       });
+  return with_activation(recorded, epilogue, activation);
 }
 
 void require_parameters(std::string_view op, int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -181,17 +210,18 @@ bool merge_padding(ConvProblem& problem, const PadMap& input_padding, int64_t di
 }  // namespace
 
 Tensor detail::convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
-                           const ConvOptions& options, const PadMap* input_padding) {
+                           const ConvOptions& options, const PadMap* input_padding, const Activation* activation) {
   require_parameters(op_name("conv", dims), dims, x, weight, bias, options.groups, /*transposed=*/false);
   ConvProblem problem =
       checked_problem(dims, input_padding ? input_padding->output_shape() : x.shape(), weight.shape(), options);
   const Tensor input =
       input_padding == nullptr || merge_padding(problem, *input_padding, dims) ? x : pad(x, *input_padding);
-  return with_batch(dims, input, [&](const Tensor& batch) { return forward(problem, batch, weight, bias); });
+  return with_batch(dims, input,
+                    [&](const Tensor& batch) { return forward(problem, batch, weight, bias, activation); });
 }
 
 Tensor detail::transposed_convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
-                                      const ConvTransposeOptions& options) {
+                                      const ConvTransposeOptions& options, const Activation* activation) {
   const std::string op = op_name("conv_transpose", dims);
   require_parameters(op, dims, x, weight, bias, options.groups, /*transposed=*/true);
   // This describes the ordinary convolution whose input gradient is wanted, so `x` has the shape of its output.
@@ -226,10 +256,7 @@ Tensor detail::transposed_convolution(int64_t dims, const Tensor& x, const Tenso
                                                                .out = out});
     problem.input.push_back(size);
   }
-  return with_batch(dims, x, [&](const Tensor& batch) {
-    const Tensor result = input_grad(problem, batch, weight);
-    return bias.defined() ? result + along_channels(bias, dims + 2) : result;
-  });
+  return with_batch(dims, x, [&](const Tensor& batch) { return input_grad(problem, batch, weight, bias, activation); });
 }
 
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {

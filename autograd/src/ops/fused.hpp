@@ -7,25 +7,34 @@
 #include <hem/ops/normalization.hpp>
 #include <hem/ops/pooling.hpp>
 
-#include "framework/src/pad_map.hpp"
+#include "framework/src/backend.hpp"
 
 namespace hem::detail {
 
 Tensor pad(const Tensor& x, const PadMap& map);
 
+// The activation whose forward pass is that op.
+Activation activation_of(MapOp forward, double parameter = 0);
+Tensor activated(const Activation& activation, const Tensor& x);
+// Records an activation, where the op that made `x` has applied it to those elements already. Unless it
+// `reads_output`, `x` must need no gradient.
+Tensor recorded_as_activated(const Activation& activation, const Tensor& x);
+
 // With `input_padding`, this is the convolution of `pad(x, *input_padding)`. It makes that copy only if the padding
-// cannot be merged with the convolution's own.
+// cannot be merged with the convolution's own. Both of these apply any activation to their result.
 Tensor convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options,
-                   const PadMap* input_padding = nullptr);
+                   const PadMap* input_padding = nullptr, const Activation* activation = nullptr);
 Tensor transposed_convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
-                              const ConvTransposeOptions& options);
+                              const ConvTransposeOptions& options, const Activation* activation = nullptr);
 
 Tensor max_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const MaxPoolOptions& options);
 Tensor avg_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const AvgPoolOptions& options);
 Tensor adaptive_avg_pool(int64_t dims, const Tensor& x, const Ints& output_size);
 
-// `batch_norm` or `instance_norm`, and then `relu` in the same kernel if asked.
+// `batch_norm`, `instance_norm` and `group_norm`, with any activation in the same pass.
 enum class NormScope : std::uint8_t { Batch, Instance };
-Tensor channel_norm(NormScope scope, const Tensor& x, const NormOptions& options, bool then_relu);
+Tensor channel_norm(NormScope scope, const Tensor& x, const NormOptions& options, const Activation* activation);
+Tensor grouped_norm(const Tensor& x, int64_t num_groups, const AffineNormOptions& options,
+                    const Activation* activation);
 
 }  // namespace hem::detail

@@ -4,8 +4,6 @@
 // y = (x - mean) * scale + shift; and that formula. The backward pass mirrors them: two sums for each channel; from
 // those, the parameters' gradients and the coefficients of the input's; and the input's gradient.
 
-#include <hem/ops/activation.hpp>
-
 #include "autograd/src/ops/fused.hpp"
 #include "autograd/src/ops/spatial.hpp"
 
@@ -21,7 +19,7 @@ struct NormProblem {
   int64_t groups;     // of channels that share their statistics
   double eps;
   bool uses_input_stats;  // instead of the running ones
-  bool relu = false;
+  std::optional<Activation> activation = {};
 
   NormShape shape_for(const Array& x) const {
     return {.instances = instances,
@@ -38,7 +36,11 @@ Normalization normalization_of(const NormProblem& problem, const Array& coeffici
   return {.mean = coefficients.select(0, Mean),
           .scale = coefficients.select(0, Scale),
           .shift = coefficients.select(0, Shift),
-          .relu = problem.relu};
+          .activation = problem.activation};
+}
+
+std::optional<Activation> copy_of_any(const Activation* activation) {
+  return activation ? std::optional(*activation) : std::nullopt;
 }
 
 Reals reals_of(const Array& array) { return {array.data()}; }
@@ -75,7 +77,7 @@ Tensor norm_formula(const NormProblem& problem, const std::vector<Tensor>& in, c
   }
   if (in[1].defined()) y = y * along_channels(in[1], x.dim());
   if (in[2].defined()) y = y + along_channels(in[2], x.dim());
-  return problem.relu ? relu(y) : y;
+  return problem.activation ? activated(*problem.activation, y) : y;
 }
 
 Gradients backward(const NormProblem& problem, const Tensor& upstream, const Context& context) {
@@ -94,7 +96,8 @@ Gradients backward(const NormProblem& problem, const Tensor& upstream, const Con
   const Normalization norm = normalization_of(problem, coefficients);
   const Array sum = inverse_std.empty_like();
   const Array centred_sum = sum.empty_like();
-  backend(x).normalize_backward_sums(sum, centred_sum, grad, x, norm);
+  const Array result = context.needs_grad(0) || norm.other_activation() ? x.empty_like(x.shape, layout) : Array();
+  backend(x).normalize_backward_sums(sum, centred_sum, result, grad, x, norm);
 
   Gradients grads(3);
   for (const std::size_t parameter : {1, 2}) {
@@ -114,8 +117,8 @@ Gradients backward(const NormProblem& problem, const Tensor& upstream, const Con
                              .scale = reals_of(norm.scale),
                              .uses_input_stats = problem.uses_input_stats});
   if (!context.needs_grad(0)) return grads;
-  grads[0] = wrap(x.empty_like(x.shape, layout));
-  backend(x).normalize_backward(array_of(grads[0]), grad, x, norm, slope, offset);
+  backend(x).normalize_backward(result, norm.other_activation() ? result : grad, x, norm, slope, offset);
+  grads[0] = wrap(result);
   return grads;
 }
 
@@ -130,7 +133,7 @@ Tensor normalize(const NormProblem& problem, const Tensor& x, const NormOptions&
                          .groups = 1,
                          .eps = problem.eps,
                          .uses_input_stats = false,
-                         .relu = problem.relu},
+                         .activation = problem.activation},
                         {x, weight, bias}, unit, unit);
   }
   const ProfileScope scope(problem.name, array_of(x).shape);
@@ -199,7 +202,8 @@ const char* name_of(NormScope scope) {
 
 }  // namespace
 
-Tensor detail::channel_norm(NormScope scope, const Tensor& x, const NormOptions& options, bool then_relu) {
+Tensor detail::channel_norm(NormScope scope, const Tensor& x, const NormOptions& options,
+                            const Activation* activation) {
   const char* op = name_of(scope);
   require_per_channel(op, x, {options.running_mean, options.running_var, options.weight, options.bias}, options.eps);
   const bool tracks = options.running_mean.defined();
@@ -211,7 +215,7 @@ Tensor detail::channel_norm(NormScope scope, const Tensor& x, const NormOptions&
                             .groups = channels,
                             .eps = options.eps,
                             .uses_input_stats = options.training,
-                            .relu = then_relu};
+                            .activation = copy_of_any(activation)};
   const int64_t count = x.numel() == 0 ? 0 : x.numel() / (problem.instances * channels);
 
   if (options.training) {
@@ -226,13 +230,18 @@ Tensor detail::channel_norm(NormScope scope, const Tensor& x, const NormOptions&
 }
 
 Tensor batch_norm(const Tensor& x, const NormOptions& options) {
-  return channel_norm(NormScope::Batch, x, options, /*then_relu=*/false);
+  return channel_norm(NormScope::Batch, x, options, /*activation=*/nullptr);
 }
 Tensor instance_norm(const Tensor& x, const NormOptions& options) {
-  return channel_norm(NormScope::Instance, x, options, /*then_relu=*/false);
+  return channel_norm(NormScope::Instance, x, options, /*activation=*/nullptr);
 }
 
 Tensor group_norm(const Tensor& x, int64_t num_groups, const AffineNormOptions& options) {
+  return grouped_norm(x, num_groups, options, /*activation=*/nullptr);
+}
+
+Tensor detail::grouped_norm(const Tensor& x, int64_t num_groups, const AffineNormOptions& options,
+                            const Activation* activation) {
   require_per_channel("group_norm", x, {options.weight, options.bias}, options.eps);
   require(num_groups > 0 && x.size(1) % num_groups == 0, "group_norm: ", num_groups,
           " groups do not divide the channels of shape ", x.shape());
@@ -240,7 +249,8 @@ Tensor group_norm(const Tensor& x, int64_t num_groups, const AffineNormOptions& 
                     .instances = x.size(0),
                     .groups = num_groups,
                     .eps = options.eps,
-                    .uses_input_stats = true},
+                    .uses_input_stats = true,
+                    .activation = copy_of_any(activation)},
                    x, {.weight = options.weight, .bias = options.bias});
 }
 

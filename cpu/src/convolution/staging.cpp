@@ -1,94 +1,140 @@
 #include "cpu/src/convolution/staging.hpp"
 
 #include <algorithm>
+#include <utility>
 
+#include "cpu/src/copy.hpp"
 #include "framework/src/check.hpp"
 
 namespace hem::detail::cpu {
+namespace {
 
-// A box takes as much of the width as `most_pixels` allows, then of the height, then of the depth. Each axis is cut
-// into parts of nearly equal size.
-Staging::Staging(const Convolution& conv, int64_t most_pixels) : conv_(conv) {
-  Shape buffer{conv.group_inputs()};
-  int64_t step = conv.group_inputs();
-  for (int a = 2; a >= 0; --a) {
-    const WindowAxis& axis = conv.window.axes[a];
-    counts_[a] = ceil_div(axis.out, std::max<int64_t>(most_pixels, 1));
-    sizes_[a] = ceil_div(axis.out, counts_[a]);
-    most_pixels /= sizes_[a];
-    steps_[a] = step;
-    buffer.push_back(axis.span(sizes_[a]));
-    step = buffer.numel();
+WindowAxis plain_axis(int64_t size) { return {.map = AxisMap::identity(size), .out = size}; }
+bool is_plain(const WindowAxis& axis) { return axis.kernel == 1 && axis.stride == 1 && axis.map.is_identity(); }
+
+}  // namespace
+
+// A box takes as much of the width as `most_pixels` allows, then of the height, the depth and the batch. Each axis is
+// cut into parts of nearly equal size.
+Staging::Staging(const Convolution& conv, int64_t most_pixels, int64_t pitch)
+    : axes_{plain_axis(conv.window.batch), conv.window.axes[0], conv.window.axes[1], conv.window.axes[2]},
+      in_channels_(conv.window.channels),
+      out_channels_(conv.out_channels),
+      fill_(conv.fill) {
+  // Plain axes at the end are one long line.
+  for (int a = width - 1; a >= 0 && is_plain(axes_[width]) && is_plain(axes_[a]); --a)
+    axes_[width] = plain_axis(axes_[width].out * std::exchange(axes_[a], plain_axis(1)).out);
+  Shape buffer{pitch};
+  for (int a = width; a >= 0; --a) {
+    sizes_[a] = ceil_div(axes_[a].out, ceil_div(axes_[a].out, std::max<int64_t>(most_pixels, 1)));
+    counts_[a] = ceil_div(axes_[a].out, sizes_[a]);
+    most_pixels = counts_[a] == 1 ? most_pixels / sizes_[a] : 1;
+    steps_[a] = buffer.numel();
+    buffer.push_back(extent(a, sizes_[a]));
   }
+  buffer.numel();  // throws if the buffer's size overflows
 }
 
 Staging::Box Staging::box(int64_t index) const {
   Box box{};
-  for (int a = 2; a >= 0; --a) {
+  for (int a = width; a >= 0; --a) {
     box.start[a] = unravel(index, counts_[a]) * sizes_[a];
-    box.size[a] = std::min(sizes_[a], conv_.window.axes[a].out - box.start[a]);
+    box.size[a] = std::min(sizes_[a], axes_[a].out - box.start[a]);
   }
-  box.image = index;
   return box;
 }
 
+int64_t Staging::first_output(const Box& box) const {
+  int64_t pixel = 0;
+  for (int a = 0; a < rank; ++a) pixel = pixel * axes_[a].out + box.start[a];
+  return pixel;
+}
+
+std::pair<int64_t, int64_t> Staging::input_pixels(const Box& box) const {
+  int64_t first = 0;
+  int64_t last = 0;
+  for (int a = 0; a < rank; ++a) {
+    const WindowAxis& axis = axes_[a];
+    const int64_t start = box.start[a] * axis.stride - axis.map.before;
+    const auto clamped = [&](int64_t position) { return std::clamp<int64_t>(position, 0, axis.map.size - 1); };
+    const int64_t end = clamped(start + axis.span(box.size[a]) - 1);
+    // Where a later axis is cut, earlier boxes have read all but the last slice of this one.
+    const bool is_cut = a < width && counts_[a + 1] > 1;
+    first = first * axis.map.size + (is_cut ? end : clamped(start));
+    last = last * axis.map.size + end;
+  }
+  return {first, last + 1 - first};
+}
+
 std::vector<int64_t> Staging::tap_offsets() const {
-  const WindowAxis* axes = conv_.window.axes;
-  std::vector<int64_t> offsets(conv_.window.taps());
+  std::vector<int64_t> offsets(axes_[1].kernel * axes_[2].kernel * axes_[3].kernel);
   for (int64_t tap = 0; tap < std::ssize(offsets); ++tap) {
     int64_t rest = tap;
-    for (int a = 2; a >= 0; --a) offsets[tap] += unravel(rest, axes[a].kernel) * axes[a].dilation * steps_[a];
+    for (int a = width; a > 0; --a) offsets[tap] += unravel(rest, axes_[a].kernel) * axes_[a].dilation * steps_[a];
   }
   return offsets;
 }
 
-void Staging::list_pixels(const Box& box, std::vector<int64_t>& sources, std::vector<int64_t>& targets) const {
+void Staging::list_pixels(const Box& box, Table<int64_t>& sources, Table<int64_t>& targets) const {
   sources.resize(box.pixels());
   targets.resize(box.pixels());
   int64_t row = 0;
-  for_each_line(box, [&](int64_t offset, int64_t pixel) {
-    for (int64_t w = 0; w < box.size[2]; ++w, ++row) {
-      sources[row] = offset + w * pixel_step();
-      targets[row] = (pixel + w) * conv_.out_channels;
+  for_each_line(box, [&, step = pixel_step()](int64_t offset, int64_t pixel) {
+    for (int64_t w = 0; w < box.size[width]; ++w, ++row) {
+      sources[row] = offset + w * step;
+      targets[row] = (pixel + w) * out_channels_;
     }
   });
 }
 
 template <class T>
-void Staging::stage(T* buffer, const T* in, const Box& box, int64_t group) const {
-  const WindowAxis* axes = conv_.window.axes;
-  const AxisMap& columns = axes[2].map;
-  const int64_t pitch = conv_.window.channels;
-  const int64_t channels = conv_.group_inputs();
-  const auto fill = static_cast<T>(conv_.fill);
-  const int64_t first = box.start[2] * axes[2].stride;
-  const int64_t last = first + axes[2].span(box.size[2]);
-  // With a single group, the interior of a line is one block of memory.
-  const int64_t run_begin = std::clamp(columns.interior_begin(), first, last);
-  const int64_t run_end = channels == pitch ? std::clamp(columns.interior_end(), run_begin, last) : run_begin;
+void Staging::stage(T* buffer, const T* in, const Box& box, int64_t first_channel, int64_t channels) const {
+  const auto position = [&](int a, int64_t i) { return box.start[a] * axes_[a].stride + i * sampling(a); };
+  const AxisMap& columns = axes_[width].map;
+  const int64_t pitch = steps_[width];
+  const int64_t pixels = extent(width, box.size[width]);
+  const auto fill = static_cast<T>(fill_);
+  // The interior of a line is copied at once.
+  const auto first_from = [&](int64_t bound) {
+    return std::min(ceil_div(std::max<int64_t>(bound - position(width, 0), 0), sampling(width)), pixels);
+  };
+  const int64_t interior = first_from(columns.interior_begin());
+  const int64_t interior_pixels = first_from(columns.interior_end()) - interior;
+  const int64_t source_step = sampling(width) * in_channels_;
 
-  for (int64_t d = 0; d < axes[0].span(box.size[0]); ++d) {
-    const int64_t depth = axes[0].map.source(box.start[0] * axes[0].stride + d);
-    for (int64_t h = 0; h < axes[1].span(box.size[1]); ++h) {
-      const int64_t height = axes[1].map.source(box.start[1] * axes[1].stride + h);
-      T* to = buffer + d * steps_[0] + h * steps_[1];
-      if (depth < 0 || height < 0) {
-        std::fill_n(to, (last - first) * channels, fill);
-        continue;
+  const auto stage_line = [&](T* to, const T* line) {
+    for (int64_t i = 0; i < pixels;) {
+      const int64_t source = columns.source(position(width, i));
+      const int64_t count = i == interior && interior_pixels > 0 ? interior_pixels : 1;
+      if (source < 0) {
+        std::fill_n(to + i * pitch, channels, fill);
+      } else if (count == 1 || (source_step == channels && pitch == channels)) {
+        std::copy_n(line + source * in_channels_, count * channels, to + i * pitch);
+      } else {
+        copy_matrix({to + i * pitch, pitch, 1}, {const_cast<T*>(line) + source * in_channels_, source_step, 1}, count,
+                    channels, dtype_of<T>());
       }
-      const T* line = in + ((box.image * axes[0].map.size + depth) * axes[1].map.size + height) * columns.size * pitch +
-                      group * channels;
-      for (int64_t position = first; position < last;) {
-        const int64_t source = columns.source(position);
-        const int64_t pixels = position == run_begin && run_end > run_begin ? run_end - run_begin : 1;
-        to = source < 0 ? std::fill_n(to, channels, fill) : std::copy_n(line + source * pitch, pixels * channels, to);
-        position += pixels;
+      i += count;
+    }
+  };
+  for (int64_t image = 0; image < box.size[0]; ++image) {
+    for (int64_t d = 0; d < extent(1, box.size[1]); ++d) {
+      const int64_t depth = axes_[1].map.source(position(1, d));
+      for (int64_t h = 0; h < extent(2, box.size[2]); ++h) {
+        const int64_t height = axes_[2].map.source(position(2, h));
+        T* to = buffer + image * steps_[0] + d * steps_[1] + h * steps_[2];
+        if (depth < 0 || height < 0) {
+          std::fill_n(to, pixels * pitch, fill);
+          continue;
+        }
+        const int64_t line = (position(0, image) * axes_[1].map.size + depth) * axes_[2].map.size + height;
+        stage_line(to, in + line * columns.size * in_channels_ + first_channel);
       }
     }
   }
 }
 
-template void Staging::stage(float*, const float*, const Box&, int64_t) const;
-template void Staging::stage(double*, const double*, const Box&, int64_t) const;
+template void Staging::stage(float*, const float*, const Box&, int64_t, int64_t) const;
+template void Staging::stage(double*, const double*, const Box&, int64_t, int64_t) const;
 
 }  // namespace hem::detail::cpu

@@ -1,154 +1,172 @@
 #pragma once
 
 // The GEMM kernel, C (M x N) = A (M x K) * B (K x N), with the operands that `Gemm` describes. `pack` cuts B into
-// panels of K rows by two vectors, each contiguous. For one panel, `micro_kernel` keeps a micro-tile of C in registers
-// over all of K: each step loads a row of the panel, broadcasts one element from each row of A, and adds their outer
-// product. A is never packed, and blocking for the caches is left to the callers.
+// panels of K rows by a few vectors, each contiguous. For one panel, `micro_kernel` keeps a micro-tile of C in
+// registers over all of K: each step loads a row of the panel, broadcasts one element from each row of A, and adds
+// their outer product. A is never packed, and blocking for the caches is left to the callers.
 
 #include "cpu/src/simd/kernels.hpp"
+#include "cpu/src/simd/prefetch.hpp"
 #include "cpu/src/simd/transpose.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
-// The micro-tile is this many rows (MR) by `panel_width` columns (NR).
-inline constexpr int micro_tile_rows = vector_registers == 32 ? 8 : 6;
-// A micro-tile of fewer rows, which wastes less work on the rows that are left over.
-inline constexpr int short_micro_tile_rows = 4;
-template <class T>
-inline constexpr int64_t panel_width = 2 * lanes<T>;
+inline constexpr int most_panel_vectors = vector_registers == 32 ? 4 : 3;
+
+// A micro-tile's sums take up to three quarters of the registers, and its rows take at most eight pointers.
+template <int Vectors>
+inline constexpr int micro_tile_rows = lesser(vector_registers * 3 / 4 / Vectors, 8);
+
+// Stores a whole micro-tile, whose rows end in whole vectors.
+template <class T, int Height, int Vectors>
+[[gnu::always_inline]] inline void store_micro_tile(const Gemm<T>& args, const int64_t* targets, int64_t column,
+                                                    Vector<T> (&sums)[Height][Vectors]) {
+  T* const corner = args.c + column;
+  const auto for_each_sum = [&](const auto& body) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+    for (int row = 0; row < Height; ++row) {
+      T* c = corner + targets[row];
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) body(sums[row][v], c, v * lanes<T>);
+    }
+  };
+  if (args.accumulate) {
+    for_each_sum([](Vector<T>& sum, const T* c, int64_t at) { sum += Whole<T>{}.load(c + at); });
+  } else if (args.bias != nullptr) {
+    for_each_sum([&](Vector<T>& sum, const T*, int64_t at) { sum += Whole<T>{}.load(args.bias + column + at); });
+  }
+  for_each_sum([](Vector<T> sum, T* c, int64_t at) { Whole<T>{}.store(c + at, sum); });
+}
 
 // Computes rows [first, last) of C for the panel that starts at `column`, in micro-tiles of `Height` rows by `Vectors`
-// vectors. `tail` loads and stores the last vector of each row of C, which may be partial.
-template <class T, int Height, int Vectors, class Tail>
-[[gnu::noinline]] void micro_kernel(const Gemm<T>& args_ref, int64_t first, int64_t last, int64_t column,
-                                    const T* panel, Tail tail) {
-  // A local copy tells the compiler that the stores cannot change these fields.
-  const Gemm<T> args = args_ref;
+// vectors. One that reaches past the end repeats the last row, and does not store the repeats.
+template <class T, int Height, int Vectors>
+[[gnu::noinline]] void micro_kernel(const Gemm<T>& args, int64_t first, int64_t last, int64_t column, const T* panel) {
   const IndirectRows& rows = args.rows;
-  const int64_t b_step = args.b_step != 0 ? args.b_step : panel_width<T>;
+  const int64_t a_step = args.a_step;
+  const int64_t b_step = args.b_step != 0 ? args.b_step : args.panel_width;
   const int64_t b_tap_size = args.k_per_tap * b_step;
+  const Clipped<T> tail{args.n - column - (Vectors - 1) * lanes<T>};
   for (; first < last; first += Height) {
+    prefetch_for(args.prefetcher, Height * Vectors * lanes<T> * rows.tap_count * args.k_per_tap);
+    const bool is_full = first + Height <= last;
     const T* a[Height];
+    if (__builtin_expect(is_full, 1)) {
+#pragma GCC unroll 8
+      for (int row = 0; row < Height; ++row) a[row] = args.a + rows.sources[first + row];
+    } else {
+#pragma GCC unroll 8
+      for (int row = 0; row < Height; ++row) a[row] = args.a + rows.sources[lesser(first + row, last - 1)];
+    }
     Vector<T> sums[Height][Vectors];
 #pragma GCC unroll 8
     for (int row = 0; row < Height; ++row) {
-      // A micro-tile that reaches past the end repeats the last row, and does not store the repeats.
-      a[row] = args.a + rows.sources[lesser(first + row, last - 1)];
-#pragma GCC unroll 2
+#pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) sums[row][v] = Vector<T>(0);
     }
 
-    for (const Tap* tap = rows.taps; tap != rows.taps + rows.tap_count; ++tap) {
+    const Tap* tap = rows.taps;
+    for (const Tap* const last_tap = tap + rows.tap_count; tap != last_tap; ++tap) {
       int64_t at = tap->offset;
       const T* b = panel + tap->index * b_tap_size;
       const T* const end = b + b_tap_size;
       do {
         Vector<T> b_row[Vectors];
-#pragma GCC unroll 2
-        for (int v = 0; v < Vectors; ++v) b_row[v] = Vector<T>::load_unaligned(b + v * lanes<T>);
+#pragma GCC unroll 4
+        for (int v = 0; v < Vectors; ++v) b_row[v] = in_register(Vector<T>::load_unaligned(b + v * lanes<T>));
 #pragma GCC unroll 8
         for (int row = 0; row < Height; ++row) {
           const Vector<T> value(a[row][at]);
-#pragma GCC unroll 2
+#pragma GCC unroll 4
           for (int v = 0; v < Vectors; ++v) sums[row][v] = xsimd::fma(value, b_row[v], sums[row][v]);
         }
-        at += args.a_step;
+        at += a_step;
         b += b_step;
       } while (b != end);
     }
 
-    const auto finish = [&](const auto& epilogue) __attribute__((always_inline)) {
+    if (is_full && tail.is_whole()) {
+      store_micro_tile(args, rows.targets + first, column, sums);
+      continue;
+    }
+    const bool accumulates = args.accumulate;
+    const T* const bias = args.bias != nullptr ? args.bias + column : nullptr;
+    T* const corner = args.c + column;
+    const int64_t* const targets = rows.targets + first;
 #pragma GCC unroll 8
-      for (int row = 0; row < Height; ++row) {
-        if (first + row >= last) break;
-        T* c = args.c + rows.targets[first + row] + column;
-        if constexpr (Vectors == 2) Whole<T>{}.store(c, epilogue(sums[row][0], c, 0, Whole<T>{}));
-        constexpr int64_t at = (Vectors - 1) * lanes<T>;
-        tail.store(c + at, epilogue(sums[row][Vectors - 1], c, at, tail));
+    for (int row = 0; row < Height; ++row) {
+      if (first + row >= last) break;
+      T* c = corner + targets[row];
+      constexpr int whole = Vectors - 1;
+      if (const T* term = accumulates ? c : bias) {
+#pragma GCC unroll 4
+        for (int v = 0; v < whole; ++v) sums[row][v] += Whole<T>{}.load(term + v * lanes<T>);
+        sums[row][whole] += tail.load(term + whole * lanes<T>);
       }
-    };
-    if (args.accumulate) {
-      finish([](Vector<T> sum, const T* c, int64_t at, auto access) { return sum + access.load(c + at); });
-    } else if (args.bias != nullptr) {
-      finish(
-          [&](Vector<T> sum, const T*, int64_t at, auto access) { return sum + access.load(args.bias + column + at); });
-    } else {
-      finish([](Vector<T> sum, const T*, int64_t, auto) { return sum; });
+#pragma GCC unroll 4
+      for (int v = 0; v < whole; ++v) Whole<T>{}.store(c + v * lanes<T>, sums[row][v]);
+      tail.store(c + whole * lanes<T>, sums[row][whole]);
     }
   }
 }
 
-// Covers all rows of one panel with full micro-tiles, and then short ones.
-template <class T, int Vectors, class Tail>
-void gemm_panel(const Gemm<T>& args, int64_t column, const T* panel, Tail tail) {
-  // It takes eight independent sums to hide the latency of a multiply-add, so a panel of one vector takes eight rows.
-  constexpr int height = Vectors == 1 ? 8 : micro_tile_rows;
+// Covers all rows of one panel with full micro-tiles, and then short ones, which waste less on the rows left over.
+template <class T, int Vectors = most_panel_vectors>
+void gemm_panel(const Gemm<T>& args, int64_t column, const T* panel) {
+  if constexpr (Vectors > 1) {
+    if (lesser(args.panel_width, args.n - column) <= (Vectors - 1) * lanes<T>)
+      return gemm_panel<T, Vectors - 1>(args, column, panel);
+  }
+  constexpr int full = micro_tile_rows<Vectors>;
+  constexpr int shorter = full > 4 ? 4 : 2;
   const int64_t count = args.rows.count;
-  int64_t leftover = count % height;
+  int64_t leftover = count % full;
   // Two short micro-tiles replace a full one and a short one where they cover the same rows. A remainder too high for
   // one short micro-tile gets a full one.
-  if (leftover > 0 && leftover + height <= int64_t{2} * short_micro_tile_rows && count > height) {
-    leftover += height;
-  } else if (leftover > short_micro_tile_rows) {
+  if (leftover > 0 && leftover + full <= int64_t{2} * shorter && count > full) {
+    leftover += full;
+  } else if (leftover > shorter) {
     leftover = 0;
   }
-  if (leftover < count) micro_kernel<T, height, Vectors>(args, 0, count - leftover, column, panel, tail);
-  if (leftover > 0) micro_kernel<T, short_micro_tile_rows, Vectors>(args, count - leftover, count, column, panel, tail);
+  if (leftover < count) micro_kernel<T, full, Vectors>(args, 0, count - leftover, column, panel);
+  if (leftover > 0) micro_kernel<T, shorter, Vectors>(args, count - leftover, count, column, panel);
 }
 
 template <class T>
 void gemm(const Gemm<T>& args) {
   const T* panel = args.b;
-  for (int64_t column = 0; column < args.n; column += panel_width<T>, panel += args.panel_size) {
-    const int64_t width = args.n - column;
-    if (width >= panel_width<T>) {
-      gemm_panel<T, 2>(args, column, panel, Whole<T>{});
-    } else if (width > lanes<T>) {
-      gemm_panel<T, 2>(args, column, panel, Partial<T>{width - lanes<T>});
-    } else if (width == lanes<T>) {
-      gemm_panel<T, 1>(args, column, panel, Whole<T>{});
-    } else {
-      gemm_panel<T, 1>(args, column, panel, Partial<T>{width});
-    }
-  }
+  for (int64_t column = 0; column < args.n; column += args.panel_width, panel += args.panel_size)
+    gemm_panel(args, column, panel);
 }
 
 // Panel p holds the columns from `p * panel_width` on, row after row. Contiguous rows are copied as vectors, contiguous
 // columns are transposed, and any other matrix is copied element by element.
 template <class T>
-void pack(T* panels, int64_t panel_size, const T* in, int64_t rows, int64_t row_stride, int64_t columns,
-          int64_t column_stride) {
+void pack(T* panels, int64_t panel_width, int64_t panel_size, const T* in, int64_t rows, int64_t row_stride,
+          int64_t columns, int64_t column_stride) {
   constexpr Whole<T> whole;
-  const int64_t vector_columns = column_stride == 1 ? columns / panel_width<T> * panel_width<T> : 0;
-  for (int64_t row = 0; row < rows && vector_columns > 0; ++row) {
-    T* to = panels + row * panel_width<T>;
-    for (int64_t column = 0; column < vector_columns; column += panel_width<T>, to += panel_size) {
-      whole.store(to, whole.load(in + row * row_stride + column));
-      whole.store(to + lanes<T>, whole.load(in + row * row_stride + column + lanes<T>));
-    }
-  }
-  for (int64_t column = vector_columns; column < columns; column += panel_width<T>) {
-    const int64_t count = lesser(panel_width<T>, columns - column);
-    T* to = panels + column / panel_width<T> * panel_size;
-    const T* from = in + column * column_stride;
-    if (column_stride == 1) {
-      const Partial<T> low{lesser(count, lanes<T>)};
-      const Partial<T> high{count - low.count};
-      for (int64_t row = 0; row < rows; ++row, to += panel_width<T>) {
-        whole.store(to, low.load(from + row * row_stride));
-        whole.store(to + lanes<T>, high.count > 0 ? high.load(from + row * row_stride + lanes<T>) : Vector<T>(0));
+  if (column_stride == 1) {
+    for (int64_t row = 0; row < rows; ++row, in += row_stride, panels += panel_width) {
+      T* to = panels;
+      for (int64_t column = 0; column < columns; column += panel_width, to += panel_size) {
+        for_each_vector<T>(lesser(panel_width, columns - column),
+                           [&](int64_t at, auto access) { whole.store(to + at, access.load(in + column + at)); });
       }
-      continue;
     }
-    for (int64_t at = 0; count < panel_width<T> && at < rows * panel_width<T>; at += lanes<T>)
-      whole.store(to + at, Vector<T>(0));
+    return;
+  }
+  for (int64_t column = 0; column < columns; column += panel_width, panels += panel_size) {
+    const int64_t count = lesser(panel_width, columns - column);
+    const T* from = in + column * column_stride;
+    for (int64_t row = 0; count % lanes<T> != 0 && row < rows; ++row)
+      whole.store(panels + row * panel_width + count / lanes<T> * lanes<T>, Vector<T>(0));
     if (row_stride == 1) {
-      transpose(to, panel_width<T>, from, column_stride, count, rows);
+      transpose(panels, panel_width, from, column_stride, /*rows=*/count, /*columns=*/rows);
       continue;
     }
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t lane = 0; lane < count; ++lane)
-        to[row * panel_width<T> + lane] = from[row * row_stride + lane * column_stride];
+        panels[row * panel_width + lane] = from[row * row_stride + lane * column_stride];
     }
   }
 }

@@ -3,7 +3,7 @@
 // The boundary between portable code and the code compiled once for each instruction set. Only plain data crosses it:
 // the linker would merge a standard container's inline code across instruction sets.
 //
-// This header has the kernels of matmul and convolution. Each other family has a table of its own, which
+// This header has the kernels of matrix products. Each other family has a table of its own, which
 // FAMILY_kernels.hpp declares and FAMILY.hpp fills.
 
 #include <type_traits>
@@ -30,6 +30,24 @@ struct IndirectRows {
   int64_t tap_count;
 };
 
+// Memory that is needed after some calls of a kernel. They fetch it into the second-level cache, a few lines at a time,
+// so that the waiting overlaps their arithmetic. A GEMM counts its work in multiply-adds.
+struct Prefetcher {
+  // Evenly spaced rows of bytes.
+  struct Region {
+    const char* start;
+    int64_t row_bytes;
+    int64_t rows;
+    int64_t stride;
+  };
+
+  Region regions[3];
+  int64_t count = 0;
+  int64_t done = 0;  // the bytes of the last region's first row, which is where it goes on
+  double bytes_per_work = 0;
+  double due_bytes = 0;
+};
+
 // C (M x N) = A (M x K) * B (K x N) + bias, for matmul and all three passes of convolution. A and C are reached through
 // `rows`, so A can be the im2col matrix of an image without being built. M is `rows.count`, and K consists of
 // `k_per_tap` steps for each tap. For row r and column j:
@@ -44,59 +62,30 @@ struct Gemm {
   const T* a;
   int64_t k_per_tap;
   int64_t a_step;
-  const T* b;          // in panels of `panel_width` columns, as `pack` lays them out
-  int64_t b_step = 0;  // 0 if B is packed; else the stride of its rows, which must hold whole vectors
-  int64_t panel_size;  // the stride from one panel of B to the next
+  const T* b;              // in panels, as `pack` lays them out
+  int64_t panel_width;     // a whole number of vectors, and no more than `widest_panel`
+  int64_t b_step = 0;      // 0 if B is packed; else the stride of its rows, which must hold whole vectors
+  int64_t panel_size = 0;  // the stride from one panel of B to the next
   int64_t n;
   T* c;
   const T* bias = nullptr;
   bool accumulate = false;  // adds to C, and ignores the bias
-};
-
-// The side of an input tile of F(4x4, 3x3), and of every tile once it is transformed.
-inline constexpr int winograd_tile_size = 6;
-
-// A square of pixels, of which pixel (i, j) is at the offset `rows[i] + columns[j]` in the image. Transformed, it has
-// one point in each of 36 planes, and that point's channels start at the offset `slot` in the plane.
-struct WinogradTile {
-  int64_t rows[winograd_tile_size];
-  const int64_t* columns;
-  int64_t slot;
-};
-
-// The tiles for one call of a transform. The planes are read and written in whole vectors, so each slot needs room for
-// `channels` rounded up to a vector.
-template <class T>
-struct WinogradTiles {
-  const WinogradTile* first;
-  int64_t count;
-  int64_t channels;
-  int64_t plane_size;
-  T* outside = nullptr;  // read or written in place of any pixel whose offset is negative
-};
-
-// From tiles of an image to the 36 planes, and back. `from_winograd` is the transpose of `to_winograd`, not its
-// inverse: see simd/winograd.hpp for the matrices.
-template <class T>
-struct WinogradTransform {
-  void (*to_winograd)(T* planes, const T* image, const WinogradTiles<T>& tiles);
-  void (*from_winograd)(T* image, const T* planes, const WinogradTiles<T>& tiles, const T* bias);
+  Prefetcher* prefetcher = nullptr;
 };
 
 inline constexpr int64_t max_lanes = 16;
 // The shortest side of a matrix that `transpose` moves faster than a plain loop does.
 inline constexpr int64_t least_transposed_side = 6;
 
-// The kernels of matmul and convolution, for float or double.
+// The kernels of matrix products, for float or double.
 template <class T>
 struct RealKernels {
   int64_t lanes;
-  int64_t panel_width;
-  int64_t micro_tile_rows;
+  int64_t widest_panel;
   void (*gemm)(const Gemm<T>& args);
-  // Packs a (rows, columns) matrix as the B of `gemm`, with zeros in the spare columns of the last panel.
-  void (*pack)(T* panels, int64_t panel_size, const T* in, int64_t rows, int64_t row_stride, int64_t columns,
-               int64_t column_stride);
+  // Packs a (rows, columns) matrix as the B of `gemm`, with zeros in the spare lanes of its last vector.
+  void (*pack)(T* panels, int64_t panel_width, int64_t panel_size, const T* in, int64_t rows, int64_t row_stride,
+               int64_t columns, int64_t column_stride);
   // A Gemm with few columns. `a_step` must be 1, each panel of B is one contiguous column, and `accumulate` is not
   // supported. The columns of C lie `column_step` apart.
   void (*narrow_gemm)(const Gemm<T>& args, int64_t column_step);
@@ -105,10 +94,8 @@ struct RealKernels {
   void (*narrow_weight_grad)(T* sums, const T* in, const T* grad, const IndirectRows& rows, int64_t columns);
   // From (rows, columns) to (columns, rows), bit for bit.
   void (*transpose)(T* out, int64_t out_stride, const T* in, int64_t in_stride, int64_t rows, int64_t columns);
-  // Each channel has its own weight for each tap, at `tap.index * channels + channel`.
-  void (*depthwise)(T* out, const T* in, const T* weights, const T* bias, const IndirectRows& rows, int64_t channels);
-  // Adds to `sums`, which is laid out like those weights. The rows' targets are in `grad`.
-  void (*depthwise_weight_grad)(T* sums, const T* in, const T* grad, const IndirectRows& rows, int64_t channels);
+  // Runs multiply-adds as fast as the core can, and returns their number.
+  int64_t (*spin)();
 };
 
 // A table of kernels for float, and one for double.
@@ -128,13 +115,7 @@ struct ForReals {
   Table<double> float64;
 };
 
-struct ConvolutionKernels {
-  ForReals<RealKernels> real;
-  WinogradTransform<float> winograd_input;
-  WinogradTransform<float> winograd_output;
-  WinogradTransform<float> winograd_weight;
-};
-
+struct DepthwiseKernels;
 struct ElementwiseKernels;
 struct NormalizationKernels;
 struct PaddingKernels;
@@ -143,10 +124,12 @@ struct RandomKernels;
 struct ReductionKernels;
 struct ResamplingKernels;
 struct SoftmaxKernels;
+struct WinogradKernels;
 
 // All kernels of one instruction set.
 struct KernelSet {
-  const ConvolutionKernels& convolution;
+  const ForReals<RealKernels>& products;
+  const DepthwiseKernels& depthwise;
   const ElementwiseKernels& elementwise;
   const NormalizationKernels& normalization;
   const PaddingKernels& padding;
@@ -155,6 +138,7 @@ struct KernelSet {
   const ReductionKernels& reduction;
   const ResamplingKernels& resampling;
   const SoftmaxKernels& softmax;
+  const WinogradKernels& winograd;
 };
 
 const KernelSet& baseline_kernels();
@@ -166,7 +150,24 @@ const KernelSet& kernel_set();
 
 template <class T>
 const RealKernels<T>& kernels() {
-  return kernel_set().convolution.real.of<T>();
+  return kernel_set().products.of<T>();
+}
+
+// Rows that lie a multiple of this apart compete for a few of the cache's sets.
+inline constexpr int64_t aliasing_bytes = 512;
+
+// The room for a row in whole vectors, with a spare cache line where the rows would alias.
+template <class T>
+int64_t unaliased_pitch(int64_t columns) {
+  constexpr int64_t size = sizeof(T);
+  const int64_t pitch = round_up(columns, kernels<T>().lanes);
+  return pitch + (pitch * size % aliasing_bytes == 0 ? 64 / size : 0);
+}
+
+// The width that cuts some columns into the fewest panels, of nearly equal widths.
+template <class T>
+int64_t panel_width_for(int64_t columns) {
+  return round_up(ceil_div(columns, ceil_div(columns, kernels<T>().widest_panel)), kernels<T>().lanes);
 }
 
 }  // namespace hem::detail::cpu

@@ -6,7 +6,8 @@
 // multiplied by one broadcast gradient.
 
 #include "cpu/src/simd/kernels.hpp"
-#include "cpu/src/simd/vector.hpp"
+#include "cpu/src/simd/prefetch.hpp"
+#include "cpu/src/simd/transpose.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
@@ -20,11 +21,27 @@ template <class Body>
   if (column < columns) body.template operator()<8, 1>(column);
 }
 
+// Lane i of the result is the sum of the lanes of `vectors[i]`. Each round folds two vectors into one.
+template <class T, int Count = lanes<T>>
+[[gnu::always_inline]] inline Vector<T> sums_of_lanes(Vector<T>* vectors) {
+  if constexpr (Count == 1) {
+    return vectors[0];
+  } else {
+#pragma GCC unroll 8
+    for (int i = 0; i < Count / 2; ++i) {
+      swap_blocks<Count / 2>(vectors[i], vectors[i + Count / 2]);
+      vectors[i] += vectors[i + Count / 2];
+    }
+    return sums_of_lanes<T, Count / 2>(vectors);
+  }
+}
+
 template <class T, int Height, int Width>
 [[gnu::noinline]] void narrow_micro_kernel(const Gemm<T>& args_ref, int64_t column, int64_t column_step) {
   const Gemm<T> args = args_ref;
   const IndirectRows& rows = args.rows;
   for (int64_t first = 0; first < rows.count; first += Height) {
+    prefetch_for(args.prefetcher, Height * Width * rows.tap_count * args.k_per_tap);
     const T* a[Height];
     Vector<T> sums[Height][Width];
 #pragma GCC unroll 8
@@ -48,13 +65,22 @@ template <class T, int Height, int Width>
         }
       });
     }
+    T totals[round_up(Height * Width, lanes<T>)];
+#pragma GCC unroll 6
+    for (int start = 0; start < Height * Width; start += lanes<T>) {
+      Vector<T> group[lanes<T>];
+#pragma GCC unroll 16
+      for (int i = start; i < start + lanes<T>; ++i)
+        group[i - start] = i < Height * Width ? sums[i / Width][i % Width] : Vector<T>(0);
+      sums_of_lanes<T>(group).store_unaligned(totals + start);
+    }
 #pragma GCC unroll 8
     for (int row = 0; row < Height; ++row) {
       if (first + row >= rows.count) break;
 #pragma GCC unroll 3
       for (int c = 0; c < Width; ++c) {
         args.c[rows.targets[first + row] + (column + c) * column_step] =
-            sum_of_lanes(sums[row][c]) + (args.bias != nullptr ? args.bias[column + c] : T(0));
+            totals[row * Width + c] + (args.bias != nullptr ? args.bias[column + c] : T(0));
       }
     }
   }

@@ -32,15 +32,15 @@ struct RowMoments {
 template <class T>
 struct RowAffine {
   RowAffine(const NormRows<T>& rows, int64_t row)
-      : mean(rows.mean[row]), scale(rows.scale[row]), shift(rows.shift[row]), relu(rows.relu) {}
+      : mean(rows.mean[row]), scale(rows.scale[row]), shift(rows.shift[row]), rectifier(rows.rectifier) {}
 
   Vector<T> scaled(Vector<T> centred) const { return xsimd::fma(centred, scale, shift); }
-  Vector<T> gated(Vector<T> centred, Vector<T> value) const { return relu ? relu_gate(scaled(centred), value) : value; }
+  Vector<T> gated(Vector<T> centred, Vector<T> value) const { return rectifier.backward(value, scaled(centred)); }
 
   Vector<T> mean;
   Vector<T> scale;
   Vector<T> shift;
-  bool relu;
+  Rectifier rectifier;
 };
 
 template <class T>
@@ -77,7 +77,7 @@ template <class T>
     const RowAffine<T> affine(rows, row);
     line.for_each([&](int64_t at, auto access) {
       const Vector<T> x = access.load(rows.in + at) - affine.mean;
-      access.store(out + at, affine.gated(x, affine.scaled(x)));
+      access.store(out + at, affine.rectifier(affine.scaled(x)));
     });
   });
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The passes of a norm over one ChannelSpan, for y = (x - mean) * scale + shift with an optional ReLU. The per-channel
+// The passes of a norm over one ChannelSpan, for y = (x - mean) * scale + shift with any Rectifier. The per-channel
 // values are repeated to a whole number of vectors, so any channel count fills the lanes, and `channel` below is a
 // position within that period.
 
@@ -37,7 +37,7 @@ template <class T, class Access>
 [[gnu::always_inline]] inline Vector<T> gated_grad(const ChannelSpan<T>& span, Vector<T> centred, int64_t index,
                                                    int64_t channel, Access access) {
   const Vector<T> grad = access.load(span.grad + index);
-  return span.relu ? relu_gate(scaled(span, centred, channel, access), grad) : grad;
+  return span.rectifier.applies ? span.rectifier.backward(grad, scaled(span, centred, channel, access)) : grad;
 }
 
 template <class T, bool OfGradient>
@@ -57,7 +57,7 @@ void normalize(T* out, const ChannelSpan<T>& span_ref) {
   const ChannelSpan<T> span = span_ref;
   for_each_channel_vector(span, [&](int64_t index, int64_t channel, auto access) {
     const Vector<T> y = scaled(span, centred(span, index, channel, access), channel, access);
-    access.store(out + index, span.relu ? relu_gate(y, y) : y);
+    access.store(out + index, span.rectifier(y));
   });
 }
 

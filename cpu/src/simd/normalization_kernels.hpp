@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/src/simd/kernels.hpp"
+#include "framework/src/kernels/elementwise.hpp"
 
 namespace hem::detail::cpu {
 
@@ -15,7 +16,7 @@ struct ChannelSpan {
   const T* mean;
   const T* scale = nullptr;
   const T* shift = nullptr;
-  bool relu = false;
+  Rectifier rectifier = {};
 };
 
 // `rows` contiguous rows of `length` elements, each with its own `mean`, `scale` and `shift`.
@@ -28,7 +29,7 @@ struct NormRows {
   const T* mean = nullptr;
   const T* scale = nullptr;
   const T* shift = nullptr;
-  bool relu = false;
+  Rectifier rectifier = {};
 };
 
 template <class T>

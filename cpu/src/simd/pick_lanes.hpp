@@ -26,11 +26,24 @@ template <class T>
 #endif
   return __builtin_bit_cast(Vector<T>, picked);
 }
+
+// The same where no pick is negative.
+template <class T>
+[[gnu::always_inline]] inline Vector<T> permute_lanes(Vector<T> from, WordPicks picks) {
+#ifdef __AVX512F__
+  return __builtin_bit_cast(Vector<T>,
+                            _mm512_maskz_permutexvar_ps(0xffff, __m512i(picks), __builtin_bit_cast(__m512, from)));
+#else
+  return __builtin_bit_cast(Vector<T>, _mm256_permutevar8x32_ps(__builtin_bit_cast(__m256, from), __m256i(picks)));
+#endif
+}
 #else
 inline constexpr bool can_pick_lanes = false;
 
 template <class T>
 Vector<T> pick_lanes(Vector<T> from, WordPicks picks, Vector<T> others);
+template <class T>
+Vector<T> permute_lanes(Vector<T> from, WordPicks picks);
 #endif
 
 }  // namespace hem::detail::cpu::HEM_SIMD_NAMESPACE

@@ -29,6 +29,17 @@ inline batch<float, neon64> sqrt<neon64>(const batch<float, neon64>& x, requires
 }  // namespace xsimd::kernel
 #endif
 
+#ifdef __AVX512F__
+// With AVX-512, xsimd 8.1 multiplies and then adds, at half the speed. These overloads win over its templates.
+namespace xsimd {
+inline batch<float> fma(batch<float> x, batch<float> y, batch<float> z) { return _mm512_fmadd_ps(x, y, z); }
+inline batch<float> fms(batch<float> x, batch<float> y, batch<float> z) { return _mm512_fmsub_ps(x, y, z); }
+inline batch<float> fnma(batch<float> x, batch<float> y, batch<float> z) { return _mm512_fnmadd_ps(x, y, z); }
+inline batch<double> fma(batch<double> x, batch<double> y, batch<double> z) { return _mm512_fmadd_pd(x, y, z); }
+inline batch<double> fms(batch<double> x, batch<double> y, batch<double> z) { return _mm512_fmsub_pd(x, y, z); }
+}  // namespace xsimd
+#endif
+
 // A namespace for each instruction set keeps the linker from mixing their kernels.
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 

@@ -25,19 +25,25 @@ void choose_and_run(CudaBackend& cuda, const ConvolutionCall& call) {
   convolve_im2col(cuda.gpu(), call);
 }
 
-}  // namespace
-
-void CudaBackend::convolve(const Array& out, const Array& in, const Array& weight, const Array& bias,
-                           const Convolution& conv) {
-  choose_and_run(*this, {.pass = Pass::Forward, .conv = conv, .input = in, .weight = weight, .output = out});
-  if (!bias.defined()) return;
+void finish(CudaBackend& cuda, const Array& out, const Epilogue& epilogue) {
   const Array pixels = out.permute(channels_last(out.rank()));
-  map(MapOp::Add, out.dtype, pixels, {pixels, bias});
+  if (epilogue.bias.defined()) cuda.map(MapOp::Add, out.dtype, pixels, {pixels, epilogue.bias});
+  if (epilogue.residual.defined()) cuda.map(MapOp::Add, out.dtype, out, {out, epilogue.residual});
+  if (epilogue.activation) activate(out, *epilogue.activation);
 }
 
-void CudaBackend::convolve_input_grad(const Array& out, const Array& grad, const Array& weight,
-                                      const Convolution& conv) {
+}  // namespace
+
+void CudaBackend::convolve(const Array& out, const Array& in, const Array& weight, const Convolution& conv,
+                           const Epilogue& epilogue) {
+  choose_and_run(*this, {.pass = Pass::Forward, .conv = conv, .input = in, .weight = weight, .output = out});
+  finish(*this, out, epilogue);
+}
+
+void CudaBackend::convolve_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv,
+                                      const Epilogue& epilogue) {
   choose_and_run(*this, {.pass = Pass::InputGrad, .conv = conv, .input = out, .weight = weight, .output = grad});
+  finish(*this, out, epilogue);
 }
 
 void CudaBackend::convolve_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) {

@@ -16,4 +16,18 @@ std::vector<std::string> instruction_sets();
 /// The one in use: the widest, or the one that the environment variable HEM_SIMD names.
 std::string instruction_set();
 
+namespace cpu {
+
+/// How the CPU computes.
+struct Settings {
+  /// Float32 convolutions may use Winograd's algorithm. It is up to three times as fast as the direct sums, but an
+  /// outlier, an infinity or a NaN in the data then disturbs outputs nearby whose windows do not cover it.
+  bool winograd = true;
+};
+
+/// The settings hold for the whole process.
+Settings settings();
+void set_settings(const Settings& settings);
+
+}  // namespace cpu
 }  // namespace hem

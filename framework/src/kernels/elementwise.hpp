@@ -260,6 +260,6 @@ HEM_PORTABLE V evaluate(const Formula& formula, const Load& operand) {
 
 }  // namespace formula
 
-using formula::evaluate, formula::operand_count, formula::relu_gate, formula::with_formula, formula::wrapping;
+using formula::evaluate, formula::operand_count, formula::Rectifier, formula::with_formula, formula::wrapping;
 
 }  // namespace hem::detail

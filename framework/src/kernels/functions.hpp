@@ -70,6 +70,21 @@ HEM_PORTABLE V clamped(V x, V low, V high) {
   return at_most(at_least(x, low), high);
 }
 
+// ReLU or ReLU6 inside another kernel.
+struct Rectifier {
+  template <class V>
+  HEM_PORTABLE V operator()(V x) const {
+    return applies ? at_most(relu_gate(x, x), V(ceiling)) : x;
+  }
+  template <class V>
+  HEM_PORTABLE V backward(V grad, V x) const {
+    return applies ? select(x >= V(ceiling), V(0), relu_gate(x, grad)) : grad;
+  }
+
+  bool applies = false;
+  float ceiling = NAN;  // for none
+};
+
 template <class V>
 HEM_PORTABLE V maximum(V a, V b) {
   return keeping_nan(b, at_least(a, b));

@@ -13,10 +13,16 @@ class FunctionLayer : public nn::Layer {
 
  protected:
   explicit FunctionLayer(std::function<Tensor(const Tensor&)> function, std::string description = {});
+  /// For a function that is `activation`, which a Sequential can merge into the layer before.
+  FunctionLayer(std::function<Tensor(const Tensor&)> function, const Activation& activation,
+                std::string description = {});
 
  private:
+  friend struct Merges;
+
   std::function<Tensor(const Tensor&)> function_;
   std::string description_;
+  std::shared_ptr<const Activation> activation_;
 };
 
 }  // namespace hem::detail

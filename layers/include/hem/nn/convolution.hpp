@@ -32,7 +32,7 @@ struct ConvTransposeOptions {
 /// The base of Conv1d, Conv2d and Conv3d.
 class Conv : public WeightedLayer {
  public:
-  Tensor forward(const Tensor& x) final { return convolve(x, nullptr); }
+  Tensor forward(const Tensor& x) final { return convolve(x, /*input_padding=*/nullptr, /*activation=*/nullptr); }
   std::string extra_repr() const override { return description_; }
 
  protected:
@@ -41,7 +41,7 @@ class Conv : public WeightedLayer {
 
  private:
   friend struct detail::Merges;
-  Tensor convolve(const Tensor& x, const detail::PadMap* input_padding);
+  Tensor convolve(const Tensor& x, const detail::PadMap* input_padding, const detail::Activation* activation);
 
   int64_t dims_;
   hem::ConvOptions options_;
@@ -81,6 +81,9 @@ class ConvTranspose : public WeightedLayer {
                 const ConvTransposeOptions& options);
 
  private:
+  friend struct detail::Merges;
+  Tensor convolve(const Tensor& x, const detail::Activation* activation);
+
   int64_t dims_;
   hem::ConvTransposeOptions options_;
   std::string description_;

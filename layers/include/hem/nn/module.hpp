@@ -10,6 +10,7 @@
 #include <vector>
 
 namespace hem::detail {
+struct Activation;
 struct Merges;
 struct PadMap;
 struct TrainingMode;

@@ -59,7 +59,7 @@ class Norm : public Layer {
 /// The base of BatchNorm and InstanceNorm. The running statistics are undefined unless they are tracked.
 class ChannelNorm : public Norm {
  public:
-  Tensor forward(const Tensor& x) final { return normalize(x, /*then_relu=*/false); }
+  Tensor forward(const Tensor& x) final { return normalize(x, /*activation=*/nullptr); }
   std::string extra_repr() const override;
   /// One value for each channel, starting at 0 and at 1.
   Tensor& running_mean() const { return *running_mean_; }
@@ -72,7 +72,7 @@ class ChannelNorm : public Norm {
 
  private:
   friend struct detail::Merges;
-  Tensor normalize(const Tensor& x, bool then_relu);
+  Tensor normalize(const Tensor& x, const detail::Activation* activation);
 
   int64_t dims_;
   int64_t num_features_;
@@ -133,6 +133,9 @@ class GroupNorm : public Norm {
   std::string extra_repr() const override;
 
  private:
+  friend struct detail::Merges;
+  Tensor normalize(const Tensor& x, const detail::Activation* activation);
+
   int64_t num_groups_;
   int64_t num_channels_;
 };

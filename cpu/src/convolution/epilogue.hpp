@@ -1,0 +1,42 @@
+#pragma once
+
+#include <span>
+
+#include "cpu/src/simd/elementwise_kernels.hpp"
+#include "framework/src/backend.hpp"
+
+namespace hem::detail::cpu {
+
+// Applies an Epilogue to the parts of a result that a task has just made, while they are in its cache. The bias is left
+// to the algorithms, which add it in registers.
+template <class T>
+class EpilogueRun {
+ public:
+  EpilogueRun(const Epilogue& epilogue, const Array& out)
+      : out_(out.data<T>()),
+        bias_(epilogue.bias.data<T>()),
+        residual_(epilogue.residual.data<T>()),
+        activation_(epilogue.activation),
+        channels_(out.shape[1]) {}
+
+  const T* bias(int64_t channel) const { return bias_ != nullptr ? bias_ + channel : nullptr; }
+  // Sets pixels to the bias, for an algorithm that adds up its result in place. Offsets count elements.
+  void start(int64_t offset, int64_t pixels, int64_t first_channel, int64_t last_channel) const;
+
+  bool has_work() const { return residual_ != nullptr || activation_.has_value(); }
+  void finish(int64_t offset, int64_t pixels, int64_t first_channel, int64_t last_channel) const {
+    finish_evenly_spaced(offset + first_channel, pixels, channels_, last_channel - first_channel);
+  }
+  void finish(std::span<const int64_t> offsets, int64_t first_channel, int64_t last_channel) const;
+
+ private:
+  void finish_evenly_spaced(int64_t offset, int64_t rows, int64_t step, int64_t columns) const;
+
+  T* out_;
+  const T* bias_;
+  const T* residual_;
+  std::optional<Activation> activation_;
+  int64_t channels_;
+};
+
+}  // namespace hem::detail::cpu

@@ -1,0 +1,314 @@
+// Every threshold of the convolutions. A method is chosen by an estimate of its time, in the vector multiply-adds that
+// a core could do meanwhile. The constants are fitted to measurements of each method forced in turn.
+
+#include "cpu/src/convolution/plan.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cmath>
+#include <hem/cpu.hpp>
+#include <utility>
+
+#include "cpu/src/convolution/staging.hpp"
+#include "cpu/src/convolution/winograd_tiling.hpp"
+#include "cpu/src/simd/depthwise_kernels.hpp"
+#include "framework/src/check.hpp"
+
+namespace hem::detail::cpu {
+namespace {
+
+// Winograd spreads the rounding error of a tile's largest value over the tile, so a fill value must be like the data.
+constexpr double largest_winograd_fill = 16;
+constexpr int64_t least_winograd_channels = 12;
+
+// Costs for one vector, in multiply-adds.
+constexpr double square_transform_cost = 9;  // of a point of a tile, either way
+constexpr double row_transform_cost = 6;
+constexpr double weight_transform_cost = 6;  // of a point of a filter, with its packing
+constexpr double staging_cost = 6;
+constexpr double tap_cost = 2;  // of going on to the next tap, for each row
+constexpr double sum_of_lanes_cost = 5;
+constexpr double narrow_cost = 1.3;     // of a multiply-add in the narrow kernels, which wait for their loads
+constexpr double shuffled_cost = 1.4;   // of one in a group of Depthwise
+constexpr double short_sum_cost = 1.1;  // of one in Winograd's GEMMs
+
+// With up to this many output pixels or tiles, the weights are packed as the run goes.
+constexpr int64_t few_pixels = 1024;
+constexpr int64_t few_tiles = 128;
+// A multiple of every micro-tile's height.
+constexpr int64_t row_unit = 24;
+constexpr int64_t least_block_pixels = 4 * row_unit;
+
+// What a thread works on at once, in elements. The first five suit the second-level cache, and the others the third.
+constexpr int64_t slab_elements = 16 << 10;
+constexpr int64_t winograd_slab_elements = 72 << 10;
+constexpr int64_t box_elements = 16 << 10;
+constexpr int64_t plane_elements = 96 << 10;
+constexpr int64_t weight_block_elements = 64 << 10;
+constexpr int64_t weight_grad_plane_elements = 200 << 10;
+constexpr int64_t streamed_plane_elements = 800 << 10;
+constexpr int64_t most_winograd_weights = 1 << 20;  // that are packed ahead
+
+// A weight gradient is cut into about this many tasks. Each chunk costs a pass over the weights, so it needs many
+// pixels.
+constexpr int64_t weight_grad_tasks = 16;
+constexpr int64_t least_chunk_pixels = 512;
+constexpr int64_t least_depthwise_chunk_pixels = 32;
+
+std::atomic<bool> allows_winograd = true;
+thread_local const std::string* forced_method = nullptr;
+
+int64_t lanes_of(DType dtype) { return dtype == DType::Float32 ? kernels<float>().lanes : kernels<double>().lanes; }
+int64_t panel_width_for(DType dtype, int64_t columns) {
+  return dtype == DType::Float32 ? cpu::panel_width_for<float>(columns) : cpu::panel_width_for<double>(columns);
+}
+
+// The size that cuts `total` into the fewest parts of at most about `most`, all nearly equal and multiples of `unit`.
+int64_t even_part(int64_t total, int64_t most, int64_t unit) {
+  return std::min(total, round_up(ceil_div(total, ceil_div(total, std::max(most, unit))), unit));
+}
+
+int64_t output_pixels(const Convolution& conv) { return conv.window.batch * conv.window.output_pixels(); }
+
+bool suits_depthwise(const Convolution& conv, DType dtype) {
+  const int64_t members = conv.group_inputs();
+  if (conv.groups == 1 || members != conv.group_outputs()) return false;
+  return members == 1 || (dtype == DType::Float32 && depthwise_kernels<float>().of_groups.longest_run > 0 &&
+                          lanes_of(dtype) % members == 0 && members < lanes_of(dtype));
+}
+
+bool suits_tiles(const WindowAxis& axis) {
+  return axis.kernel > axis.stride && (axis.stride == 1 || axis.dilation == 1);
+}
+
+// The share of the taps that do not fall on zero padding, as an estimate.
+double real_share(const Window& window) {
+  double share = 1;
+  for (const WindowAxis& axis : window.axes) {
+    if (axis.map.mode != PadMode::Constant) continue;
+    const auto skipped = [&](int64_t amount) {
+      const auto reach = static_cast<double>(std::max<int64_t>(amount, 0));
+      return reach / static_cast<double>(axis.stride) * (reach / static_cast<double>(axis.dilation) + 1) / 2;
+    };
+    const double of_both = skipped(axis.map.before) + skipped(axis.span(axis.out) - axis.map.interior_end());
+    share *= std::max(1 - of_both / static_cast<double>(axis.out) / static_cast<double>(axis.kernel), 0.3);
+  }
+  return share;
+}
+
+double estimate(const Plan& plan) {
+  const Convolution& conv = plan.conv;
+  const Method& method = plan.method;
+  const int64_t lanes = lanes_of(plan.dtype);
+  const auto vectors = [&](int64_t count) { return static_cast<double>(ceil_div(count, lanes)); };
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double pixels = real(output_pixels(conv));
+  const double taps = real(conv.window.taps());
+  // A panel of one vector waits for its loads.
+  const double n_vectors = std::max(vectors(plan.n_channels()), 1.2);
+  const double k = real(plan.k_channels());
+  switch (method.algorithm) {
+    case Algorithm::Depthwise:
+      return conv.is_depthwise() ? 0
+                                 : shuffled_cost * pixels * taps * k * vectors(conv.out_channels) / real(conv.groups);
+    case Algorithm::Indirect: {
+      const double rows = plan.pass == Pass::Forward ? pixels : real(conv.window.batch * conv.window.input_pixels());
+      const double products = pixels * taps * real_share(conv.window);
+      if (method.narrow)
+        return real(plan.n_channels()) *
+               (products * (vectors(plan.k_channels()) * narrow_cost + tap_cost / 2) + rows * sum_of_lanes_cost);
+      // The borders give short runs of rows, unless there are many images.
+      const double ragged =
+          1 + (1 - real_share(conv.window)) * 6 / real(conv.window.batch * conv.window.axes[2].dilation);
+      return products * (k * n_vectors + tap_cost) * ragged;
+    }
+    case Algorithm::Staged: {
+      const int64_t joined = Staging::joined_taps(conv.window);
+      const double stretches = taps / real(joined);
+      const double copy = real(conv.window.batch * conv.window.input_pixels()) * k / real(lanes) * staging_cost;
+      if (!method.narrow) return copy + pixels * (taps * k * n_vectors + stretches * tap_cost);
+      const double sums = plan.pass == Pass::Forward ? sum_of_lanes_cost : 0;
+      return copy + pixels * real(plan.n_channels()) *
+                        (stretches * (vectors(joined * plan.k_channels()) * narrow_cost + tap_cost / 6) + sums);
+    }
+    case Algorithm::Winograd: {
+      const TileShape shape(conv, method);
+      const double products = real(shape.parts) * k * n_vectors;
+      const double transformed = real(shape.parts) * vectors(conv.group_inputs()) + vectors(conv.group_outputs());
+      const double transforms =
+          plan.packs_ahead && plan.pass != Pass::WeightGrad ? 1 : real(ceil_div(shape.tiles, plan.block_rows));
+      const double of_tile =
+          short_sum_cost * products + transformed * (method.square ? square_transform_cost : row_transform_cost);
+      return real(shape.points()) * (real(shape.tiles) * of_tile + products * weight_transform_cost * transforms);
+    }
+  }
+  unhandled("Algorithm", method.algorithm);
+}
+
+// The blocks are as large as the cache allows, unless that leaves too few tasks.
+void size_weight_grad(Plan& plan) {
+  const Convolution& conv = plan.conv;
+  const int64_t lanes = lanes_of(plan.dtype);
+  const int64_t taps = conv.window.taps();
+  const bool is_winograd = plan.method.algorithm == Algorithm::Winograd;
+  const bool is_depthwise = plan.method.algorithm == Algorithm::Depthwise;
+  const int64_t most_chunks =
+      std::clamp<int64_t>(output_pixels(conv) / (is_depthwise ? least_depthwise_chunk_pixels : least_chunk_pixels), 1,
+                          2 * weight_grad_tasks);
+  if (is_depthwise || plan.method.narrow) {
+    plan.block_inputs = conv.group_inputs();
+    plan.block_outputs = is_depthwise ? conv.out_channels : conv.group_outputs();
+    plan.block_rows = 256;
+    plan.chunks = std::min(most_chunks, is_depthwise ? weight_grad_tasks : 2 * weight_grad_tasks);
+    return;
+  }
+  const int64_t elements =
+      std::clamp<int64_t>(conv.fan_in() * conv.out_channels / ceil_div(weight_grad_tasks / 2, most_chunks), 1 << 12,
+                          is_winograd ? 4 * weight_block_elements : weight_block_elements);
+  // Square blocks stage, pack and transform the least.
+  const auto side = static_cast<int64_t>(std::sqrt(elements / taps));
+  plan.panel_width = panel_width_for(plan.dtype, conv.group_outputs());
+  plan.block_outputs =
+      even_part(conv.group_outputs(), std::max(side * 3 / 2, elements / conv.fan_in()), plan.panel_width);
+  plan.block_inputs = even_part(conv.group_inputs(), elements / taps / plan.block_outputs, lanes);
+  const int64_t blocks = conv.groups * ceil_div(conv.group_outputs(), plan.block_outputs) *
+                         ceil_div(conv.group_inputs(), plan.block_inputs);
+  plan.chunks = std::min<int64_t>(most_chunks, std::bit_ceil<std::uint64_t>(ceil_div(weight_grad_tasks, blocks)));
+  if (plan.chunks > 2) plan.chunks -= plan.chunks % 2;
+  if (!is_winograd) {
+    plan.block_rows = std::clamp<int64_t>(box_elements / std::max(plan.block_inputs, plan.block_outputs), 128, 256);
+    return;
+  }
+  const TileShape shape(conv, plan.method);
+  const int64_t fitting =
+      weight_grad_plane_elements / (shape.points() * (shape.parts * plan.block_inputs + plan.block_outputs));
+  plan.block_rows = even_part(ceil_div(shape.tiles, plan.chunks), std::clamp<int64_t>(fitting, 64, 128), 1);
+}
+
+void size_product(Plan& plan) {
+  const Convolution& conv = plan.conv;
+  const int64_t lanes = lanes_of(plan.dtype);
+  const int64_t rows =
+      conv.window.batch * (plan.pass == Pass::Forward ? conv.window.output_pixels() : conv.window.input_pixels());
+  plan.panel_width = plan.method.narrow ? plan.n_channels() : panel_width_for(plan.dtype, plan.n_channels());
+  plan.slab_channels = plan.k_channels();
+  // Threads share out a single block by its panels, if it has several.
+  const auto is_one_panel = [&] { return plan.group_panels() * conv.groups == 1; };
+  switch (plan.method.algorithm) {
+    case Algorithm::Depthwise:
+      return;
+    case Algorithm::Indirect:
+      if (!plan.method.narrow)
+        plan.slab_channels =
+            even_part(plan.k_channels(), slab_elements / (conv.window.taps() * plan.panel_width), 2 * lanes);
+      plan.packs_ahead = output_pixels(conv) > few_pixels;
+      plan.block_rows =
+          plan.packs_ahead ? least_block_pixels : std::max(is_one_panel() ? rows / 2 : rows, least_block_pixels);
+      return;
+    case Algorithm::Staged:
+      plan.block_rows = std::clamp<int64_t>(std::min(box_elements / conv.group_inputs(), rows / 2), least_block_pixels,
+                                            8 * least_block_pixels);
+      plan.packs_ahead = rows > 2 * plan.block_rows;
+      return;
+    case Algorithm::Winograd: {
+      const TileShape shape(conv, plan.method);
+      // A block has few rows to repay the loads of a wide panel.
+      if (plan.panel_width > 3 * lanes) plan.panel_width = 2 * lanes;
+      const bool forward = plan.pass == Pass::Forward;
+      const int64_t tile_elements = shape.points() * (forward ? shape.parts * plan.k_channels() + plan.panel_width
+                                                              : shape.parts * plan.panel_width + plan.k_channels());
+      plan.packs_ahead = shape.tiles > few_tiles &&
+                         shape.points() * shape.parts * plan.k_channels() * plan.n_channels() <= most_winograd_weights;
+      if (plan.packs_ahead) {
+        plan.block_rows =
+            std::clamp<int64_t>(plane_elements / tile_elements / row_unit * row_unit, row_unit, 4 * row_unit);
+        return;
+      }
+      plan.slab_channels = even_part(plan.k_channels(),
+                                     winograd_slab_elements / (shape.points() * shape.parts * plan.panel_width), lanes);
+      plan.block_rows =
+          even_part(shape.tiles,
+                    std::clamp<int64_t>(is_one_panel() ? shape.tiles / 2 : streamed_plane_elements / tile_elements, 32,
+                                        few_tiles),
+                    8);
+      return;
+    }
+  }
+  unhandled("Algorithm", plan.method.algorithm);
+}
+
+}  // namespace
+
+std::string name_of(const Method& method) {
+  const WinogradForm form = winograd_forms[method.form];
+  switch (method.algorithm) {
+    case Algorithm::Indirect:
+      return method.narrow ? "narrow indirect" : "indirect";
+    case Algorithm::Staged:
+      return method.narrow ? "narrow staged" : "staged";
+    case Algorithm::Depthwise:
+      return "depthwise";
+    case Algorithm::Winograd:
+      return method.square ? text("Winograd F(", form.outputs, 'x', form.outputs, ", ", form.taps, 'x', form.taps, ')')
+                           : text("Winograd F(", form.outputs, ", ", form.taps, ')');
+  }
+  unhandled("Algorithm", method.algorithm);
+}
+
+std::vector<Method> methods_for(const Convolution& conv, DType dtype, Pass pass) {
+  std::vector<Method> methods;
+  if (suits_depthwise(conv, dtype)) methods.push_back({Algorithm::Depthwise});
+  const int64_t columns = pass == Pass::InputGrad ? conv.group_inputs() : conv.group_outputs();
+  for (const bool narrow : {false, true}) {
+    if (narrow && columns >= lanes_of(dtype)) break;
+    if (pass == Pass::InputGrad || (pass == Pass::Forward && conv.fill == 0))
+      methods.push_back({Algorithm::Indirect, narrow});
+    if (pass != Pass::InputGrad) methods.push_back({Algorithm::Staged, narrow});
+  }
+  // Float64 is left to the direct sums, which serve as a reference.
+  if (dtype != DType::Float32 || !allows_winograd || !suits_tiles(conv.window.axes[2]) ||
+      (pass != Pass::InputGrad && !(std::abs(conv.fill) <= largest_winograd_fill)) ||
+      std::min(conv.group_inputs(), conv.group_outputs()) < least_winograd_channels) {
+    return methods;
+  }
+  for (int form = 0; form < winograd_form_count; ++form) {
+    methods.push_back({.algorithm = Algorithm::Winograd, .form = form});
+    if (suits_tiles(conv.window.axes[1]))
+      methods.push_back({.algorithm = Algorithm::Winograd, .form = form, .square = true});
+  }
+  return methods;
+}
+
+Plan plan_for(const Convolution& conv, DType dtype, Pass pass, const Method& method) {
+  Plan plan{.conv = conv, .dtype = dtype, .pass = pass, .method = method};
+  (pass == Pass::WeightGrad ? size_weight_grad : size_product)(plan);
+  return plan;
+}
+
+Plan choose(const Convolution& conv, DType dtype, Pass pass) {
+  Plan best{};
+  double least = INFINITY;
+  for (const Method& method : methods_for(conv, dtype, pass)) {
+    const Plan plan = plan_for(conv, dtype, pass, method);
+    if (forced_method != nullptr && name_of(method) == *forced_method) return plan;
+    if (const double time = estimate(plan); time < least) {
+      least = time;
+      best = plan;
+    }
+  }
+  return best;
+}
+
+ForcedMethod::ForcedMethod(std::string name)
+    : name_(std::move(name)), previous_(std::exchange(forced_method, &name_)) {}
+ForcedMethod::~ForcedMethod() { forced_method = previous_; }
+
+}  // namespace hem::detail::cpu
+
+namespace hem::cpu {
+
+Settings settings() { return {.winograd = detail::cpu::allows_winograd}; }
+void set_settings(const Settings& settings) { detail::cpu::allows_winograd = settings.winograd; }
+
+}  // namespace hem::cpu

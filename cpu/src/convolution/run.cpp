@@ -1,0 +1,80 @@
+// The CPU's three passes of a convolution: choose, pack and run.
+
+#include "cpu/src/convolution/algorithms.hpp"
+#include "framework/src/check.hpp"
+#include "framework/src/profiling.hpp"
+
+namespace hem::detail::cpu {
+namespace {
+
+template <class T>
+void dispatch(const Run<T>& run) {
+  const bool forward = run.plan.pass == Pass::Forward;
+  switch (run.plan.method.algorithm) {
+    case Algorithm::Indirect:
+      return run_indirect(run);
+    case Algorithm::Staged:
+      return staged_forward(run);
+    case Algorithm::Depthwise:
+      return forward ? depthwise_forward(run) : depthwise_input_grad(run);
+    case Algorithm::Winograd:
+      if constexpr (std::is_same_v<T, float>) return forward ? winograd_forward(run) : winograd_input_grad(run);
+  }
+  unhandled("Algorithm", run.plan.method.algorithm);
+}
+
+template <class T>
+void dispatch(const WeightGradRun<T>& run) {
+  switch (run.plan.method.algorithm) {
+    case Algorithm::Indirect:
+      break;
+    case Algorithm::Staged:
+      return staged_weight_grad(run);
+    case Algorithm::Depthwise:
+      return depthwise_weight_grad(run);
+    case Algorithm::Winograd:
+      if constexpr (std::is_same_v<T, float>) return winograd_weight_grad(run);
+  }
+  unhandled("Algorithm of a weight gradient", run.plan.method.algorithm);
+}
+
+void report(const Plan& plan) {
+  if (!Profiling::is_active()) return;
+  const Convolution& conv = plan.conv;
+  const auto outputs = static_cast<double>(conv.window.batch * conv.window.output_pixels() * conv.out_channels);
+  Profiling::report(name_of(plan.method), outputs * static_cast<double>(conv.fan_in()), plan.dtype);
+}
+
+void pack_and_run(const Plan& plan, const Array& out, const Array& in, const Array& weight, const Epilogue& epilogue) {
+  run(plan, out, in, plan.packs_ahead ? pack(plan, weight) : PackedWeights{weight}, epilogue);
+}
+
+}  // namespace
+
+void run(const Plan& plan, const Array& out, const Array& in, const PackedWeights& weights, const Epilogue& epilogue) {
+  report(plan);
+  with_real_type(plan.dtype,
+                 [&]<class T>(T) { dispatch(Run<T>{plan, out.data<T>(), in.data<T>(), weights, {epilogue, out}}); });
+}
+
+void run_weight_grad(const Plan& plan, const Array& out, const Array& grad, const Array& in) {
+  report(plan);
+  with_real_type(plan.dtype,
+                 [&]<class T>(T) { dispatch(WeightGradRun<T>{plan, out.data<T>(), grad.data<T>(), in.data<T>()}); });
+}
+
+void CpuBackend::convolve(const Array& out, const Array& in, const Array& weight, const Convolution& conv,
+                          const Epilogue& epilogue) {
+  pack_and_run(choose(conv, out.dtype, Pass::Forward), out, in, weight, epilogue);
+}
+
+void CpuBackend::convolve_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv,
+                                     const Epilogue& epilogue) {
+  pack_and_run(choose(conv, out.dtype, Pass::InputGrad), out, grad, weight, epilogue);
+}
+
+void CpuBackend::convolve_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) {
+  run_weight_grad(choose(conv, out.dtype, Pass::WeightGrad), out, grad, in);
+}
+
+}  // namespace hem::detail::cpu

@@ -1,0 +1,149 @@
+// The forward pass and the weight gradient as GEMMs on staged boxes of the input. Staging costs a copy, but all pixels
+// then have the same taps, a row of the filter is one stretch of K, and the fill value may be anything.
+
+#include "cpu/src/convolution/algorithms.hpp"
+#include "cpu/src/convolution/staging.hpp"
+
+namespace hem::detail::cpu {
+namespace {
+
+// For a group with too few output channels to fill a vector. The vectors run along the elements of a window instead,
+// and each is one `Tap` for the kernel.
+template <class T>
+void narrow_weight_grad(const WeightGradRun<T>& run) {
+  const Convolution& conv = run.plan.conv;
+  const RealKernels<T>& simd = kernels<T>();
+  const Staging staging(conv, run.plan.block_rows, conv.group_inputs());
+  const int64_t taps = conv.window.taps();
+  const int64_t joined = Staging::joined_taps(conv.window);
+  const int64_t stretch = round_up(joined * conv.group_inputs(), simd.lanes);
+  const std::vector<int64_t> offsets = staging.tap_offsets();
+  std::vector<Tap> vectors;
+  for (int64_t tap = 0; tap < taps; tap += joined) {
+    for (int64_t at = 0; at < stretch; at += simd.lanes) vectors.push_back({offsets[tap] + at, 0});
+  }
+  const int64_t output_pitch = std::ssize(vectors) * simd.lanes;
+
+  sum_weight_grad<T>(run.out, run.plan, staging.box_count(), [&](const WeightBlock<T>& block) {
+    // The last vector of a stretch may read past its end, hence the spare room. Those lanes are dropped.
+    Table<T> buffer(staging.buffer_size() + simd.lanes, T(0));
+    Table<T> totals(block.outputs * output_pitch, T(0));
+    Table<int64_t> sources;
+    Table<int64_t> targets;
+    for (int64_t index = block.first_part; index < block.last_part; ++index) {
+      const Staging::Box box = staging.box(index);
+      staging.stage(buffer.data(), run.in, box, block.first_input, block.inputs);
+      staging.list_pixels(box, sources, targets);
+      simd.narrow_weight_grad(totals.data(), buffer.data(), run.grad + block.first_output,
+                              {sources.data(), targets.data(), box.pixels(), vectors.data(), std::ssize(vectors)},
+                              block.outputs);
+    }
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      simd.transpose(block.sums + tap * block.pitch, taps * block.pitch,
+                     totals.data() + tap / joined * stretch + tap % joined * block.inputs, output_pitch, block.outputs,
+                     block.inputs);
+    }
+  });
+}
+
+}  // namespace
+
+template <class T>
+void staged_forward(const Run<T>& run) {
+  const Plan& plan = run.plan;
+  const int64_t inputs = plan.conv.group_inputs();
+  const Staging staging(plan.conv, plan.block_rows, inputs);
+  const int64_t joined = Staging::joined_taps(plan.conv.window);
+  const std::vector<int64_t> offsets = staging.tap_offsets();
+  std::vector<Tap> taps(offsets.size() / joined);
+  for (int64_t i = 0; i < std::ssize(taps); ++i) taps[i] = {offsets[i * joined], i};
+  const PanelTasks tasks(plan, staging.box_count());
+
+  parallel_for(tasks.count(), tasks.cost(), [&](int64_t first, int64_t last) {
+    SlabReader<T> slabs(plan, run.weights);
+    const Scratch<T> buffer(staging.buffer_size());
+    Table<int64_t> sources;
+    Table<int64_t> targets;
+    for (int64_t index = first; index < last; ++index) {
+      const PanelTask task = tasks[index];
+      const Staging::Box box = staging.box(task.block);
+      staging.list_pixels(box, sources, targets);
+      const Staging::Box next = staging.box(std::min(task.block + 1, staging.box_count() - 1));
+      Prefetcher prefetcher = prefetching({staging.input_region(run.in, next, plan.conv.window.channels)},
+                                          box.pixels() * plan.conv.fan_in() * plan.conv.out_channels);
+      for (int64_t number = task.first; number < task.last; ++number) {
+        const Panel panel(plan, number);
+        if (number == task.first || panel.first == 0)
+          staging.stage(buffer.data(), run.in, box, panel.group * inputs, inputs);
+        multiply(plan, run.out, buffer.data(),
+                 {sources.data(), targets.data(), box.pixels(), taps.data(), std::ssize(taps)}, panel,
+                 slabs.read(panel, 0), run.epilogue.bias(panel.channel), prefetcher, joined);
+      }
+      run.epilogue.finish(targets.front(), box.pixels(), Panel(plan, task.first).channel,
+                          Panel(plan, task.last - 1).end_channel());
+    }
+  });
+}
+
+// It multiplies the staged input, read as (taps x input channels, output pixels), by the output's gradient. The pixels
+// lie along K here, so each line of a box is one `Tap` of the Gemm, and the gradient is the operand that is packed.
+template <class T>
+void staged_weight_grad(const WeightGradRun<T>& run) {
+  const Plan& plan = run.plan;
+  if (plan.method.narrow) return narrow_weight_grad(run);
+  const RealKernels<T>& simd = kernels<T>();
+  const int64_t aliasing_pitch = aliasing_bytes / sizeof(T);
+  const int64_t pitch =
+      plan.block_inputs % aliasing_pitch == 0 ? unaliased_pitch<T>(plan.block_inputs) : plan.block_inputs;
+  const Staging staging(plan.conv, plan.block_rows, pitch);
+  const std::vector<int64_t> offsets = staging.tap_offsets();
+  const int64_t panel_size = staging.box_pixels() * plan.panel_width;
+
+  sum_weight_grad<T>(run.out, plan, staging.box_count(), [&](const WeightBlock<T>& block) {
+    const Scratch<T> buffer(staging.buffer_size());
+    const Scratch<T> panels(ceil_div(block.outputs, plan.panel_width) * panel_size);
+    Table<int64_t> sources(offsets.size() * block.inputs);
+    Table<int64_t> targets(sources.size());
+    for (int64_t tap = 0, row = 0; tap < std::ssize(offsets); ++tap) {
+      for (int64_t input = 0; input < block.inputs; ++input, ++row) {
+        sources[row] = offsets[tap] + input;
+        targets[row] = (input * std::ssize(offsets) + tap) * block.pitch;
+      }
+    }
+    Table<Tap> lines;
+    for (int64_t index = block.first_part; index < block.last_part; ++index) {
+      const Staging::Box box = staging.box(index);
+      staging.stage(buffer.data(), run.in, box, block.first_input, block.inputs);
+      const int64_t outputs = plan.conv.out_channels;
+      const auto grad_of = [&](const Staging::Box& of) {
+        return run.grad + staging.first_output(of) * outputs + block.first_output;
+      };
+      simd.pack(panels.data(), plan.panel_width, panel_size, grad_of(box), box.pixels(), outputs, block.outputs, 1);
+      lines.clear();
+      staging.for_each_line(box,
+                            [&](int64_t offset, int64_t /*pixel*/) { lines.push_back({offset, std::ssize(lines)}); });
+      const Staging::Box next = staging.box(std::min(index + 1, staging.box_count() - 1));
+      Prefetcher prefetcher = prefetching({staging.input_region(run.in + block.first_input, next, block.inputs),
+                                           region_of(grad_of(next), next.pixels(), block.outputs, outputs)},
+                                          box.pixels() * std::ssize(sources) * block.outputs);
+      simd.gemm({.rows = {sources.data(), targets.data(), std::ssize(sources), lines.data(), std::ssize(lines)},
+                 .a = buffer.data(),
+                 .k_per_tap = box.size[Staging::width],
+                 .a_step = staging.pixel_step(),
+                 .b = panels.data(),
+                 .panel_width = plan.panel_width,
+                 .panel_size = panel_size,
+                 .n = round_up(block.outputs, simd.lanes),
+                 .c = block.sums,
+                 .accumulate = index > block.first_part,
+                 .prefetcher = &prefetcher});
+    }
+  });
+}
+
+template void staged_forward(const Run<float>&);
+template void staged_forward(const Run<double>&);
+template void staged_weight_grad(const WeightGradRun<float>&);
+template void staged_weight_grad(const WeightGradRun<double>&);
+
+}  // namespace hem::detail::cpu
