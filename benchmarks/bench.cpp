@@ -3,6 +3,7 @@
 //   hem_bench train|infer NETWORK CASE          the case is a safetensors file of the weights, "input" and "target"
 //   hem_bench pad LAYOUT SHAPE AMOUNTS          the lists are separated by commas
 //   hem_bench merge SHAPE
+//   hem_bench direct SHAPE OUTPUTS,KERNEL,STRIDE
 //   hem_bench tape
 //   hem_bench captured-train DEVICE NETWORK CASE
 //   hem_bench captured-pad DEVICE SHAPE AMOUNTS
@@ -91,8 +92,11 @@ Figures time_inference(Case job) {
 }
 
 Figures time_training(Case job) {
-  for (int i = 0; i < 3; ++i) job.step();
-  return {{"loss", job.loss.item<double>()},
+  for (int i = 0; i < 2; ++i) job.step();
+  const auto second_loss = job.loss.item<double>();
+  job.step();
+  return {{"second loss", second_loss},
+          {"loss", job.loss.item<double>()},
           {"time", profiled([&] { job.step(); }, 1)},
           {"peak bytes", hem::memory_stats().peak_bytes}};
 }
@@ -189,6 +193,28 @@ Figures time_merged(const hem::Shape& shape) {
   return figures;
 }
 
+// The share of the peak that each pass of a convolution reaches without Winograd; the median of 15 calls.
+Figures time_direct(const hem::Shape& shape, const std::vector<int64_t>& sizes) {
+  hem::cpu::set_settings({.winograd = false});
+  hem::nn::Conv2d conv(shape[1], sizes.at(0), sizes.at(1),
+                       {.stride = sizes.at(2), .padding = (sizes.at(1) - 1) / 2, .bias = false});
+  const Tensor x = channels_last_ones(shape).detach().requires_grad_();
+  const Tensor upstream = conv(x).detach();
+  std::map<std::string, std::vector<double>> shares;
+  for (int call = 0; call < 15; ++call) {
+    const hem::Profiler profiler;
+    hem::grad(conv(x), {x, conv.weight()}, {.grad_output = upstream});
+    for (const hem::ProductRow& row : profiler.products())
+      shares[row.op.substr(0, row.op.find(" ("))].push_back(row.share_of_peak);
+  }
+  Figures figures;
+  for (auto& [pass, found] : shares) {
+    std::ranges::sort(found);
+    figures[pass] = found[found.size() / 2];
+  }
+  return figures;
+}
+
 // The same chains as in tape.py.
 Figures time_tape() {
   constexpr int length = 100;
@@ -217,6 +243,7 @@ Figures measure(const std::vector<std::string>& words) {
     return time_captured_padding(hem::Device::parse(words.at(1)), numbers(words.at(2)), numbers(words.at(3)));
   if (job == "pad") return time_padding(words.at(1) == "channels-last", numbers(words.at(2)), numbers(words.at(3)));
   if (job == "merge") return time_merged(numbers(words.at(1)));
+  if (job == "direct") return time_direct(numbers(words.at(1)), numbers(words.at(2)));
   if (job == "tape") return time_tape();
   if (job != "machine") throw std::runtime_error("there is no job " + job);
   constexpr int64_t floats = 1 << 26;

@@ -6,13 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from direct import measure_direct
 from footprint import compare_footprint
+from memory import measure_memory
 from networks import ALL_NETWORKS
 from ops import compare_ops, measure_growth
 from padding import compare_merging, compare_padding
 from ranks import measure_ranks
 from sharing import measure_sharing, measure_varying_sizes
-from steps import compare_networks, measure_memory, measure_scaling
+from steps import compare_networks, measure_scaling
 from tape import compare_tape
 from timing import Hem
 
@@ -29,6 +31,7 @@ def main() -> None:
     suites: dict[str, Callable[[], None]] = {
         "train": lambda: compare_networks(hem, "train", arguments.networks, not arguments.eager),
         "infer": lambda: compare_networks(hem, "infer", arguments.networks, not arguments.eager),
+        "direct": lambda: measure_direct(hem),
         "ops": lambda: compare_ops(hem, arguments.ops),
         "growth": lambda: measure_growth(hem, arguments.ops),
         "padding": lambda: compare_padding(hem),

@@ -124,9 +124,22 @@ inline nn::Sequential weather() {
 }
 
 inline nn::Sequential network(const std::string& name) {
-  const std::map<std::string, nn::Sequential (*)()> makers{
-      {"lenet", lenet}, {"fashion", fashion}, {"style", style},     {"tcn", tcn},  {"periodic3d", periodic3d},
-      {"odd", odd},     {"mobile", mobile},   {"decoder", decoder}, {"wide", wide}, {"weather", weather}, {"resnet18", resnet18}, {"mobilenet_v2", mobilenet_v2}, {"efficientnet_b0", efficientnet_b0}, {"convnext_atto", convnext_atto}, {"unet", unet}, {"dcgan", dcgan}};
+  const std::map<std::string, nn::Sequential (*)()> makers{{"lenet", lenet},
+                                                           {"fashion", fashion},
+                                                           {"style", style},
+                                                           {"tcn", tcn},
+                                                           {"periodic3d", periodic3d},
+                                                           {"odd", odd},
+                                                           {"mobile", mobile},
+                                                           {"decoder", decoder},
+                                                           {"wide", wide},
+                                                           {"weather", weather},
+                                                           {"resnet18", resnet18},
+                                                           {"mobilenet_v2", mobilenet_v2},
+                                                           {"efficientnet_b0", efficientnet_b0},
+                                                           {"convnext_atto", convnext_atto},
+                                                           {"unet", unet},
+                                                           {"dcgan", dcgan}};
   return makers.at(name)();
 }
 

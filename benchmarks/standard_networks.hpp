@@ -118,9 +118,14 @@ inline nn::Sequential mobilenet_v2() {
 }
 
 inline nn::Sequential efficientnet_b0() {
-  return inverted_residuals<nn::SiLU>(
-      {{1, 16, 1, 1}, {6, 24, 2, 2}, {6, 40, 2, 2, 5}, {6, 80, 3, 2}, {6, 112, 3, 1, 5}, {6, 192, 4, 2, 5}, {6, 320, 1, 1}},
-      /*squeezes=*/true);
+  return inverted_residuals<nn::SiLU>({{1, 16, 1, 1},
+                                       {6, 24, 2, 2},
+                                       {6, 40, 2, 2, 5},
+                                       {6, 80, 3, 2},
+                                       {6, 112, 3, 1, 5},
+                                       {6, 192, 4, 2, 5},
+                                       {6, 320, 1, 1}},
+                                      /*squeezes=*/true);
 }
 
 class ChannelLayerNorm : public nn::Layer {
@@ -202,7 +207,8 @@ inline nn::Sequential dcgan() {
     return nn::ConvTranspose2d(in, out, 4, {.stride = 2, .padding = 1, .bias = false});
   };
   nn::Sequential model(unbiased_conv(3, 64, 4, 2), nn::LeakyReLU(0.2));
-  for (const int64_t in : {64, 128}) add(model, unbiased_conv(in, 2 * in, 4, 2), nn::BatchNorm2d(2 * in), nn::LeakyReLU(0.2));
+  for (const int64_t in : {64, 128})
+    add(model, unbiased_conv(in, 2 * in, 4, 2), nn::BatchNorm2d(2 * in), nn::LeakyReLU(0.2));
   for (const int64_t out : {128, 64}) add(model, up(2 * out, out), nn::BatchNorm2d(out), nn::ReLU());
   add(model, up(64, 3), nn::Tanh());
   return model;

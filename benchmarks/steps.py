@@ -2,9 +2,7 @@
 
 import copy
 import math
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -56,6 +54,14 @@ def inference(model: nn.Module, batch: Tensor, compiled: bool) -> Call:
     return lambda: forward(batch)
 
 
+def check_losses(name: str, ours: Figures, theirs: list[list[Tensor]]) -> None:
+    """A step can amplify rounding so much that PyTorch's own configurations disagree. That spread is allowed for."""
+    for key, step in (("second loss", 1), ("loss", 2)):
+        losses = [run[step].item() for run in theirs]
+        if not math.isclose(ours[key], losses[-1], rel_tol=1e-3, abs_tol=2 * (max(losses) - min(losses))):
+            sys.exit(f"{name}: the loss of step {step + 1} is {ours[key]} in hem and {losses} in PyTorch")
+
+
 def compare_network(hem: Hem, job: str, name: str, with_compile: bool) -> float:
     network = ALL_NETWORKS[name]
     trains = job == "train"
@@ -65,6 +71,7 @@ def compare_network(hem: Hem, job: str, name: str, with_compile: bool) -> float:
 
     torch.compiler.reset()
     calls: dict[str, Call] = {}
+    results: list[list[Tensor]] = []
     for compiled in (False, True) if with_compile else (False,):
         for channels_last in (False, True) if batch.dim() > 3 else (False,):
             label = ("compiled" if compiled else "eager") + (", channels-last" if channels_last else "")
@@ -74,7 +81,7 @@ def compare_network(hem: Hem, job: str, name: str, with_compile: bool) -> float:
                 own, x = own.to(memory_format=layout), batch.to(memory_format=layout)
             call = training_step(own, x, target, compiled) if trains else inference(own, x, compiled)
             try:
-                third = [call() for _ in range(3)][-1]
+                results.append([call() for _ in range(3)])
                 calls[label] = call
             except (AssertionError, RuntimeError):
                 if not compiled:
@@ -87,8 +94,8 @@ def compare_network(hem: Hem, job: str, name: str, with_compile: bool) -> float:
         for _ in range(ROUNDS):
             ours.append(hem(job, name, path))
             theirs.append({label: milliseconds(call, 1 if trains else 0.5) for label, call in calls.items()})
-    if trains and not math.isclose(ours[0]["loss"], third.item(), rel_tol=1e-3):
-        sys.exit(f"{name}: the third step's loss is {ours[0]['loss']} in hem and {third.item()} in PyTorch")
+    if trains:
+        check_losses(name, ours[0], results)
     if not trains and not ours[0]["error"] < 1e-4:
         sys.exit(f"{name}: hem's output differs from PyTorch's by {ours[0]['error']} of the largest value")
 
@@ -126,13 +133,3 @@ def measure_scaling(hem: Hem, names: list[str]) -> None:
         sizes = [figures["peak bytes"] / rounds[0][0]["peak bytes"] for figures in rounds[0]]
         cells = [f"{time:.1f}x, {size:.1f}x" for time, size in zip(times[2:], sizes[2:], strict=True)]
         row(name, f"{times[1]:.2f}x", *cells, *[""] * (2 - len(cells)))
-
-
-def measure_memory(hem: Hem) -> None:
-    header("`fashion_mnist`", "Peak resident memory")
-    for steps in (2, 200):
-        with tempfile.TemporaryDirectory() as folder:
-            # GNU time stands in between, since a child of this process would start from its large peak.
-            command = ["time", "-f", "%M", f"{hem.build_folder}/examples/fashion_mnist", "--steps", str(steps)]
-            result = subprocess.run([*command, "--out", folder], capture_output=True, text=True, check=True)
-        row(f"{steps} steps and the test set", f"{int(result.stderr.split(os.linesep)[-2]) * 1024 / 1e6:.0f} MB")
