@@ -5,7 +5,7 @@
 // region with no test for borders. A 3x3 window with one pixel of constant padding gives nine regions: the interior,
 // four edges and four corners. Going backward, each phase of a stride has regions of its own. Each axis is sorted
 // separately, and a region is one choice from each axis. A large window gives many regions with many taps each, so a
-// region's taps are listed only while it runs.
+// region's taps are listed only when it is visited.
 
 #include "cpu/src/simd/kernels.hpp"
 #include "cpu/src/table.hpp"

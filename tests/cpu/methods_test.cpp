@@ -167,6 +167,36 @@ TEST_CASE("each method is right for random kernels, strides, dilations and group
   }
 }
 
+TEST_CASE("each method is right on axes of a few pixels, which a stride may leave unread", "[device]") {
+  if (!test::device().is_cpu()) return;
+  manual_seed(8);
+  for (int choice = 0; choice < 4 * 4 * 3 * 3; ++choice) {
+    const int64_t height = 1 + choice % 4, width = 1 + choice / 4 % 4;
+    const int64_t kernel = 1 + choice / 16 % 3, stride = 1 + choice / 48;
+    const int64_t after = kernel - 1;
+    for (const int64_t groups : {1, 12}) {
+      check({.input = {3, 12, height, width},
+             .outputs = 12,
+             .kernel = {kernel, kernel},
+             .stride = {stride, stride},
+             .groups = groups,
+             .amounts = {0, after, after, 0}},
+            groups == 1 ? std::vector<std::string>{"indirect", "staged", "Winograd F(4x4, 2x2)"}
+                        : std::vector<std::string>{"depthwise", "narrow staged"});
+    }
+  }
+}
+
+TEST_CASE("wide padding is staged for one image at a time") {
+  const Tensor x = ones({64, 4, 2, 2}), weight = ones({20, 4, 3, 3}, {.requires_grad = true});
+  const Tensor y = conv2d(x, weight, {}, {.padding = 200, .dilation = 200}).sum();
+  reset_peak_memory_stats();
+  const int64_t before = memory_stats().live_bytes;
+  const Tensor found = grad(y, {weight})[0];
+  CHECK(memory_stats().peak_bytes - before < int64_t{get_num_threads()} * (4 << 20));
+  CHECK(test::holds(found.select(0, 0).select(0, 0), {0, 0, 0, 0, 256, 0, 0, 0, 0}));
+}
+
 TEST_CASE("blocks, slabs and chunks give the right values, and the same bits on any number of threads", "[device]") {
   if (!test::device().is_cpu()) return;
   manual_seed(3);

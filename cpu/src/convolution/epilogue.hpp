@@ -8,7 +8,7 @@
 namespace hem::detail::cpu {
 
 // Applies an Epilogue to the parts of a result that a task has just made, while they are in its cache. The bias is left
-// to the algorithms, which add it in registers.
+// to the algorithms, which add it in registers or `start` from it.
 template <class T>
 class EpilogueRun {
  public:

@@ -73,12 +73,8 @@ void run_indirect(const Run<T>& run) {
   const int64_t source_pixels = window.batch * (forward ? window.input_pixels() : window.output_pixels());
   const int64_t source_pitch = plan.conv.groups * plan.k_channels();
   const int64_t target_pitch = plan.conv.groups * plan.n_channels();
-  // A corner pixel has taps of its own, so its region gives the GEMM just one row for each image. Such regions matter
-  // most in small images, so those are taken 24 at a time, a multiple of every micro-tile's height.
-  constexpr int64_t small_image = 256;
-  const int64_t images = std::max(round_up(plan.block_rows / pixels, 24), pixels <= small_image ? int64_t{24} : 8);
   const Stencil stencil(window, forward ? Stencil::Direction::Forward : Stencil::Direction::Backward, source_pitch,
-                        target_pitch, images);
+                        target_pitch, plan.block_images);
   const int64_t blocks = std::min(ceil_div(window.batch * pixels, plan.block_rows), stencil.task_count());
   const PanelTasks tasks(plan, blocks, /*tasks_per_thread=*/4);
 

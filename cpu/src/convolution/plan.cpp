@@ -1,4 +1,4 @@
-// Every threshold of the convolutions. A method is chosen by an estimate of its time, in the vector multiply-adds that
+// The thresholds of the convolutions. A method is chosen by an estimate of its time, in the vector multiply-adds that
 // a core could do meanwhile. The constants are fitted to measurements of each method forced in turn.
 
 #include "cpu/src/convolution/plan.hpp"
@@ -26,7 +26,7 @@ constexpr int64_t least_winograd_channels = 12;
 constexpr double square_transform_cost = 9;  // of a point of a tile, either way
 constexpr double row_transform_cost = 6;
 constexpr double weight_transform_cost = 6;  // of a point of a filter, with its packing
-constexpr double staging_cost = 6;
+constexpr double staging_cost = 4;
 constexpr double tap_cost = 2;  // of going on to the next tap, for each row
 constexpr double sum_of_lanes_cost = 5;
 constexpr double narrow_cost = 1.3;     // of a multiply-add in the narrow kernels, which wait for their loads
@@ -36,6 +36,11 @@ constexpr double short_sum_cost = 1.1;  // of one in Winograd's GEMMs
 // With up to this many output pixels or tiles, the weights are packed as the run goes.
 constexpr int64_t few_pixels = 1024;
 constexpr int64_t few_tiles = 128;
+constexpr int64_t most_listed_taps = 1 << 18;  // for all of those pixels, since Indirect then lists them at once
+// A corner pixel has taps of its own, so its region gives a GEMM just one row for each image. Such regions matter most
+// in small images, so Indirect takes more of those together.
+constexpr int64_t small_image_pixels = 256;
+constexpr int64_t least_images = 8;
 // A multiple of every micro-tile's height.
 constexpr int64_t row_unit = 24;
 constexpr int64_t least_block_pixels = 4 * row_unit;
@@ -126,7 +131,8 @@ double estimate(const Plan& plan) {
     case Algorithm::Staged: {
       const int64_t joined = Staging::joined_taps(conv.window);
       const double stretches = taps / real(joined);
-      const double copy = real(conv.window.batch * conv.window.input_pixels()) * k / real(lanes) * staging_cost;
+      const Staging staging(conv, plan.block_rows, conv.group_inputs());
+      const double copy = real(staging.box_count()) * vectors(staging.buffer_size()) * staging_cost;
       if (!method.narrow) return copy + pixels * (taps * k * n_vectors + stretches * tap_cost);
       const double sums = plan.pass == Pass::Forward ? sum_of_lanes_cost : 0;
       return copy + pixels * real(plan.n_channels()) *
@@ -189,8 +195,8 @@ void size_weight_grad(Plan& plan) {
 void size_product(Plan& plan) {
   const Convolution& conv = plan.conv;
   const int64_t lanes = lanes_of(plan.dtype);
-  const int64_t rows =
-      conv.window.batch * (plan.pass == Pass::Forward ? conv.window.output_pixels() : conv.window.input_pixels());
+  const int64_t pixels = plan.pass == Pass::Forward ? conv.window.output_pixels() : conv.window.input_pixels();
+  const int64_t rows = conv.window.batch * pixels;
   plan.panel_width = plan.method.narrow ? plan.n_channels() : panel_width_for(plan.dtype, plan.n_channels());
   plan.slab_channels = plan.k_channels();
   // Threads share out a single block by its panels, if it has several.
@@ -202,9 +208,11 @@ void size_product(Plan& plan) {
       if (!plan.method.narrow)
         plan.slab_channels =
             even_part(plan.k_channels(), slab_elements / (conv.window.taps() * plan.panel_width), 2 * lanes);
-      plan.packs_ahead = output_pixels(conv) > few_pixels;
+      plan.packs_ahead = output_pixels(conv) > std::min(few_pixels, most_listed_taps / conv.window.taps());
       plan.block_rows =
           plan.packs_ahead ? least_block_pixels : std::max(is_one_panel() ? rows / 2 : rows, least_block_pixels);
+      plan.block_images = std::max(round_up(plan.block_rows / pixels, row_unit),
+                                   pixels <= small_image_pixels ? row_unit : least_images);
       return;
     case Algorithm::Staged:
       plan.block_rows = std::clamp<int64_t>(std::min(box_elements / conv.group_inputs(), rows / 2), least_block_pixels,

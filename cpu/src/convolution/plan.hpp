@@ -43,8 +43,9 @@ struct Plan {
   DType dtype;
   Pass pass;
   Method method;
-  int64_t block_rows = 0;   // the pixels, or Winograd's tiles, that are multiplied together
-  int64_t panel_width = 0;  // of N
+  int64_t block_rows = 0;    // the pixels, or Winograd's tiles, that are multiplied together
+  int64_t block_images = 0;  // that Indirect sorts into regions together
+  int64_t panel_width = 0;   // of N
 
   // The weights are packed in slabs: the panel's columns, for all taps of some channels of K.
   int64_t slab_channels = 0;

@@ -9,8 +9,12 @@
 namespace hem::detail::cpu {
 namespace {
 
+constexpr int64_t most_elements_of_images = 1 << 17;
+
 WindowAxis plain_axis(int64_t size) { return {.map = AxisMap::identity(size), .out = size}; }
-bool is_plain(const WindowAxis& axis) { return axis.kernel == 1 && axis.stride == 1 && axis.map.is_identity(); }
+bool is_plain(const WindowAxis& axis) {
+  return axis.kernel == 1 && axis.map.is_identity() && axis.out == axis.map.size && axis.stride == 1;
+}
 
 }  // namespace
 
@@ -26,6 +30,8 @@ Staging::Staging(const Convolution& conv, int64_t most_pixels, int64_t pitch)
     axes_[width] = plain_axis(axes_[width].out * std::exchange(axes_[a], plain_axis(1)).out);
   Shape buffer{pitch};
   for (int a = width; a >= 0; --a) {
+    // Wide padding can make even one small image fill the cache.
+    if (a == 0) most_pixels = std::min(most_pixels, most_elements_of_images / buffer.numel());
     sizes_[a] = ceil_div(axes_[a].out, ceil_div(axes_[a].out, std::max<int64_t>(most_pixels, 1)));
     counts_[a] = ceil_div(axes_[a].out, sizes_[a]);
     most_pixels = counts_[a] == 1 ? most_pixels / sizes_[a] : 1;

@@ -8,7 +8,7 @@ namespace hem::detail::cpu {
 inline constexpr int depthwise_block = 8;
 
 // Taps of one row of a filter that slide along a line together: under tap k, output x reads the pixel at the offset
-// `columns[x + k]` in the input's line, or the fill value if that is negative. They are 1, 2, 3, 5 or 7.
+// `columns[x + k]` in the input's line, or the fill value if that is negative. A run has 1, 2, 3, 5 or 7 taps.
 struct TapRun {
   int64_t taps;
   int64_t weights;  // the offset of the first tap's weights in a row of the filter

@@ -41,9 +41,9 @@ struct Prefetcher {
     int64_t stride;
   };
 
-  Region regions[3];
+  Region regions[3];  // fetched from the last to the first
   int64_t count = 0;
-  int64_t done = 0;  // the bytes of the last region's first row, which is where it goes on
+  int64_t done = 0;  // the bytes already fetched of the current row
   double bytes_per_work = 0;
   double due_bytes = 0;
 };
