@@ -180,7 +180,8 @@ void size_weight_grad(Plan& plan) {
   plan.block_inputs = even_part(conv.group_inputs(), elements / taps / plan.block_outputs, lanes);
   const int64_t blocks = conv.groups * ceil_div(conv.group_outputs(), plan.block_outputs) *
                          ceil_div(conv.group_inputs(), plan.block_inputs);
-  plan.chunks = std::min<int64_t>(most_chunks, std::bit_ceil<std::uint64_t>(ceil_div(weight_grad_tasks, blocks)));
+  plan.chunks =
+      std::min(most_chunks, static_cast<int64_t>(std::bit_ceil<std::uint64_t>(ceil_div(weight_grad_tasks, blocks))));
   if (plan.chunks > 2) plan.chunks -= plan.chunks % 2;
   if (!is_winograd) {
     plan.block_rows = std::clamp<int64_t>(box_elements / std::max(plan.block_inputs, plan.block_outputs), 128, 256);

@@ -41,7 +41,7 @@ template <class T, int Height, int Width>
   const Gemm<T> args = args_ref;
   const IndirectRows& rows = args.rows;
   for (int64_t first = 0; first < rows.count; first += Height) {
-    prefetch_for(args.prefetcher, Height * Width * rows.tap_count * args.k_per_tap);
+    prefetch_for(args.prefetcher, rows.tap_count * args.k_per_tap * Height * Width);
     const T* a[Height];
     Vector<T> sums[Height][Width];
 #pragma GCC unroll 8
