@@ -60,6 +60,8 @@ set_target_properties(hem PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTU
 
 # CMake 3.25 cannot ask nvcc for C++20 by itself.
 set(hem_cuda_flags -std=c++20 --extended-lambda --expt-relaxed-constexpr)
+# As on the host, kernels say where they fuse a multiply and an add. Users' kernels keep nvcc's default.
+list(APPEND hem_cuda_flags --fmad=false -Xcompiler=-ffp-contract=off)
 # A call of host code from a kernel is only a warning, and gives an empty kernel.
 list(APPEND hem_cuda_flags -Werror=cross-execution-space-call --diag-error=20011,20014)
 if(HEM_WARNINGS_AS_ERRORS)
@@ -67,16 +69,20 @@ if(HEM_WARNINGS_AS_ERRORS)
 endif()
 set_property(TARGET hem APPEND PROPERTY INTERFACE_COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>")
 
-hem_add_objects(hem_cuda ${hem_cuda_sources} cuda/src/toolkit/gpu.cpp cuda/src/toolkit/sums.cu)
+hem_add_objects(hem_cuda ${hem_cuda_sources} cuda/src/toolkit/sums.cu)
 target_include_directories(hem_cuda PRIVATE cuda/src/toolkit)
 target_include_directories(hem_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(hem_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${hem_cuda_flags}>")
-target_sources(hem PRIVATE $<TARGET_OBJECTS:hem_cuda>)
+
+# The calls of NVIDIA's libraries are apart from the kernels, so that switching HEM_CUDNN does not compile those again.
+hem_add_objects(hem_toolkit cuda/src/toolkit/gpu.cpp)
+target_include_directories(hem_toolkit SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_sources(hem PRIVATE $<TARGET_OBJECTS:hem_cuda> $<TARGET_OBJECTS:hem_toolkit>)
 target_link_libraries(hem PRIVATE CUDA::cudart_static CUDA::cublas)
 if(HEM_HAS_CUDNN)
-  target_sources(hem_cuda PRIVATE cuda/src/toolkit/cudnn.cpp)
-  target_include_directories(hem_cuda SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
+  target_sources(hem_toolkit PRIVATE cuda/src/toolkit/cudnn.cpp)
+  target_include_directories(hem_toolkit SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
   target_link_libraries(hem PRIVATE hem::cudnn)
 else()
-  target_sources(hem_cuda PRIVATE cuda/src/toolkit/no_cudnn.cpp)
+  target_sources(hem_toolkit PRIVATE cuda/src/toolkit/no_cudnn.cpp)
 endif()

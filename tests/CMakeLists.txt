@@ -55,6 +55,20 @@ hem_add_test(cuda_on_host COMMAND hem_tests_cuda_on_host "[device],[gpu]" ENVIRO
 hem_add_test(cuda COMMAND run_if_present cuda $<TARGET_FILE:hem_tests> "[device],[gpu],[large]"
              ENVIRONMENT HEM_TEST_DEVICE=cuda)
 
+# The real toolkit/ on mock libraries, beneath a library without a CUDA back end.
+if(HEM_HAS_CUDNN)
+  hem_add_objects(hem_toolkit_cases cuda/toolkit/toolkit_test.cpp cuda/toolkit/mock.cpp support/support.cpp
+                  ${PROJECT_SOURCE_DIR}/cuda/src/absent.cpp)
+  target_include_directories(hem_toolkit_cases SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
+  target_link_libraries(hem_toolkit_cases PRIVATE Catch2::Catch2)
+  target_compile_options(hem_toolkit_cases PRIVATE -O0)
+  add_executable(hem_toolkit_tests ${hem_objects} $<TARGET_OBJECTS:hem_toolkit>)
+  target_link_libraries(hem_toolkit_tests PRIVATE hem_toolkit_cases hem::cudnn Catch2::Catch2WithMain Threads::Threads
+                                                  ZLIB::ZLIB ${hem_image_libraries})
+  add_dependencies(all_tests hem_toolkit_tests)
+  hem_add_test(toolkit COMMAND hem_toolkit_tests)
+endif()
+
 # These take 6 GB, and too long under the sanitizers.
 if(NOT HEM_SANITIZE)
   hem_add_test(large COMMAND hem_tests "[large]")

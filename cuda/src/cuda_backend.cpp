@@ -72,7 +72,11 @@ std::function<void()> detail::end_cuda_graph(Device device) { return cuda::insta
 
 CUstream_st* cuda::stream(Device device) {
   detail::require(device.is_cuda(), "cuda::stream: the CPU has no stream");
-  return detail::cuda::instance(device.index()).gpu().stream();
+  const detail::cuda::Gpu& gpu = detail::cuda::instance(device.index()).gpu();
+  gpu.make_current();
+  return gpu.stream();
 }
+
+bool cuda::has_cudnn() { return detail::cuda::is_cudnn_linked(); }
 
 }  // namespace hem

@@ -7,6 +7,7 @@
 #include <hem/cuda.hpp>
 #include <hem/shape.hpp>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "framework/src/kernels/dtype_dispatch.hpp"
@@ -50,6 +51,20 @@ struct GpuCount {
 
 GpuCount count_gpus();
 
+// Makes a GPU the calling thread's current one while it lives, and then goes back to the one that the caller had.
+// Whatever calls the toolkit needs one. If the GPU cannot be selected, that call reports it.
+class CurrentGpu {
+ public:
+  explicit CurrentGpu(Device device) noexcept;
+  CurrentGpu(const CurrentGpu&) = delete;
+  CurrentGpu& operator=(const CurrentGpu&) = delete;
+  ~CurrentGpu();
+
+ private:
+  int index_;
+  int previous_;
+};
+
 // One GPU and its one stream. Any call that fails throws.
 class Gpu {
  public:
@@ -59,8 +74,10 @@ class Gpu {
   Device device() const { return device_; }
   std::string name() const;
   int64_t memory_size() const;
-  // Also makes this GPU the current one of the calling thread. A thread that is capturing a graph gets its own stream.
+  // A thread that is capturing a graph gets a stream of its own.
   CUstream_st* stream() const;
+  // For users' kernels. No other method changes the calling thread's current GPU.
+  void make_current() const;
 
   // Returns nullptr when the GPU is out of memory.
   void* allocate(int64_t bytes) const;
@@ -89,10 +106,9 @@ class Gpu {
 enum class Pass : std::uint8_t { Forward, InputGrad, WeightGrad };
 
 // A convolution as cuDNN takes it: two or three spatial axes, each padded with the same number of zeros on both sides.
-// The shapes are in NCHW order, and all three arrays are channels-last in memory.
+// The shapes are in NCHW order, and all three arrays are Float32 and channels-last in memory.
 struct CudnnConvolution {
   Pass pass;
-  DType dtype;
   bool tf32;
   int64_t groups;
   Shape input;
@@ -103,10 +119,14 @@ struct CudnnConvolution {
   Shape dilation = {};
 };
 
-// cuDNN can decline a convolution at two points: `plan_cudnn` then returns an empty function, or the function returns
-// false.
-using CudnnCall = std::function<bool(void* input, void* weight, void* output)>;
-CudnnCall plan_cudnn(const Gpu& gpu, const CudnnConvolution& conv);
+struct CudnnPlan {
+  int64_t workspace_bytes;
+  std::function<bool(float* input, float* weight, float* output, void* workspace)> run;
+};
+
+bool is_cudnn_linked();
+// cuDNN can decline a convolution at two points: there is no plan, or its `run` returns false.
+std::optional<CudnnPlan> plan_cudnn(const Gpu& gpu, const CudnnConvolution& conv);
 
 // Whether a thread can use its widest load, of 16 bytes, at this address.
 inline bool is_vec_aligned(const void* data) { return reinterpret_cast<std::uintptr_t>(data) % 16 == 0; }

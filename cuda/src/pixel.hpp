@@ -22,6 +22,24 @@ class Pixel {
                                    : ((image_ * axes[0].map.size + d) * axes[1].map.size + h) * axes[2].map.size + w;
   }
 
+  // For an output pixel: calls `visit(source(tap), tap)` for each tap, at less cost than asking for each.
+  template <class Visit>
+  HEM_PORTABLE void for_each_source(const Visit& visit) const {
+    const WindowAxis* axes = window_.axes;
+    int64_t tap = 0;
+    for (int64_t d_tap = 0; d_tap < axes[0].kernel; ++d_tap) {
+      const int64_t d = axes[0].source(d_, d_tap);
+      for (int64_t h_tap = 0; h_tap < axes[1].kernel; ++h_tap) {
+        const int64_t h = axes[1].source(h_, h_tap);
+        const int64_t row = ((image_ * axes[0].map.size + d) * axes[1].map.size + h) * axes[2].map.size;
+        for (int64_t w_tap = 0; w_tap < axes[2].kernel; ++w_tap) {
+          const int64_t w = axes[2].source(w_, w_tap);
+          visit(d < 0 || h < 0 || w < 0 ? -1 : row + w, tap++);
+        }
+      }
+    }
+  }
+
   // For an input pixel: calls `visit(output pixel, tap)` for each time that it is read. `MayRepeat` can be false if the
   // padding is constant, and so never repeats an input pixel.
   template <bool MayRepeat = true, class Visit>
@@ -32,21 +50,6 @@ class Pixel {
         axes[2].for_each_reader<MayRepeat>(w_, 0, axes[2].kernel, [&](int64_t w, int64_t w_tap) {
           visit(((image_ * axes[0].out + d) * axes[1].out + h) * axes[2].out + w,
                 (d_tap * axes[1].kernel + h_tap) * axes[2].kernel + w_tap);
-        });
-      });
-    });
-  }
-
-  // For an input pixel: calls `visit(output pixel)` for each output that reads it under the given tap.
-  template <class Visit>
-  HEM_PORTABLE void for_each_reader_at(int64_t tap, const Visit& visit) const {
-    const WindowAxis* axes = window_.axes;
-    const int64_t w_tap = unravel(tap, axes[2].kernel);
-    const int64_t h_tap = unravel(tap, axes[1].kernel);
-    axes[0].for_each_reader(d_, tap, tap + 1, [&](int64_t d, int64_t) {
-      axes[1].for_each_reader(h_, h_tap, h_tap + 1, [&](int64_t h, int64_t) {
-        axes[2].for_each_reader(w_, w_tap, w_tap + 1, [&](int64_t w, int64_t) {
-          visit(((image_ * axes[0].out + d) * axes[1].out + h) * axes[2].out + w);
         });
       });
     });

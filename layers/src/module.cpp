@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstdlib>
 #include <hem/nn/containers.hpp>
+#include <hem/nn/convolution.hpp>
 #include <unordered_set>
 
+#include "autograd/src/ops/fused.hpp"
 #include "autograd/src/tensor_impl.hpp"
 #include "layers/src/repr.hpp"
 #include "layers/src/slot.hpp"
@@ -152,17 +154,33 @@ bool Module::is_training() const {
 
 // Converts everything before it swaps anything, so that running out of memory leaves the model whole.
 void Module::convert(const std::function<Tensor(const Tensor&)>& conversion) {
+  const NoGrad no_grad;
   std::vector<std::pair<Tensor, Tensor>> changes;
   visit_slots({}, [&](const std::string&, const Slot& slot) {
     for (const Tensor& tensor : {slot.tensor, slot.tensor.grad()}) {
-      if (tensor.defined()) changes.emplace_back(tensor, conversion(tensor.detach()));
+      if (tensor.defined()) changes.emplace_back(tensor, conversion(tensor));
     }
   });
   for (const auto& [tensor, converted] : changes) detail::impl_of(tensor).array = detail::array_of(converted);
 }
 
+// A convolution's weight arrives in the layout that the device's kernels take, so that no step has to reorder it.
 void Module::to(Device device) {
-  convert([device](const Tensor& tensor) { return tensor.to(device); });
+  std::unordered_set<const void*> filters;
+  apply([&](Module& module) {
+    if (dynamic_cast<Conv*>(&module) == nullptr && dynamic_cast<ConvTranspose*>(&module) == nullptr) return;
+    for (const auto& slot : module.slots_) {
+      if (!slot->tensor.defined() || (slot->name != "weight" && slot->name != "weight_v")) continue;
+      for (const Tensor& tensor : {slot->tensor, slot->tensor.grad()}) {
+        if (tensor.defined() && tensor.device() != device && tensor.dim() > 2) filters.insert(&detail::impl_of(tensor));
+      }
+    }
+  });
+  convert([&](const Tensor& tensor) {
+    const Tensor moved = tensor.to(device);
+    if (!filters.contains(&detail::impl_of(tensor))) return moved;
+    return detail::wrap(detail::dense(detail::array_of(moved), detail::filter_layout(device, moved.dim())));
+  });
 }
 
 void Module::to(DType dtype) {

@@ -98,10 +98,14 @@ Results naive(const Case& c, const Tensor& x, const Tensor& weight, const Tensor
   return r;
 }
 
+std::ostream& operator<<(std::ostream& stream, const Case& c) {
+  return stream << c.dims << "d, batch " << c.batch << ", " << c.groups << " groups of " << c.inputs << " to "
+                << c.outputs << ", size " << c.size << ", kernel " << c.kernel << ", stride " << c.stride
+                << ", dilation " << c.dilation << ", padding " << c.padding << c.mode;
+}
+
 void check_against_naive(const Case& c) {
-  INFO(c.dims << "d, batch " << c.batch << ", " << c.groups << " groups of " << c.inputs << " to " << c.outputs
-              << ", size " << c.size << ", kernel " << c.kernel << ", stride " << c.stride << ", dilation "
-              << c.dilation << ", padding " << c.padding << c.mode);
+  INFO(c);
   const Tensor x = randn(c.shape(c.batch, c.groups * c.inputs, c.size), test::on_device());
   const Tensor weight = randn(c.shape(c.groups * c.outputs, c.inputs, c.kernel), test::on_device());
   const Tensor bias = randn({c.groups * c.outputs}, test::on_device());
@@ -129,6 +133,35 @@ void check_against_naive(const Case& c) {
     check(DType::Float32);
     check(DType::Float64);
   }
+}
+
+// TF32 holds these factors exactly and Float32 their sums, so that no order of addition leaves any error.
+void check_on_whole_numbers(const Case& c) {
+  INFO(c);
+  const auto whole = [](const Shape& shape) {
+    return randint(-8, 9, shape, test::on_device(DType::Int64)).to(DType::Float32);
+  };
+  const std::vector<Tensor> leaves{whole(c.shape(c.batch, c.groups * c.inputs, c.size)).requires_grad_(),
+                                   whole(c.shape(c.groups * c.outputs, c.inputs, c.kernel)).requires_grad_(),
+                                   whole({c.groups * c.outputs}).requires_grad_()};
+  const cuda::Settings before = cuda::settings();
+  Tensor upstream;
+  Results expected;
+  for (const bool cudnn : {false, true}) {
+    CAPTURE(cudnn);
+    cuda::set_settings({.tf32_convolution = true, .cudnn = cudnn});
+    const Tensor y = c.run(leaves[0], leaves[1], leaves[2]);
+    if (!upstream.defined()) {
+      upstream = whole(y.shape());
+      expected = naive(c, leaves[0], leaves[1], leaves[2], upstream);
+    }
+    const Gradients grads = grad(y, leaves, {upstream});
+    CHECK(holds(y, expected.out));
+    CHECK(holds(grads[0], expected.input_grad));
+    CHECK(holds(grads[1], expected.weight_grad));
+    CHECK(holds(grads[2], expected.bias_grad));
+  }
+  cuda::set_settings(before);
 }
 
 class Dice {
@@ -209,6 +242,41 @@ TEST_CASE("convolution matches a naive loop on the shapes of real layers", "[dev
       {2, 7, 1, 12, 2, {1, 6, 5}, {1, 3, 3}, one, {1, 1, 2}, {0, 4, 1}, Replicate},
   };
   for (const Case& c : cases) check_against_naive(c);
+}
+
+TEST_CASE("TF32 convolution is exact on small whole numbers", "[gpu]") {
+  Dice dice(8);
+  for (int trial = 0; trial < 36; ++trial) {
+    Case c{.dims = 1 + trial % 3, .batch = dice(1, 3), .groups = 1 + trial / 3 % 3};
+    c.inputs = std::array{8, 16, 13, 4}[trial / 9];
+    c.outputs = std::array{8, 16, 11}[dice(0, 2)];
+    c.mode = trial % 2 == 0 ? Constant : dice.mode();
+    for (int64_t a = 3 - c.dims; a < 3; ++a) {
+      c.kernel[a] = dice(a == 2 ? 2 : 1, 3);
+      c.stride[a] = dice(1, 2);
+      c.dilation[a] = dice(1, c.dims == 3 ? 2 : 3);
+      c.padding[a] = dice(0, c.kernel[a] - 1);
+      c.size[a] = (c.kernel[a] - 1) * c.dilation[a] + 1 + dice(1, 18 / (c.dims * c.dims));
+    }
+    check_on_whole_numbers(c);
+  }
+}
+
+TEST_CASE("first and last layers are exact on whole numbers, however their sums are split", "[gpu]") {
+  manual_seed(9);
+  const Shape one{1, 1, 1};
+  const std::vector<Case> cases{
+      {2, 3, 1, 1, 32, {1, 104, 107}, {1, 2, 1}, one, one, {0, 1, 0}, Reflect},
+      {1, 2, 1, 32, 2, {1, 1, 16400}, {1, 1, 2}, one, {1, 1, 3}, {0, 0, 2}, Circular},
+      {2, 2, 1, 3, 64, {1, 9, 10}, {1, 7, 7}, {1, 2, 2}, one, {0, 3, 3}, Constant},
+      {2, 1, 1, 70, 7, {1, 5, 6}, {1, 4, 4}, {1, 2, 2}, one, {0, 1, 1}, Replicate},
+      {3, 2, 1, 7, 13, {3, 4, 5}, {2, 3, 3}, one, {2, 1, 1}, one, Symmetric},
+      {1, 1, 1, 1, 3, {1, 1, 340}, {1, 1, 300}, one, one, {0, 0, 5}, Constant},
+      {1, 3, 1, 1100, 1, {1, 1, 7}, {1, 1, 2}, one, one, {0, 0, 1}, Constant},
+      {2, 1, 1, 3, 72, {1, 8, 8}, {1, 7, 7}, one, one, {0, 1, 1}, Reflect},
+      {2, 2, 1, 2, 1, {1, 30, 20}, one, one, one, {0, 0, 0}, Constant},
+  };
+  for (const Case& c : cases) check_on_whole_numbers(c);
 }
 
 TEST_CASE("layers give the same results merged and apart", "[device]") {

@@ -1,5 +1,7 @@
 // What only a GPU has: its errors, its settings, and kernels that take many elements to a thread.
 
+#include <thread>
+
 #include "tests/support/support.hpp"
 
 using namespace hem;
@@ -54,18 +56,24 @@ TEST_CASE("TF32 is on for convolution and off for matmul, and each has its switc
   cuda::set_settings(before);
 }
 
-TEST_CASE("cuDNN takes all three passes of an ordinary convolution", "[gpu]") {
-  const cuda::Settings before = cuda::settings();
-  for (const bool tf32 : {false, true}) {
-    const Tensor x = ones({2, 32, 8, 8}, test::on_device()).requires_grad_();
-    const Tensor weight = ones({32, 32, 3, 3}, test::on_device()).requires_grad_();
-    cuda::set_settings({.tf32_convolution = tf32});
-    const Profiler profiler(test::device());
-    conv2d(x, weight, {}, {.padding = 1}).sum().backward();
-    CHECK(test::printed(profiler).find("declined by cuDNN") == std::string::npos);
-    CHECK(holds(weight.grad().max(), {128}));
-  }
-  cuda::set_settings(before);
+TEST_CASE("a multiply and an add are rounded apart, as on the host", "[device]") {
+  // Fused, ten times the double nearest to 0.1 would exceed 1 by 2^-54.
+  CHECK(holds(arange(-1, 1, 0.1, test::on_device(DType::Float64)).select(0, 10), {0}));
+}
+
+TEST_CASE("a replay and another thread's products leave each other's sums alone", "[gpu]") {
+  const Tensor a = ones({8, 512}, test::on_device());
+  const Tensor twice = 2 * a;
+  auto step = capture(test::device(), [&] { return matmul(a, a.transpose(0, 1)); });
+  Tensor replayed = step() + step();
+  Tensor multiplied = zeros_like(replayed);
+  std::jthread other([&] {
+    for (int i = 0; i < 100; ++i) multiplied += matmul(twice, twice.transpose(0, 1));
+  });
+  for (int i = 2; i < 100; ++i) replayed += step();
+  other.join();
+  CHECK(holds(replayed, std::vector<double>(64, 100 * 512)));
+  CHECK(holds(multiplied, std::vector<double>(64, 400 * 512)));
 }
 
 TEST_CASE("vectorized kernels agree with the CPU at any alignment and number of planes", "[gpu]") {
@@ -115,17 +123,4 @@ TEST_CASE("an optimizer steps many parameters of mixed sizes and dtypes, each by
   // The first step is not dampened, and the second averages two equal gradients.
   for (int64_t i = 0; i < 150; ++i)
     CHECK(holds(parameters[i], std::vector<double>(i % 7 * 50, static_cast<double>(i % 3 == 0 ? -i : -2 * i))));
-}
-
-TEST_CASE("a convolution too large for one im2col is the sum of its images", "[large]") {
-  for (const int64_t inputs : {1, 2}) {
-    const Tensor scales = values({1, 2}, {2, 1, 1, 1});
-    const Tensor x = (ones({2, inputs, 1031, 520}, test::on_device()) * scales).requires_grad_();
-    const Tensor weight = ones({1, inputs, 8, 8}, test::on_device()).requires_grad_();
-    const Tensor y = conv2d(x, weight);
-    const Gradients grads = grad(y, {x, weight}, {ones_like(y) * scales});
-    CHECK(holds((y - 64 * inputs * scales).abs().max(), {0}));
-    CHECK(holds(grads[0].select(3, 100).select(2, 100).select(1, 0), {64, 128}));
-    CHECK(holds(grads[1], std::vector<double>(64 * inputs, 5.0 * 1024 * 513)));
-  }
 }

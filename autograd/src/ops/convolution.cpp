@@ -49,6 +49,15 @@ Tensor with_activation(const Tensor& result, const Epilogue& epilogue, const Act
   return epilogue.activation ? recorded_as_activated(*activation, result) : activated(*activation, result);
 }
 
+Array filter_array(const Tensor& weight) {
+  return dense(array_of(weight), filter_layout(weight.device(), weight.dim()));
+}
+
+// A GPU reads a first layer's row-major input in place.
+Array input_array(const Tensor& x) {
+  return x.device().is_cuda() && x.is_contiguous() ? array_of(x) : channels_last_array(x);
+}
+
 // The gradient is read two or three times, so its layout is changed once, here.
 Tensor in_channels_last(const Tensor& grad) { return is_grad_enabled() ? grad : wrap(channels_last_array(grad)); }
 
@@ -65,7 +74,7 @@ Tensor input_grad(const ConvProblem& problem, const Tensor& grad, const Tensor& 
   const Array result = new_channels_last(grad, problem.input);
   const Epilogue epilogue = epilogue_for(grad, weight, bias, activation);
   if (result.numel() > 0)
-    backend(result).convolve_input_grad(result, channels_last_array(grad), contiguous(array_of(weight)), problem.conv,
+    backend(result).convolve_input_grad(result, channels_last_array(grad), filter_array(weight), problem.conv,
                                         epilogue);
   const Tensor recorded = record_builtin(
       problem.name, wrap(result),
@@ -81,9 +90,9 @@ Tensor input_grad(const ConvProblem& problem, const Tensor& grad, const Tensor& 
 
 Tensor weight_grad(const ConvProblem& problem, const Tensor& grad, const Tensor& x) {
   const ProfileScope scope(problem.name, problem.weight, " weight gradient");
-  const Array result = array_of(grad).empty_like(problem.weight);
+  const Array result = array_of(grad).empty_like(problem.weight, filter_layout(grad.device(), grad.dim()));
   if (grad.numel() > 0) {
-    backend(result).convolve_weight_grad(result, channels_last_array(grad), channels_last_array(x), problem.conv);
+    backend(result).convolve_weight_grad(result, channels_last_array(grad), input_array(x), problem.conv);
   } else {
     fill(result, 0);
   }
@@ -102,7 +111,7 @@ Tensor forward(const ConvProblem& problem, const Tensor& x, const Tensor& weight
   const Array result = new_channels_last(x, problem.output);
   const Epilogue epilogue = epilogue_for(x, weight, bias, activation);
   if (result.numel() > 0)
-    backend(result).convolve(result, channels_last_array(x), contiguous(array_of(weight)), problem.conv, epilogue);
+    backend(result).convolve(result, input_array(x), filter_array(weight), problem.conv, epilogue);
   const Tensor recorded = record_builtin(
       problem.name, wrap(result),
       {.inputs = {x, weight, bias}, .saved = {saved_if_needed_by(weight, x), saved_if_needed_by(x, weight)}},

@@ -20,6 +20,11 @@ Tensor activated(const Activation& activation, const Tensor& x);
 // `reads_output`, `x` must need no gradient.
 Tensor recorded_as_activated(const Activation& activation, const Tensor& x);
 
+// The layout in which a device's kernels take a convolution's weight. Any other costs a copy in each pass.
+inline Shape filter_layout(Device device, int64_t rank) {
+  return device.is_cpu() ? row_major(rank) : channels_last(rank);
+}
+
 // With `input_padding`, this is the convolution of `pad(x, *input_padding)`. It makes that copy only if the padding
 // cannot be merged with the convolution's own. Both of these apply any activation to their result.
 Tensor convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options,

@@ -7,39 +7,39 @@
 #include <launch.hpp>
 
 #include "cuda/src/convolution/algorithms.hpp"
+#include "cuda/src/convolution/finish.hpp"
 #include "cuda/src/pixel.hpp"
 
 namespace hem::detail::cuda {
 namespace {
 
 template <class T>
-void depthwise_forward(const Gpu& gpu, T* out, const T* in, const T* weight, int64_t count, const Convolution& conv) {
+void depthwise_forward(const Gpu& gpu, T* out, const T* in, const T* weight, int64_t count, const Convolution& conv,
+                       const Finish<T>& finish) {
   launch(gpu, count, [=] HEM_PORTABLE(int64_t index) {
-    int64_t rest = index;
-    const int64_t channel = unravel(rest, conv.groups);
-    const Pixel pixel = Pixel::of_output(conv.window, rest);
+    int64_t pixel = index;
+    const int64_t channel = unravel(pixel, conv.groups);
     const T* filter = weight + channel * conv.window.taps();
     T sum = 0;
-    for (int64_t tap = 0; tap < conv.window.taps(); ++tap) {
-      const int64_t source = pixel.source(tap);
-      sum += filter[tap] * (source < 0 ? static_cast<T>(conv.fill) : in[source * conv.groups + channel]);
-    }
-    out[index] = sum;
+    Pixel::of_output(conv.window, pixel).for_each_source([&](int64_t source, int64_t tap) {
+      sum = std::fma(filter[tap], source < 0 ? static_cast<T>(conv.fill) : in[source * conv.groups + channel], sum);
+    });
+    out[index] = finish(sum, channel, index);
   });
 }
 
 template <class T>
 void depthwise_input_grad(const Gpu& gpu, T* out, const T* grad, const T* weight, int64_t count,
-                          const Convolution& conv) {
+                          const Convolution& conv, const Finish<T>& finish) {
   launch(gpu, count, [=] HEM_PORTABLE(int64_t index) {
     int64_t pixel = index;
     const int64_t channel = unravel(pixel, conv.groups);
     const T* filter = weight + channel * conv.window.taps();
     T sum = 0;
     Pixel::of_input(conv.window, pixel).for_each_reader([&](int64_t reader, int64_t tap) {
-      sum += filter[tap] * grad[reader * conv.groups + channel];
+      sum = std::fma(filter[tap], grad[reader * conv.groups + channel], sum);
     });
-    out[index] = sum;
+    out[index] = finish(sum, channel, index);
   });
 }
 
@@ -71,11 +71,12 @@ void convolve_depthwise(CudaBackend& cuda, const ConvolutionCall& call) {
     T* input = call.input.data<T>();
     T* output = call.output.data<T>();
     const T* weight = call.weight.data<T>();
+    const Finish<T> finish(call.epilogue);
     switch (call.pass) {
       case Pass::Forward:
-        return depthwise_forward<T>(cuda.gpu(), output, input, weight, call.output.numel(), call.conv);
+        return depthwise_forward<T>(cuda.gpu(), output, input, weight, call.output.numel(), call.conv, finish);
       case Pass::InputGrad:
-        return depthwise_input_grad<T>(cuda.gpu(), input, output, weight, call.input.numel(), call.conv);
+        return depthwise_input_grad<T>(cuda.gpu(), input, output, weight, call.input.numel(), call.conv, finish);
       case Pass::WeightGrad:
         return depthwise_weight_grad<T>(cuda, call.weight, output, input, call.conv);
     }

@@ -1,8 +1,9 @@
-// Hands a convolution to cuDNN, with the input, the weights and the output all channels-last. A 1d convolution is
+// Hands a convolution to cuDNN, which gets the three channels-last arrays as they are. A 1d convolution is
 // passed as a 2d one of height 1. cuDNN only pads with zeros, and by the same amount on both sides. For any other
 // padding it is given a padded copy of the input, which lives for this pass only; the input gradient is then computed
 // at the padded size and folded back.
 
+#include <algorithm>
 #include <optional>
 
 #include "cuda/src/convolution/algorithms.hpp"
@@ -26,7 +27,6 @@ std::optional<CudnnConvolution> describe_for_cudnn(const ConvolutionCall& call, 
   const Convolution& conv = call.conv;
   const int64_t dims = std::max<int64_t>(call.input.rank() - 2, 2);
   CudnnConvolution description{.pass = call.pass,
-                               .dtype = call.dtype(),
                                .tf32 = hem::cuda::settings().tf32_convolution,
                                .groups = conv.groups,
                                .input = {conv.window.batch, conv.window.channels},
@@ -55,37 +55,41 @@ PadMap padding_of(const ConvolutionCall& call) {
   return map;
 }
 
-}  // namespace
-
-bool convolve_with_cudnn(CudaBackend& cuda, const ConvolutionCall& call) {
-  const bool pads_a_copy = call.conv.fill != 0 || !std::ranges::all_of(call.conv.window.axes, pads_like_cudnn);
-  const std::optional<CudnnConvolution> description = describe_for_cudnn(call, pads_a_copy);
-  const CudnnCall run = description ? plan_cudnn(cuda.gpu(), *description) : nullptr;
-  // cuDNN's tensor-core kernels load 16 bytes at a time.
-  const auto is_aligned = [](const Array& array) { return is_vec_aligned(array.data()); };
-  if (!run || !is_aligned(call.input) || !is_aligned(call.weight) || !is_aligned(call.output)) return false;
-
+bool run_on_padded_copy(CudaBackend& cuda, const ConvolutionCall& call, const std::function<bool(const Array&)>& run) {
   const Shape layout = channels_last(call.input.rank());
-  const auto run_on = [&](const Array& input) {
-    bool ran = false;
-    call.with_weights(layout, [&](const Array& weight) { ran = run(input.data(), weight.data(), call.output.data()); });
-    return ran;
-  };
-  if (!pads_a_copy) return run_on(call.input);
-
   const PadMap map = padding_of(call);
   const Array padded = call.input.empty_like(map.output_shape(), layout);
   switch (call.pass) {
     case Pass::Forward:
     case Pass::WeightGrad:
       cuda.pad(padded, call.input, layout, map);
-      return run_on(padded);
+      return run(padded);
     case Pass::InputGrad:
-      if (!run_on(padded)) return false;
+      if (!run(padded)) return false;
       cuda.fold(call.input, padded, layout, map);
       return true;
   }
   unhandled("Pass", call.pass);
+}
+
+}  // namespace
+
+bool convolve_with_cudnn(CudaBackend& cuda, const ConvolutionCall& call) {
+  // cuDNN's tensor-core kernels load 16 bytes at a time.
+  const auto is_aligned = [](const Array& array) { return is_vec_aligned(array.data()); };
+  if (!is_aligned(call.input) || !is_aligned(call.weight) || !is_aligned(call.output)) return false;
+  const bool pads_a_copy = call.conv.fill != 0 || !std::ranges::all_of(call.conv.window.axes, pads_like_cudnn);
+  const std::optional<CudnnConvolution> description = describe_for_cudnn(call, pads_a_copy);
+  const std::optional<CudnnPlan> plan = description ? plan_cudnn(cuda.gpu(), *description) : std::nullopt;
+  if (!plan || plan->workspace_bytes > max_workspace_bytes) return false;
+
+  const auto run = [&](const Array& input) {
+    const Storage workspace(plan->workspace_bytes, input.device());
+    return plan->run(input.data<float>(), call.weight.data<float>(), call.output.data<float>(), workspace.data);
+  };
+  const bool ran = pads_a_copy ? run_on_padded_copy(cuda, call, run) : run(call.input);
+  if (ran) apply_epilogue(cuda.gpu(), call);
+  return ran;
 }
 
 }  // namespace hem::detail::cuda

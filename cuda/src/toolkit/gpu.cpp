@@ -79,11 +79,23 @@ GpuCount count_gpus() {
   return {0, cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status)};
 }
 
+// It selects the GPU even if that is the current one, which binds its context to a new thread, as cuBLAS needs.
+CurrentGpu::CurrentGpu(Device device) noexcept : index_(device.index()), previous_(index_) {
+  ignore_error(cudaGetDevice(&previous_));
+  ignore_error(cudaSetDevice(index_));
+}
+
+CurrentGpu::~CurrentGpu() {
+  if (previous_ != index_) ignore_error(cudaSetDevice(previous_));
+}
+
 struct Gpu::State {
   cudaDeviceProp properties{};
   cudaStream_t stream = nullptr;
   cublasHandle_t blas = nullptr;
   void* blas_workspace = nullptr;
+  // A product may be several kernels that pass sums through the workspace. No other product may be queued between
+  // them, nor a graph, whose products use the same workspace.
   std::mutex blas_mutex;
 
   // cudaFree waits for every stream, which would invalidate a graph that any thread is capturing. So blocks that are
@@ -100,7 +112,8 @@ struct Gpu::State {
 };
 
 Gpu::Gpu(int index) : device_(Device::cuda(index)), state_(std::make_unique<State>()) {
-  check(cudaSetDevice(index), "selecting the GPU");
+  const CurrentGpu current(device_);
+  make_current();  // which throws if the GPU cannot be used
   check(cudaGetDeviceProperties(&state_->properties, index), "reading the GPU's properties");
   check(cudaStreamCreateWithFlags(&state_->stream, cudaStreamNonBlocking), "creating a stream");
   check(cublasCreate(&state_->blas), "starting");
@@ -112,13 +125,11 @@ Gpu::~Gpu() = default;
 std::string Gpu::name() const { return state_->properties.name; }
 int64_t Gpu::memory_size() const { return static_cast<int64_t>(state_->properties.totalGlobalMem); }
 
-CUstream_st* Gpu::stream() const {
-  check(cudaSetDevice(device_.index()), "selecting the GPU");
-  return open_graph.gpu == this ? open_graph.stream : state_->stream;
-}
+CUstream_st* Gpu::stream() const { return open_graph.gpu == this ? open_graph.stream : state_->stream; }
+void Gpu::make_current() const { check(cudaSetDevice(device_.index()), "selecting the GPU"); }
 
 void* Gpu::allocate(int64_t bytes) const {
-  stream();
+  const CurrentGpu current(device_);
   void* block = nullptr;
   const cudaError_t status = cudaMalloc(&block, bytes);
   if (status == cudaErrorMemoryAllocation) {
@@ -132,18 +143,24 @@ void* Gpu::allocate(int64_t bytes) const {
 void Gpu::release(void* block) const noexcept {
   const std::lock_guard lock(state_->release_mutex);
   if (state_->open_graphs > 0) return state_->deferred_frees.push_back(block);
+  const CurrentGpu current(device_);
   ignore_error(cudaFree(block));
 }
 
 // A kernel's error is sticky, so the next checked call reports it.
-void Gpu::wait() const noexcept { ignore_error(cudaStreamSynchronize(state_->stream)); }
+void Gpu::wait() const noexcept {
+  const CurrentGpu current(device_);
+  ignore_error(cudaStreamSynchronize(state_->stream));
+}
 
 // The runtime copies pageable memory to a staging buffer before it returns, so there is no need to wait.
 void Gpu::upload(void* target, const void* host, int64_t bytes) const {
+  const CurrentGpu current(device_);
   if (bytes > 0) check(cudaMemcpyAsync(target, host, bytes, cudaMemcpyHostToDevice, stream()), "copying to the GPU");
 }
 
 void Gpu::download(void* host, const void* source, int64_t bytes) const {
+  const CurrentGpu current(device_);
   if (bytes > 0) check(cudaMemcpyAsync(host, source, bytes, cudaMemcpyDeviceToHost, stream()), "copying from the GPU");
   check(cudaStreamSynchronize(stream()), "waiting for the GPU");
 }
@@ -151,6 +168,7 @@ void Gpu::download(void* host, const void* source, int64_t bytes) const {
 void Gpu::check_launch() const { check(cudaGetLastError(), "launching a kernel"); }
 
 void Gpu::gemm(const Gemm& gemm) const {
+  const CurrentGpu current(device_);
   cublasHandle_t blas = state_->blas;
   const std::lock_guard lock(state_->blas_mutex);
   // Setting the stream resets the workspace.
@@ -164,7 +182,7 @@ void Gpu::gemm(const Gemm& gemm) const {
 }
 
 void Gpu::begin_graph() const {
-  stream();
+  const CurrentGpu current(device_);
   cudaStream_t capture_stream = nullptr;
   check(cudaStreamCreateWithFlags(&capture_stream, cudaStreamNonBlocking), "creating a stream");
   const std::lock_guard lock(state_->release_mutex);
@@ -177,11 +195,11 @@ void Gpu::begin_graph() const {
 }
 
 std::function<void()> Gpu::end_graph() const {
+  const CurrentGpu current(device_);
   cudaStream_t capture_stream = std::exchange(open_graph, {}).stream;
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t executable = nullptr;
   cudaError_t status = cudaStreamEndCapture(capture_stream, &graph);
-  stream();
   if (status == cudaSuccess) status = cudaGraphInstantiate(&executable, graph, 0);
   if (graph != nullptr) ignore_error(cudaGraphDestroy(graph));
   ignore_error(cudaStreamDestroy(capture_stream));
@@ -192,9 +210,15 @@ std::function<void()> Gpu::end_graph() const {
     }
   }
   check(status, "making a graph of the step; its own CUDA calls must only queue work on hem::cuda::stream()");
-  const std::shared_ptr<CUgraphExec_st> owned(executable,
-                                              [](cudaGraphExec_t done) { ignore_error(cudaGraphExecDestroy(done)); });
-  return [this, owned] { check(cudaGraphLaunch(owned.get(), stream()), "launching a graph"); };
+  const std::shared_ptr<CUgraphExec_st> owned(executable, [device = device_](cudaGraphExec_t done) {
+    const CurrentGpu owner(device);
+    ignore_error(cudaGraphExecDestroy(done));
+  });
+  return [this, owned] {
+    const CurrentGpu owner(device_);
+    const std::lock_guard lock(state_->blas_mutex);
+    check(cudaGraphLaunch(owned.get(), stream()), "launching a graph");
+  };
 }
 
 }  // namespace hem::detail::cuda

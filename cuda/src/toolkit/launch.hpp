@@ -105,6 +105,7 @@ __global__ void __launch_bounds__(block_size) run_blocks(const __grid_constant__
 template <class Body>
 void launch(const Gpu& gpu, int64_t count, const Body& body) {
   if (count == 0) return;
+  const CurrentGpu current(gpu.device());
   run_grid<<<grid_size(count), block_size, 0, gpu.stream()>>>(body, count);
   gpu.check_launch();
 }
@@ -113,6 +114,7 @@ void launch(const Gpu& gpu, int64_t count, const Body& body) {
 template <class Body>
 void launch_blocks(const Gpu& gpu, int64_t blocks, const Body& body) {
   if (blocks == 0) return;
+  const CurrentGpu current(gpu.device());
   run_blocks<<<static_cast<unsigned>(blocks), block_size, 0, gpu.stream()>>>(body);
   gpu.check_launch();
 }

@@ -2,12 +2,9 @@
 
 #include "cuda/src/gpu.hpp"
 
-namespace hem {
+namespace hem::detail::cuda {
 
-bool cuda::has_cudnn() { return false; }
+bool is_cudnn_linked() { return false; }
+std::optional<CudnnPlan> plan_cudnn(const Gpu& /*gpu*/, const CudnnConvolution& /*conv*/) { return std::nullopt; }
 
-detail::cuda::CudnnCall detail::cuda::plan_cudnn(const Gpu& /*gpu*/, const CudnnConvolution& /*conv*/) {
-  return nullptr;
-}
-
-}  // namespace hem
+}  // namespace hem::detail::cuda

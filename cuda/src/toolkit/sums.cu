@@ -20,6 +20,7 @@ __global__ void __launch_bounds__(block_size) sum_each_segment(double* sums, con
 }  // namespace
 
 void Gpu::sum_segments(double* sums, const double* values, int64_t segments, int64_t length) const {
+  const CurrentGpu current(device_);
   sum_each_segment<<<static_cast<unsigned>(segments), block_size, 0, stream()>>>(sums, values, length);
   check_launch();
 }

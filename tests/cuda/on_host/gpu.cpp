@@ -33,6 +33,7 @@ Gpu::~Gpu() = default;
 std::string Gpu::name() const { return "a stand-in on the host"; }
 int64_t Gpu::memory_size() const { return int64_t{1} << 32; }
 CUstream_st* Gpu::stream() const { return nullptr; }
+void Gpu::make_current() const {}
 void Gpu::release(void* block) const noexcept { std::free(block); }
 void Gpu::wait() const noexcept {}
 void Gpu::check_launch() const {}

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <launch.hpp>
 #include <numeric>
 #include <vector>
 
 #include "framework/src/check.hpp"
 
-namespace hem {
-namespace detail::cuda {
+namespace hem::detail::cuda {
 namespace {
 
 // TF32 keeps ten of a float's 23 fraction bits.
@@ -72,8 +72,7 @@ T written_by(Pass pass, T input, T weight, T output) {
   unhandled("Pass", pass);
 }
 
-template <class T>
-void convolve(const CudnnConvolution& conv, T* input, T* weight, T* output) {
+void convolve(const CudnnConvolution& conv, float* input, float* weight, float* output) {
   const int64_t outputs = conv.weight[0];
   const int64_t inputs = conv.weight[1];
   const int64_t taps = conv.weight.numel() / (outputs * inputs);
@@ -135,9 +134,11 @@ void Gpu::sum_segments(double* sums, const double* values, int64_t segments, int
   });
 }
 
-// Declines some convolutions when they are planned and others when they are called, so that the fallback to hem's own
-// algorithms is tested too.
-CudnnCall plan_cudnn(const Gpu& gpu, const CudnnConvolution& conv) {
+bool is_cudnn_linked() { return true; }
+
+// Declines some convolutions when they are planned and others when they are called, and wants an absurd workspace for a
+// stride of 7, so that the fallback to hem's own algorithms is tested too.
+std::optional<CudnnPlan> plan_cudnn(const Gpu& gpu, const CudnnConvolution& conv) {
   require(conv.padding.rank() == 2 || conv.padding.rank() == 3, "cuDNN: two or three spatial axes");
   for (int64_t axis = 0; axis < conv.padding.rank(); ++axis) {
     const int64_t spare =
@@ -145,20 +146,16 @@ CudnnCall plan_cudnn(const Gpu& gpu, const CudnnConvolution& conv) {
     require(conv.padding[axis] >= 0 && spare >= 0 && spare / conv.stride[axis] + 1 == conv.output[axis + 2],
             "cuDNN: a bad output size");
   }
-  if (conv.groups > 2) return nullptr;
-  return [&gpu, conv](void* input, void* weight, void* output) {
-    if (declines_when_called(conv)) return false;
-    submit(gpu, [=] {
-      with_real_type(conv.dtype, [&]<class T>(T) {
-        convolve(conv, static_cast<T*>(input), static_cast<T*>(weight), static_cast<T*>(output));
-      });
-    });
-    return true;
-  };
+  if (conv.groups > 2) return std::nullopt;
+  const int64_t bytes = std::ranges::max(conv.stride) == 7 ? int64_t{1} << 40 : 64;
+  return CudnnPlan{bytes, [&gpu, conv, bytes](float* input, float* weight, float* output, void* workspace) {
+                     if (declines_when_called(conv)) return false;
+                     submit(gpu, [=] {
+                       std::memset(workspace, 0xFF, bytes);
+                       convolve(conv, input, weight, output);
+                     });
+                     return true;
+                   }};
 }
 
-}  // namespace detail::cuda
-
-bool cuda::has_cudnn() { return true; }
-
-}  // namespace hem
+}  // namespace hem::detail::cuda

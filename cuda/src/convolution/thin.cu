@@ -1,0 +1,213 @@
+// The forward pass and the input gradient of a thin layer, each as one launch that reads through the padding and
+// applies the epilogue. A block first copies the weights to shared memory.
+
+#include <bit>
+
+#include "cuda/src/convolution/finish.hpp"
+#include "cuda/src/convolution/thin_layer.hpp"
+#include "cuda/src/pixel.hpp"
+
+namespace hem::detail::cuda {
+namespace {
+
+constexpr int max_weight_quads = 2560;  // 40 KiB
+
+// Enough blocks to fill a large GPU, and so many that more would only copy the weights more often.
+constexpr int64_t min_blocks = 256;
+constexpr int64_t max_blocks = 4096;
+
+// What both kernels need. With `Adjoint`, they compute the input gradient.
+template <bool Adjoint>
+struct ThinPass {
+  ThinLayer layer;
+  const float* weight;
+  Finish<float> finish;
+
+  // Fills in (taps, thin channels, quads).
+  HEM_DEVICE void copy_weights(const Block& block, Quad* copy) const {
+    const int taps = layer.taps;
+    const int thin = layer.thin.channels;
+    const WideSide& wide = layer.wide;
+    block.step([&](int thread) {
+      for (int index = thread; index < taps * thin * wide.quads; index += block_size) {
+        const int row = index / wide.quads;
+        copy[index] = wide.gather(index % wide.quads, [&](int channel) {
+          return weight[layer.has_thin_input ? channel * taps * thin + row
+                                             : (row % thin * taps + row / thin) * wide.channels + channel];
+        });
+      }
+    });
+  }
+
+  // Calls `visit(other, tap)` for each pixel of the other side that is a term of this one's sum. Both count from the
+  // start of their image, and -1 stands for the fill value.
+  template <class Visit>
+  HEM_PORTABLE void for_each_term(int64_t pixel, const Visit& visit) const {
+    const auto with_short_tap = [&](int64_t other, int64_t tap) { visit(other, static_cast<int>(tap)); };
+    if constexpr (Adjoint) {
+      Pixel::of_input(layer.window, pixel).for_each_reader(with_short_tap);
+    } else {
+      Pixel::of_output(layer.window, pixel).for_each_source(with_short_tap);
+    }
+  }
+};
+
+// A thread computes `Quads` Quads of one wide pixel. Those of adjacent threads are adjacent, so their stores coalesce.
+template <bool Adjoint, int Quads>
+struct WidenKernel : ThinPass<Adjoint> {
+  int threads_per_pixel;
+  int64_t threads;
+  int64_t blocks;
+
+  HEM_DEVICE void operator()(const Block& block) const {
+    HEM_SHARED Quad weights[max_weight_quads];
+    this->copy_weights(block, weights);
+    block.step([&](int thread) {
+      for (int64_t index = block.index() * block_size + thread; index < threads; index += blocks * block_size)
+        compute(weights, index);
+    });
+  }
+
+  HEM_PORTABLE void compute(const Quad* weights, int64_t index) const {
+    const ThinSide& thin = this->layer.thin;
+    const WideSide& wide = this->layer.wide;
+    int64_t image = index;
+    const auto first_quad = static_cast<int>(unravel(image, threads_per_pixel));
+    const int64_t pixel = unravel(image, wide.pixels);
+    Quad sums[Quads] = {};
+    this->for_each_term(pixel, [&](int64_t other, int tap) {
+      int64_t at = thin.offset(image, other);
+      int row = tap * thin.channels * wide.quads + first_quad;
+      for (int channel = 0; channel < thin.channels; ++channel, at += thin.channel_stride, row += wide.quads) {
+        const float value = other < 0 ? this->layer.fill : thin.data[at];
+        HEM_UNROLL
+        for (int n = 0; n < Quads; ++n) add_scaled(sums[n], weights[row + n * threads_per_pixel], value);
+      }
+    });
+    const int64_t start = wide.offset(image, pixel);
+    HEM_UNROLL
+    for (int n = 0; n < Quads; ++n) {
+      const int quad = first_quad + n * threads_per_pixel;
+      wide.store(wide.data + start, quad, Quad::from_lanes([&](int lane) {
+                   const int channel = quad * Quad::width + lane;
+                   return channel < wide.channels ? this->finish(sums[n][lane], channel, start + channel) : 0.0F;
+                 }));
+    }
+  }
+};
+
+template <bool Adjoint, int Quads>
+void widen_by(const Gpu& gpu, const ThinPass<Adjoint>& pass) {
+  const int threads_per_pixel = pass.layer.wide.quads / Quads;
+  const int64_t threads = pass.layer.window.batch * pass.layer.wide.pixels * threads_per_pixel;
+  const int64_t blocks = lesser(ceil_div(threads, block_size), max_blocks);
+  launch_blocks(gpu, blocks, WidenKernel<Adjoint, Quads>{pass, threads_per_pixel, threads, blocks});
+}
+
+// Four Quads share the cost of finding and loading a value, but make a quarter as many threads.
+template <bool Adjoint>
+void widen(const Gpu& gpu, const ThinPass<Adjoint>& pass) {
+  const WideSide& wide = pass.layer.wide;
+  if (wide.quads % 4 == 0 && pass.layer.window.batch * wide.pixels * (wide.quads / 4) >= min_blocks * block_size)
+    return widen_by<Adjoint, 4>(gpu, pass);
+  widen_by<Adjoint, 1>(gpu, pass);
+}
+
+// A team of adjacent threads computes one thin pixel. They share the wide channels among them, so their loads coalesce.
+template <bool Adjoint>
+struct NarrowKernel : ThinPass<Adjoint> {
+  struct Sums {
+    float of[max_thin_channels];
+  };
+
+  Teams teams;
+  int64_t pixels;  // of the whole batch
+  int64_t blocks;
+
+  HEM_DEVICE void operator()(const Block& block) const {
+    HEM_SHARED Quad weights[max_weight_quads];
+    this->copy_weights(block, weights);
+    const ThinSide& thin = this->layer.thin;
+    for (int64_t first = block.index() * teams.count(); first < pixels; first += blocks * teams.count()) {
+      PerThread<Sums> sums;
+      block.step([&](int thread) {
+        const int64_t pixel = first + teams.team(thread);
+        sums[thread] = pixel < pixels ? share_of(weights, pixel, teams.member(thread)) : Sums{};
+      });
+      block.join(sums, teams, [&](Sums a, const Sums& b) {
+        thin.for_each_channel([&](int channel) { a.of[channel] += b.of[channel]; });
+        return a;
+      });
+      block.step([&](int thread) {
+        const int64_t pixel = first + teams.team(thread);
+        if (pixel >= pixels || teams.member(thread) != 0) return;
+        thin.for_each_channel([&](int channel) {
+          const int64_t element = pixel * thin.channels + channel;
+          thin.data[element] = this->finish(sums[thread].of[channel], channel, element);
+        });
+      });
+    }
+  }
+
+  HEM_PORTABLE Sums share_of(const Quad* weights, int64_t batch_pixel, int member) const {
+    const ThinSide& thin = this->layer.thin;
+    const WideSide& wide = this->layer.wide;
+    int64_t image = batch_pixel;
+    const int64_t pixel = unravel(image, thin.pixels);
+    Sums sums{};
+    this->for_each_term(pixel, [&](int64_t other, int tap) {
+      for (int quad = member; quad < wide.quads; quad += teams.size) {
+        const Quad values =
+            other < 0 ? wide.filled(quad, this->layer.fill) : wide.load(wide.data + wide.offset(image, other), quad);
+        thin.for_each_channel([&](int channel) {
+          const Quad factors = weights[(tap * thin.channels + channel) * wide.quads + quad];
+          HEM_UNROLL
+          for (int lane = 0; lane < Quad::width; ++lane)
+            sums.of[channel] = std::fma(values[lane], factors[lane], sums.of[channel]);
+        });
+      }
+    });
+    return sums;
+  }
+};
+
+// Eight Quads are a whole cache line. A team is larger only where the pixels alone would not fill the GPU.
+template <bool Adjoint>
+void narrow(const Gpu& gpu, const ThinPass<Adjoint>& pass) {
+  const int64_t pixels = pass.layer.window.batch * pass.layer.thin.pixels;
+  const int wanted = pixels * 8 >= min_blocks * block_size ? 8 : warp_size;
+  const Teams teams{.size = static_cast<int>(std::bit_floor<unsigned>(lesser(wanted, pass.layer.wide.quads)))};
+  const int64_t blocks = lesser(ceil_div(pixels, teams.count()), max_blocks);
+  launch_blocks(gpu, blocks, NarrowKernel<Adjoint>{pass, teams, pixels, blocks});
+}
+
+template <bool Adjoint>
+void run_pass(const Gpu& gpu, const ConvolutionCall& call) {
+  const ThinPass<Adjoint> pass{ThinLayer(call), call.weight.data<float>(), Finish<float>(call.epilogue)};
+  if (pass.layer.has_thin_input == Adjoint) return narrow(gpu, pass);
+  widen(gpu, pass);
+}
+
+}  // namespace
+
+bool is_thin(const Convolution& conv) {
+  const int64_t inputs = conv.window.channels;
+  const int64_t thin = inputs < few_channels ? inputs : conv.out_channels;
+  const int64_t wide = inputs < few_channels ? conv.out_channels : inputs;
+  return conv.groups == 1 && thin < few_channels &&
+         conv.window.taps() * thin * ceil_div(wide, Quad::width) <= max_weight_quads;
+}
+
+void convolve_thin(CudaBackend& cuda, const ConvolutionCall& call) {
+  switch (call.pass) {
+    case Pass::Forward:
+      return run_pass<false>(cuda.gpu(), call);
+    case Pass::InputGrad:
+      return run_pass<true>(cuda.gpu(), call);
+    case Pass::WeightGrad:
+      return thin_weight_grad(cuda, ThinLayer(call), call.weight);
+  }
+  unhandled("Pass", call.pass);
+}
+
+}  // namespace hem::detail::cuda
