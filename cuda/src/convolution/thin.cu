@@ -5,7 +5,6 @@
 
 #include "cuda/src/convolution/finish.hpp"
 #include "cuda/src/convolution/thin_layer.hpp"
-#include "cuda/src/pixel.hpp"
 
 namespace hem::detail::cuda {
 namespace {
@@ -39,15 +38,13 @@ struct ThinPass {
     });
   }
 
-  // Calls `visit(other, tap)` for each pixel of the other side that is a term of this one's sum. Both count from the
-  // start of their image, and -1 stands for the fill value.
+  // Calls `visit(other, tap)` for each pixel of the other side that is a term of this one's sum.
   template <class Visit>
-  HEM_PORTABLE void for_each_term(int64_t pixel, const Visit& visit) const {
-    const auto with_short_tap = [&](int64_t other, int64_t tap) { visit(other, static_cast<int>(tap)); };
+  HEM_PORTABLE void for_each_term(int pixel, const Visit& visit) const {
     if constexpr (Adjoint) {
-      Pixel::of_input(layer.window, pixel).for_each_reader(with_short_tap);
+      layer.window.for_each_reader(pixel, visit);
     } else {
-      Pixel::of_output(layer.window, pixel).for_each_source(with_short_tap);
+      layer.window.for_each_source(pixel, visit);
     }
   }
 };
@@ -73,9 +70,9 @@ struct WidenKernel : ThinPass<Adjoint> {
     const WideSide& wide = this->layer.wide;
     int64_t image = index;
     const auto first_quad = static_cast<int>(unravel(image, threads_per_pixel));
-    const int64_t pixel = unravel(image, wide.pixels);
+    const auto pixel = static_cast<int>(unravel(image, wide.pixels));
     Quad sums[Quads] = {};
-    this->for_each_term(pixel, [&](int64_t other, int tap) {
+    this->for_each_term(pixel, [&](int other, int tap) {
       int64_t at = thin.offset(image, other);
       int row = tap * thin.channels * wide.quads + first_quad;
       for (int channel = 0; channel < thin.channels; ++channel, at += thin.channel_stride, row += wide.quads) {
@@ -99,7 +96,7 @@ struct WidenKernel : ThinPass<Adjoint> {
 template <bool Adjoint, int Quads>
 void widen_by(const Gpu& gpu, const ThinPass<Adjoint>& pass) {
   const int threads_per_pixel = pass.layer.wide.quads / Quads;
-  const int64_t threads = pass.layer.window.batch * pass.layer.wide.pixels * threads_per_pixel;
+  const int64_t threads = pass.layer.batch * pass.layer.wide.pixels * threads_per_pixel;
   const int64_t blocks = lesser(ceil_div(threads, block_size), max_blocks);
   launch_blocks(gpu, blocks, WidenKernel<Adjoint, Quads>{pass, threads_per_pixel, threads, blocks});
 }
@@ -108,7 +105,7 @@ void widen_by(const Gpu& gpu, const ThinPass<Adjoint>& pass) {
 template <bool Adjoint>
 void widen(const Gpu& gpu, const ThinPass<Adjoint>& pass) {
   const WideSide& wide = pass.layer.wide;
-  if (wide.quads % 4 == 0 && pass.layer.window.batch * wide.pixels * (wide.quads / 4) >= min_blocks * block_size)
+  if (wide.quads % 4 == 0 && pass.layer.batch * wide.pixels * (wide.quads / 4) >= min_blocks * block_size)
     return widen_by<Adjoint, 4>(gpu, pass);
   widen_by<Adjoint, 1>(gpu, pass);
 }
@@ -153,9 +150,9 @@ struct NarrowKernel : ThinPass<Adjoint> {
     const ThinSide& thin = this->layer.thin;
     const WideSide& wide = this->layer.wide;
     int64_t image = batch_pixel;
-    const int64_t pixel = unravel(image, thin.pixels);
+    const auto pixel = static_cast<int>(unravel(image, thin.pixels));
     Sums sums{};
-    this->for_each_term(pixel, [&](int64_t other, int tap) {
+    this->for_each_term(pixel, [&](int other, int tap) {
       for (int quad = member; quad < wide.quads; quad += teams.size) {
         const Quad values =
             other < 0 ? wide.filled(quad, this->layer.fill) : wide.load(wide.data + wide.offset(image, other), quad);
@@ -174,7 +171,7 @@ struct NarrowKernel : ThinPass<Adjoint> {
 // Eight Quads are a whole cache line. A team is larger only where the pixels alone would not fill the GPU.
 template <bool Adjoint>
 void narrow(const Gpu& gpu, const ThinPass<Adjoint>& pass) {
-  const int64_t pixels = pass.layer.window.batch * pass.layer.thin.pixels;
+  const int64_t pixels = pass.layer.batch * pass.layer.thin.pixels;
   const int wanted = pixels * 8 >= min_blocks * block_size ? 8 : warp_size;
   const Teams teams{.size = static_cast<int>(std::bit_floor<unsigned>(lesser(wanted, pass.layer.wide.quads)))};
   const int64_t blocks = lesser(ceil_div(pixels, teams.count()), max_blocks);
@@ -194,7 +191,7 @@ bool is_thin(const Convolution& conv) {
   const int64_t inputs = conv.window.channels;
   const int64_t thin = inputs < few_channels ? inputs : conv.out_channels;
   const int64_t wide = inputs < few_channels ? conv.out_channels : inputs;
-  return conv.groups == 1 && thin < few_channels &&
+  return conv.groups == 1 && thin < few_channels && SmallWindow::fits(conv.window) &&
          conv.window.taps() * thin * ceil_div(wide, Quad::width) <= max_weight_quads;
 }
 

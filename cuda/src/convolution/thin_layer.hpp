@@ -6,6 +6,7 @@
 // and take the wide channels four at a time.
 
 #include "cuda/src/convolution/algorithms.hpp"
+#include "cuda/src/convolution/small_window.hpp"
 #include "cuda/src/vectorized.hpp"
 
 namespace hem::detail::cuda {
@@ -19,17 +20,19 @@ HEM_PORTABLE inline void add_scaled(Quad& sums, Quad values, float factor) {
   sums = Quad::from_lanes([&](int lane) { return std::fma(values[lane], factor, sums[lane]); });
 }
 
+inline int pixels_of(const Array& array) { return static_cast<int>(array.numel() / array.shape[0] / array.shape[1]); }
+
 // The array with few channels, which is channels-last or row-major.
 struct ThinSide {
   explicit ThinSide(const Array& array)
       : data(array.data<float>()),
         channels(static_cast<int>(array.shape[1])),
-        pixels(array.numel() / array.shape[0] / channels),
+        pixels(pixels_of(array)),
         pixel_stride(array.is_contiguous() ? 1 : channels),
         channel_stride(array.is_contiguous() ? pixels : 1) {}
 
-  HEM_PORTABLE int64_t offset(int64_t image, int64_t pixel) const {
-    return image * pixels * channels + pixel * pixel_stride;
+  HEM_PORTABLE int64_t offset(int64_t image, int pixel) const {
+    return image * pixels * channels + int64_t{pixel} * pixel_stride;
   }
 
   // Calls `visit(channel)` for each. The loop is unrolled, so a local array indexed by channel stays in registers.
@@ -44,9 +47,9 @@ struct ThinSide {
 
   float* data;
   int channels;
-  int64_t pixels;  // of one image
-  int64_t pixel_stride;
-  int64_t channel_stride;
+  int pixels;  // of one image
+  int pixel_stride;
+  int channel_stride;
 };
 
 // The other array, which is channels-last. A last Quad that reaches past the channels has zeros there.
@@ -55,10 +58,12 @@ struct WideSide {
       : data(array.data<float>()),
         channels(static_cast<int>(array.shape[1])),
         quads(static_cast<int>(ceil_div(channels, Quad::width))),
-        pixels(array.numel() / array.shape[0] / channels),
+        pixels(pixels_of(array)),
         has_whole_quads(channels % Quad::width == 0 && is_vec_aligned(data)) {}
 
-  HEM_PORTABLE int64_t offset(int64_t image, int64_t pixel) const { return (image * pixels + pixel) * channels; }
+  HEM_PORTABLE int64_t offset(int64_t image, int pixel) const {
+    return image * pixels * channels + int64_t{pixel} * channels;
+  }
 
   // Makes a Quad of `value(channel)`.
   template <class Value>
@@ -88,20 +93,22 @@ struct WideSide {
   float* data;
   int channels;
   int quads;
-  int64_t pixels;  // of one image
+  int pixels;  // of one image
   bool has_whole_quads;
 };
 
 struct ThinLayer {
   explicit ThinLayer(const ConvolutionCall& call)
       : window(call.conv.window),
-        taps(static_cast<int>(window.taps())),
+        batch(call.conv.window.batch),
+        taps(static_cast<int>(call.conv.window.taps())),
         fill(static_cast<float>(call.conv.fill)),
-        has_thin_input(window.channels < few_channels),
+        has_thin_input(call.conv.window.channels < few_channels),
         thin(has_thin_input ? call.input : call.output),
         wide(has_thin_input ? call.output : call.input) {}
 
-  Window window;
+  SmallWindow window;
+  int64_t batch;
   int taps;
   float fill;
   bool has_thin_input;

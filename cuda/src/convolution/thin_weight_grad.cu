@@ -10,7 +10,6 @@
 #include <bit>
 
 #include "cuda/src/convolution/thin_layer.hpp"
-#include "cuda/src/pixel.hpp"
 
 namespace hem::detail::cuda {
 namespace {
@@ -25,7 +24,7 @@ struct Split {
         teams(static_cast<int>(block_size) / slice),
         slice_taps(lesser(layer.taps, slice / layer.wide.quads + 2)),
         tile(static_cast<int>(std::bit_floor(lesser<unsigned>(max_tile_sources / slice_taps, block_size)))),
-        pixels(layer.window.batch * layer.window.output_pixels()) {
+        pixels(layer.batch * (layer.has_thin_input ? layer.wide.pixels : layer.thin.pixels)) {
     // 256 blocks fill a large GPU. Twice as many hide more latency, but are worth their shares only for longer sums.
     const int64_t turns = ceil_div(pixels, teams) * slices;
     span = teams * greater(std::clamp<int64_t>(turns / 256, 1, 16), ceil_div(turns, 512));
@@ -79,11 +78,11 @@ struct WeightGradKernel {
         const int slot = thread % split.tile;
         if (slot >= count) return;
         int64_t image = first + slot;
-        const int64_t index = unravel(image, layer.window.output_pixels());
-        if (thread == slot) outputs[slot] = offset<!HasThinInput>(image, index);
-        const Pixel pixel = Pixel::of_output(layer.window, index);
+        const auto pixel = static_cast<int>(unravel(image, HasThinInput ? layer.wide.pixels : layer.thin.pixels));
+        if (thread == slot) outputs[slot] = offset<!HasThinInput>(image, pixel);
+        const SmallWindow::Point output = layer.window.output_at(pixel);
         for (int tap = thread / split.tile; tap < taps; tap += static_cast<int>(block_size) / split.tile) {
-          const int64_t source = pixel.source(first_tap + tap);
+          const int source = layer.window.source(output, first_tap + tap);
           sources[slot * taps + tap] = source < 0 ? -1 : offset<HasThinInput>(image, source);
         }
       });
@@ -101,7 +100,7 @@ struct WeightGradKernel {
   }
 
   template <bool IsThin>
-  HEM_PORTABLE int64_t offset(int64_t image, int64_t pixel) const {
+  HEM_PORTABLE int64_t offset(int64_t image, int pixel) const {
     return IsThin ? layer.thin.offset(image, pixel) : layer.wide.offset(image, pixel);
   }
 
@@ -114,7 +113,7 @@ struct WeightGradKernel {
         !HasThinInput && source < 0 ? wide.filled(quad, layer.fill) : wide.load(wide.data + wide_at, quad);
     thin.for_each_channel([&](int channel) {
       add_scaled(sums.of[channel], values,
-                 HasThinInput && source < 0 ? layer.fill : thin.data[thin_at + channel * thin.channel_stride]);
+                 HasThinInput && source < 0 ? layer.fill : thin.data[thin_at + int64_t{channel} * thin.channel_stride]);
     });
   }
 };
