@@ -6,6 +6,7 @@
 //   hem_bench direct SHAPE OUTPUTS,KERNEL,STRIDE
 //   hem_bench tape
 //   hem_bench captured-train DEVICE NETWORK CASE
+//   hem_bench steps DEVICE NETWORK CASE         three plain steps, for a profiler or a sanitizer to watch
 //   hem_bench captured-pad DEVICE SHAPE AMOUNTS
 // With HEM_PROFILE set, the networks also print the profile of ten calls to standard error.
 
@@ -101,6 +102,22 @@ Figures time_training(Case job) {
           {"peak bytes", hem::memory_stats().peak_bytes}};
 }
 
+// Takes a step, and counts the passes that cuDNN turns down in it.
+double declined_in_step(Case& job) {
+  const hem::Profiler profiler(job.input.device());
+  job.step();
+  double declined = 0;
+  for (const hem::ProfileRow& row : profiler.rows())
+    declined += row.op.starts_with("declined by cuDNN") ? static_cast<double>(row.calls) : 0;
+  return declined;
+}
+
+Figures take_steps(Case job) {
+  Figures figures;
+  for (int i = 0; i < 3; ++i) figures = {{"declined", declined_in_step(job)}, {"loss", job.loss.item<double>()}};
+  return figures;
+}
+
 Figures time_captured_training(Case job) {
   const hem::Device device = job.input.device();
   const auto step = [&] { job.step(); };
@@ -109,13 +126,7 @@ Figures time_captured_training(Case job) {
   Figures figures{{"loss", job.loss.item<double>()},
                   {"captured", milliseconds(std::ref(captured), 0.15, device)},
                   {"eager", profiled(step, 0.15, device)}};
-  {
-    const hem::Profiler profiler(device);
-    step();
-    double& declined = figures["declined"];
-    for (const hem::ProfileRow& row : profiler.rows())
-      declined += row.op.starts_with("declined by cuDNN") ? static_cast<double>(row.calls) : 0;
-  }
+  figures["declined"] = declined_in_step(job);
   figures["has cuDNN"] = hem::cuda::has_cudnn() ? 1 : 0;
   hem::cuda::set_settings({.cudnn = false});
   auto without_cudnn = hem::capture(device, step);
@@ -239,6 +250,7 @@ Figures measure(const std::vector<std::string>& words) {
   if (job == "infer") return time_inference({words.at(1), words.at(2)});
   if (job == "captured-train")
     return time_captured_training({words.at(2), words.at(3), hem::Device::parse(words.at(1))});
+  if (job == "steps") return take_steps({words.at(2), words.at(3), hem::Device::parse(words.at(1))});
   if (job == "captured-pad")
     return time_captured_padding(hem::Device::parse(words.at(1)), numbers(words.at(2)), numbers(words.at(3)));
   if (job == "pad") return time_padding(words.at(1) == "channels-last", numbers(words.at(2)), numbers(words.at(3)));

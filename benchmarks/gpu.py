@@ -3,6 +3,7 @@
 import argparse
 import copy
 import math
+import shutil
 import statistics
 import sys
 import traceback
@@ -29,6 +30,11 @@ class Device:
 
     def time(self, call: Call, seconds: float) -> float:
         return milliseconds(call, seconds, torch.cuda.synchronize if self.name == "cuda" else None)
+
+    def beyond_cache(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """With a batch that makes it twice the L2 cache at least, where repeated calls would otherwise find it."""
+        cache_bytes = torch.cuda.get_device_properties(0).L2_cache_size if self.name == "cuda" else 0
+        return (max(shape[0], math.ceil(2 * cache_bytes / (4 * math.prod(shape[1:])))), *shape[1:])
 
     def graphed(self, call: Call) -> Call:
         if self.name == "cpu":
@@ -78,7 +84,8 @@ def their_padding(device: Device, shape: tuple[int, ...], amounts: tuple[int, ..
 def compare_padding(hem: Hem, device: Device) -> None:
     header("Time over a copy's, forward and backward (PyTorch's)", *MODES)
     over_copy, over_pytorch = [], []
-    for name, (shape, amounts) in CASES.items():
+    for name, (least_shape, amounts) in CASES.items():
+        shape = device.beyond_cache(least_shape)
         with attempt(name):
             ours = hem("captured-pad", device.name, commas(shape), commas(amounts))
             cells = []
@@ -90,7 +97,7 @@ def compare_padding(hem: Hem, device: Device) -> None:
                 cells.append(
                     ", ".join(f"{own / theirs['copy']:.2f} ({other / theirs['copy']:.2f})" for own, other in ways)
                 )
-            row(name, *cells)
+            row(f"{name}, batch {shape[0]}", *cells)
     print(
         f"\nGeometric mean {statistics.geometric_mean(over_copy):.2f}; at worst {max(over_pytorch):.2f} of PyTorch's."
     )
@@ -158,6 +165,13 @@ def compare_steps(hem: Hem, device: Device, names: list[str], with_compile: bool
     row("**geometric mean**", "", "", means[0], "", "", means[1], means[2])
 
 
+def save_cases(folder: Path, names: list[str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        with case_file(*make_case(NETWORKS[name], NETWORKS[name].batch_shape)) as path:
+            shutil.copy(path, folder / f"{name}.safetensors")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build_folder", type=Path)
@@ -165,18 +179,23 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=("padding", "train"), default=("padding", "train"))
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile, which takes minutes")
+    parser.add_argument(
+        "--save-cases", type=Path, metavar="FOLDER", help="only write the networks' weights and batches"
+    )
     arguments: argparse.Namespace = parser.parse_args()
+    if arguments.save_cases:
+        return save_cases(arguments.save_cases, arguments.networks)
     hem, device = Hem(arguments.build_folder), Device(arguments.device)
 
     if device.name == "cuda":
         torch.backends.cudnn.benchmark = True
         torch.cuda.set_stream(torch.cuda.Stream())  # a graph cannot be made on the default stream
         print(f"{torch.cuda.get_device_name()}; PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}.")
+    if "train" in arguments.only:
+        compare_steps(hem, device, arguments.networks, not arguments.eager)
     if "padding" in arguments.only:
         with attempt("padding"):
             compare_padding(hem, device)
-    if "train" in arguments.only:
-        compare_steps(hem, device, arguments.networks, not arguments.eager)
     if failures:
         sys.exit(f"failed, and left out of the means: {', '.join(failures)}")
 

@@ -2,24 +2,41 @@
 # Builds, tests and times hem on a GPU machine that has no network.
 #
 #   scripts/gpu.sh pack [PROGRAM...]   on Debian, with a network: gathers what the build needs into gpu-kit/
-#   scripts/gpu.sh [STAGE...]          on the GPU machine, with gpu-kit/ copied along
+#   scripts/gpu.sh                     on the GPU machine, with gpu-kit/ copied along: ends within eight minutes
+#   scripts/gpu.sh STAGE...            those stages, with no time limit
 #
-# Stages: build, tests, programs, job, bench, sanitize; all by default. One that fails does not stop the others.
+# The stages are build, tests, job, bench, profile, cudnn, memcheck and programs, and on request compile and sanitize.
+# One that fails does not stop the others. Each writes a log, and prints its verdict and a few lines as it ends.
 # A PROGRAM is a .cpp or .cu file of your own, or a header of one. Each is built against the installed package and run
-# with the argument "cuda". The GPU machine needs nvcc, a C++ compiler, CMake, Ninja, and PyTorch for the benchmarks.
-#   HEM_GPU_LOGS     where each stage's output is kept; build-gpu/logs by default
-#   HEM_GPU_SECONDS  how long each stage may take; no limit by default
-#   HEM_BENCH_ARGS   for benchmarks/gpu.py, such as --eager
-#   HEM_TEST_DEVICE  cpu tries the stages tests, programs and job without a GPU
+# with the argument "cuda". The GPU machine needs nvcc, a C++ compiler, CMake, Ninja and PyTorch, and for the stages
+# that use them, ncu and compute-sanitizer.
+#   HEM_GPU_LOGS     where the logs go; build-gpu/logs by default
+#   HEM_GPU_SECONDS  how long each stage may take, in place of the eight minutes for all; 0 for no limit
+#   HEM_BENCH_ARGS   for benchmarks/gpu.py, such as --networks lenet
+#   HEM_TEST_DEVICE  cpu tries the stages tests, job, bench, compile and programs without a GPU
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
+# shellcheck source=scripts/queue.sh
+source "$root/scripts/queue.sh"
 kit=$root/gpu-kit
 work=$root/build-gpu
 logs=${HEM_GPU_LOGS:-$work/logs}
+queue_file=$work/queue
 python=${PYTHON:-python3}
 export HEM_TEST_DEVICE=${HEM_TEST_DEVICE:-cuda} HEM_SOURCE_DIR=$root
 data=$kit/usr/share/datasets/fashion-mnist
+networks=(lenet fashion style tcn periodic3d)
+# More processes would only wait for their turns on the GPU.
+at_once=$(($(job_count) < 8 ? $(job_count) : 8))
+
+# The default run, most valuable first. The build takes what time it needs, and each other stage its share of what is
+# left, so one that ends early leaves more to the next. All that they print stays under 12,000 characters.
+default_stages=(build tests job bench profile cudnn memcheck programs)
+default_seconds=470
+declare -A shares=([tests]=30 [job]=5 [bench]=28 [profile]=11 [cudnn]=4 [memcheck]=12 [programs]=10)
+declare -A characters=([build]=1000 [tests]=1600 [job]=500 [bench]=2800 [profile]=2400 [cudnn]=600 [memcheck]=700
+  [programs]=700 [compile]=2800 [sanitize]=2800)
 
 pack() {
   local packages=(libxsimd-dev libxtensor-dev xtl-dev nlohmann-json3-dev zlib1g-dev catch2 libcli11-dev dataset-fashion-mnist)
@@ -45,32 +62,144 @@ make_build() {
     "${arguments[@]}" "$@"
 }
 
-# The second build differs in one file. The tests of both are kept.
-stage_build() {
-  make_build -DHEM_CUDNN=OFF
-  ninja -C "$work/hem" hem_tests
-  cp "$work/hem/tests/hem_tests" "$work/tests_without_cudnn"
-  make_build -DHEM_CUDNN=ON | tee "$work/configured"
-  ninja -C "$work/hem" hem_tests hem_bench fashion_mnist classify denoise_speech restore_images periodic3d custom_layer
-  cp "$work/hem/tests/hem_tests" "$work/tests_with_cudnn"
-  grep -q 'cuDNN ON' "$work/configured" || { say "cuDNN was not found, so both builds lack it" && false; }
+# The weights and the batch of each reference network, for the stages that run one under a tool.
+save_cases() {
+  [[ -f $work/cases/${networks[-1]}.safetensors ]] ||
+    "$python" "$root/benchmarks/gpu.py" "$work/hem" --save-cases "$work/cases" --networks "${networks[@]}"
 }
 
-# These builds have no image codecs. The threads get a process of their own, since an error of CUDA's may last.
+# The two builds differ in one file, and the tests of both are kept. Meanwhile PyTorch makes its first, slow start.
+stage_build() {
+  local targets=(hem_tests hem_bench fashion_mnist classify denoise_speech restore_images periodic3d custom_layer)
+  rm -rf "$work"/{cases,tests_with_cudnn,tests_without_cudnn}
+  trap 'grep -m 4 -E "error[: ]" "$logs/build.log" | cut -c -240 | sed "1i In short:"' ERR
+  save_cases &
+  make_build -DHEM_CUDNN=OFF
+  ninja -C "$work/hem" "${targets[@]}"
+  cp "$work/hem/tests/hem_tests" "$work/tests_without_cudnn"
+  make_build -DHEM_CUDNN=ON | tee "$work/configured"
+  ninja -C "$work/hem" "${targets[@]}"
+  cp "$work/hem/tests/hem_tests" "$work/tests_with_cudnn"
+  wait
+  echo "In short:"
+  grep 'cuDNN ON' "$work/configured" || { say "cuDNN was not found, so both builds lack it" && false; }
+}
+
+# Queues each test case that a filter matches. Takes a prefix for the titles, the filter, any tool to run the case
+# under, and last the program. An error of CUDA's lasts for its process, and would fail all the cases after it.
+enqueue_cases() {
+  local list=(--list-tests --verbosity quiet) must_match=() names name
+  if [[ $("${@: -1}" --help) == *--list-test-names-only* ]]; then # Catch2 2, whose exit status is then the count
+    list=(--list-test-names-only) must_match=(--warn NoTests)
+  fi
+  names=$("${@: -1}" "${list[@]}" "$2" || true)
+  [[ -n $names ]] || { say "no test case matches $2" && false; }
+  while read -r name; do
+    # shellcheck disable=SC2001
+    enqueue "$1$name" "${@:3}" "${must_match[@]}" "$(sed 's/[][,*~"\\]/\\&/g' <<<"$name")"
+  done <<<"$names"
+}
+
+# The slow cases come last, so that they cannot keep the many quick ones from their turn. These builds have no
+# image codecs.
 stage_tests() {
-  local status=0 build cases='[device]~[codecs]~[threads]'
-  [[ $HEM_TEST_DEVICE == cpu ]] || cases+=',[gpu]'
-  for build in with without; do
-    "$work/tests_${build}_cudnn" "$cases" || status=1
-    "$work/tests_${build}_cudnn" '[threads]' || status=1
+  local rest='[device]~[codecs]~[repetitive]' convolutions='[device]*convolution*'
+  export OMP_NUM_THREADS=2 HEM_EXAMPLES_DIR=$work/hem/examples
+  start_queue
+  if [[ $HEM_TEST_DEVICE != cpu ]]; then
+    rest+=',[gpu],[on_device]' convolutions+=',[gpu]*convolution*,[gpu]*cuDNN*'
+  fi
+  enqueue_cases '' "$rest" "$work/tests_with_cudnn"
+  enqueue_cases 'without cuDNN: ' "$convolutions" "$work/tests_without_cudnn"
+  enqueue_cases '' '[repetitive],[large]' "$work/tests_with_cudnn"
+  run_queue "$at_once"
+}
+
+# The same seed must give the same bits.
+stage_job() {
+  for run in first second; do
+    "$work/hem/examples/fashion_mnist" --device "$HEM_TEST_DEVICE" --data "$data" --out "$work/$run" |
+      tee "$work/$run.log"
   done
-  "$work/tests_with_cudnn" '[large]' || status=1
-  [[ $HEM_TEST_DEVICE == cpu ]] || HEM_EXAMPLES_DIR=$work/hem/examples "$work/tests_with_cudnn" '[on_device]' || status=1
+  echo "In short:"
+  grep -h 'trained in' "$work/second.log"
+  cmp "$work"/{first,second}/model.safetensors
+  echo "both runs gave the same bits"
+}
+
+compare_with_pytorch() {
+  local arguments
+  read -ra arguments <<<"${HEM_BENCH_ARGS:-}"
+  "$python" -u "$root/benchmarks/gpu.py" "$work/hem" --device "$HEM_TEST_DEVICE" "$@" "${arguments[@]}"
+}
+
+stage_bench() { compare_with_pytorch --eager; }
+stage_compile() { compare_with_pytorch --only train; }
+
+# Sets `steps` to the command that trains that network for three steps.
+steps_of() { steps=("$work/hem/benchmarks/hem_bench" steps "$HEM_TEST_DEVICE" "$1" "$work/cases/$1.safetensors"); }
+
+# By default ncu would lock the card's clocks, and empty its caches before each kernel.
+stage_profile() {
+  local network status=0
+  save_cases
+  rm -f "$work"/cases/*.csv
+  trap '"$python" "$root/benchmarks/gpu_kernels.py" "$work"/cases/*.csv' EXIT
+  for network in "${networks[@]}"; do
+    steps_of "$network"
+    ncu --metrics gpu__time_duration.sum,launch__registers_per_thread --clock-control none --cache-control none \
+      --csv --page raw --print-units base --log-file "$work/cases/$network.csv" "${steps[@]}" || status=1
+  done
   return $status
 }
 
+# Every call with its arguments, and the reasons for any refusal.
+stage_cudnn() {
+  local network log result summary=() status=0
+  save_cases
+  for network in "${networks[@]}"; do
+    steps_of "$network"
+    log=$work/cases/$network.log
+    : >"$log"
+    result=$(CUDNN_LOGLEVEL_DBG=3 CUDNN_LOGDEST_DBG=$log "${steps[@]}") || status=1
+    head -c 3000000 "$log"
+    result=$(grep -o '"declined": [0-9]*' <<<"$result" || echo FAILED)
+    summary+=("$network: $(grep -c '^[WE]!' "$log" || true) warnings and errors, $result")
+  done
+  printf '%s\n' '' 'In short:' "${summary[@]}"
+  return $status
+}
+
+# Without the cache, an overrun leaves its block. Running out of memory is a test, and no finding.
+sanitizer=(env HEM_NO_CACHE=1 OMP_NUM_THREADS=2 compute-sanitizer --error-exitcode 1 --report-api-errors no)
+own_kernels=(--kernel-name kns=hem)
+
+stage_memcheck() {
+  local network filter
+  save_cases
+  start_queue
+  for network in "${networks[@]}"; do
+    steps_of "$network"
+    enqueue "$network" "${sanitizer[@]}" "${own_kernels[@]}" "${steps[@]}"
+  done
+  for filter in '[device]*match PyTorch,[device]*matches PyTorch' '[gpu]*whole numbers*' '[gpu]*replay*'; do
+    enqueue "$filter" "${sanitizer[@]}" "${own_kernels[@]}" "$work/tests_with_cudnn" "$filter"
+  done
+  run_queue "$at_once"
+}
+
+stage_sanitize() {
+  local cases='[device]~[codecs]~[repetitive],[gpu]' tool
+  start_queue
+  enqueue_cases 'memcheck: ' "$cases,more than 2^31 elements" "${sanitizer[@]}" "$work/tests_with_cudnn"
+  for tool in racecheck synccheck; do
+    enqueue_cases "$tool: " "$cases" "${sanitizer[@]}" --tool $tool "${own_kernels[@]}" "$work/tests_with_cudnn"
+  done
+  run_queue "$at_once"
+}
+
 stage_programs() {
-  local folder=$work/programs status=0 source name
+  local folder=$work/programs source name
   mkdir -p "$folder"
   cmake --install "$work/hem" --prefix "$folder/hem" >/dev/null
   printf '%s\n' 'cmake_minimum_required(VERSION 3.25)' 'project(programs CXX CUDA)' 'find_package(hem REQUIRED)' \
@@ -82,33 +211,12 @@ stage_programs() {
     echo "add_executable(${names[-1]} \"$source\")" >>"$folder/CMakeLists.txt"
   done
   cmake -S "$folder" -B "$folder/build" -G Ninja -DCMAKE_PREFIX_PATH="$folder/hem;$kit/usr" -DCUDNN_ROOT="$cudnn"
-  ninja -C "$folder/build"
-  for name in "${names[@]}"; do
-    if (cd "$folder" && "build/$name" "$HEM_TEST_DEVICE"); then say "$name passed"; else say "$name FAILED" && status=1; fi
-  done
-  return $status
-}
-
-# The same seed must give the same bits.
-stage_job() {
-  for run in first second; do "$work/hem/examples/fashion_mnist" --device "$HEM_TEST_DEVICE" --data "$data" --out "$work/$run"; done
-  cmp "$work"/{first,second}/model.safetensors
-}
-
-stage_bench() {
-  local arguments
-  read -ra arguments <<<"${HEM_BENCH_ARGS:-}"
-  "$python" -u "$root/benchmarks/gpu.py" "$work/hem" "${arguments[@]}"
-}
-
-# Without the cache, an overrun leaves its block. Running out of memory is a test, and no finding.
-stage_sanitize() {
-  local status=0 tests=("$work/tests_with_cudnn" '[device]~[codecs]~[repetitive],[gpu]')
-  local sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
-  HEM_NO_CACHE=1 "${sanitizer[@]}" "${tests[@]}" || status=1
-  "${sanitizer[@]}" --tool racecheck --kernel-name kns=sum_each_segment "${tests[@]}" || status=1
-  HEM_NO_CACHE=1 "${sanitizer[@]}" "${tests[0]}" 'more than 2^31 elements' || status=1
-  return $status
+  [[ ${#names[@]} -gt 0 ]] || { echo "pack was given no programs" && return; }
+  # One that does not compile fails below, and leaves the others to run.
+  (cd "$folder/build" && rm -f "${names[@]}" && ninja -k 0) || true
+  start_queue
+  for name in "${names[@]}"; do enqueue "$name" env -C "$folder" "build/$name" "$HEM_TEST_DEVICE"; done
+  run_queue 1
 }
 
 if [[ ${1:-} == pack ]]; then
@@ -117,23 +225,50 @@ if [[ ${1:-} == pack ]]; then
 fi
 # Each stage is a process of its own, which a time limit can end.
 if [[ ${1:-} == --stage ]]; then
-  cudnn=${CUDNN_ROOT:-$("$python" -c 'import nvidia.cudnn as c; print(list(c.__path__)[0])' 2>/dev/null || true)}
-  [[ -z $cudnn ]] || export LD_LIBRARY_PATH=$cudnn/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
   "stage_$2"
   exit
 fi
 
-[[ $# -gt 0 ]] || set -- build tests programs job bench sanitize
-for stage in "$@"; do
+stages=("$@")
+[[ $# -gt 0 ]] || stages=("${default_stages[@]}")
+for stage in "${stages[@]}"; do
   declare -F "stage_$stage" >/dev/null || { say "there is no stage \"$stage\"" && exit 2; }
 done
 mkdir -p "$work" "$logs"
 nvidia-smi -L 2>/dev/null || say "there is no GPU here"
+export cudnn=${CUDNN_ROOT:-$("$python" -c 'import nvidia.cudnn as c; print(list(c.__path__)[0])' 2>/dev/null || true)}
+[[ -z $cudnn ]] || export LD_LIBRARY_PATH=$cudnn/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+
+# timeout gives a stage a process group of its own. What outlives the stage would disturb the timings of the next.
+end_stage() {
+  kill -KILL -- "-$group" 2>/dev/null || true
+  trap - EXIT
+}
+
 report=()
-for stage in "$@"; do
-  start=$SECONDS verdict=passed
-  timeout "${HEM_GPU_SECONDS:-0}" "$root/scripts/gpu.sh" --stage "$stage" 2>&1 </dev/null | tee "$logs/$stage.log" || verdict=FAILED
+shares_left=100
+for stage in "${stages[@]}"; do
+  start=$SECONDS limit=${HEM_GPU_SECONDS:-0} log=$logs/$stage.log status=0
+  if [[ $# -eq 0 && -z ${HEM_GPU_SECONDS:-} ]]; then
+    limit=$(((default_seconds - start) * ${shares[$stage]:-$shares_left} / shares_left))
+    limit=$((limit < 1 ? 1 : limit))
+    shares_left=$((shares_left - ${shares[$stage]:-0}))
+  fi
+  timeout --kill-after 2 "$limit" "$root/scripts/gpu.sh" --stage "$stage" >"$log" 2>&1 </dev/null &
+  group=$!
+  trap end_stage EXIT
+  wait $group || status=$?
+  end_stage
+  case $status in
+    0) verdict=passed ;;
+    124 | 137) verdict="FAILED to finish" ;;
+    *) verdict=FAILED ;;
+  esac
   report+=("$stage $verdict in $((SECONDS - start)) s")
+  echo "== ${report[-1]}"
+  # What follows the line "In short:", or else just the end.
+  tail -n 200 "$log" | tac | sed -n '/^In short:$/,$!p' | tac | tail -c "${characters[$stage]}"
+  truncate --size '<16000000' "$log"
 done
-printf '%s\n' "${report[@]}"
+printf '%s\n' '' "${report[@]}"
 [[ ${report[*]} != *FAILED* ]]
