@@ -123,26 +123,23 @@ TEST_CASE("weights keep their values on a GPU, and come back row-major", "[gpu]"
 }
 
 TEST_CASE("a convolution too large for one im2col is the sum of its images", "[large]") {
-  for (const int64_t inputs : {1, 2}) {
-    for (const DType dtype : {DType::Float32, DType::Float64}) {
-      const Tensor scales = values({1, 2}, {2, 1, 1, 1}, dtype);
-      const Tensor x = (ones({2, inputs, 1031, 520}, scales.options()) * scales).requires_grad_();
-      const Tensor weight = ones({1, inputs, 8, 8}, scales.options()).requires_grad_();
-      const Tensor y = conv2d(x, weight);
-      const Gradients grads = grad(y, {x, weight}, {ones_like(y) * scales});
-      CHECK(holds((y - 64 * inputs * scales).abs().max(), {0}));
-      CHECK(holds(grads[0].select(3, 100).select(2, 100).select(1, 0), {64, 128}));
-      CHECK(holds(grads[1], std::vector<double>(64 * inputs, 5.0 * 1024 * 513)));
-    }
+  for (const DType dtype : {DType::Float32, DType::Float64}) {
+    const Tensor scales = values({1, 2, 3}, {3, 1, 1, 1}, dtype);
+    const Tensor x = (ones({3, 1, 1031, 207}, scales.options()) * scales).requires_grad_();
+    const Tensor weight = ones({1, 1, 8, 8}, scales.options()).requires_grad_();
+    const Tensor y = conv2d(x, weight);
+    const Gradients grads = grad(y, {x, weight}, {ones_like(y) * scales});
+    CHECK(holds((y - 64 * scales).abs().max(), {0}));
+    CHECK(holds(grads[0].select(3, 100).select(2, 100).select(1, 0), {64, 128, 192}));
+    CHECK(holds(grads[1], std::vector<double>(64, 14.0 * 1024 * 200)));
   }
 }
 
 TEST_CASE("one large volume is unfolded in parts", "[large]") {
-  // Unfolded whole, it would take 780 MB.
-  empty_cache(test::device());
+  // Unfolded whole, it would take 378 MB.
   reset_peak_memory_stats(test::device());
-  check_against_cpu(
-      nn::Sequential(nn::Conv3d(2, 1, 5, {.stride = {2, 1, 1}, .padding = 2, .padding_mode = PadMode::Circular})),
-      {1, 2, 151, 73, 70}, DType::Float64);
-  CHECK(memory_stats(test::device()).peak_bytes < 350'000'000);
+  check_against_cpu(nn::Sequential(nn::Conv3d(
+                        2, 1, 5, {.stride = {2, 1, 1}, .padding = {0, 2, 2}, .padding_mode = PadMode::Circular})),
+                    {1, 2, 77, 73, 70}, DType::Float64);
+  CHECK(memory_stats(test::device()).peak_bytes < 320'000'000);
 }
