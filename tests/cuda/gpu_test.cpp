@@ -1,6 +1,6 @@
 // What only a GPU has: its errors, its settings, and kernels that take many elements to a thread.
 
-#include <thread>
+#include <future>
 
 #include "tests/support/support.hpp"
 
@@ -65,14 +65,14 @@ TEST_CASE("a replay and another thread's products leave each other's sums alone"
   const Tensor a = ones({8, 512}, test::on_device());
   const Tensor twice = 2 * a;
   auto step = capture(test::device(), [&] { return matmul(a, a.transpose(0, 1)); });
-  Tensor replayed = step() + step();
-  Tensor multiplied = zeros_like(replayed);
-  std::jthread other([&] {
+  Tensor error = abs(step() - step());
+  Tensor multiplied = zeros_like(error);
+  std::future<void> other = std::async(std::launch::async, [&] {
     for (int i = 0; i < 100; ++i) multiplied += matmul(twice, twice.transpose(0, 1));
   });
-  for (int i = 2; i < 100; ++i) replayed += step();
-  other.join();
-  CHECK(holds(replayed, std::vector<double>(64, 100 * 512)));
+  while (other.wait_for(std::chrono::seconds(0)) != std::future_status::ready) error += abs(step() - 512);
+  other.get();
+  CHECK(holds(error.max(), {0}));
   CHECK(holds(multiplied, std::vector<double>(64, 400 * 512)));
 }
 
