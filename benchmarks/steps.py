@@ -54,12 +54,19 @@ def inference(model: nn.Module, batch: Tensor, compiled: bool) -> Call:
     return lambda: forward(batch)
 
 
-def check_losses(name: str, ours: Figures, theirs: list[list[Tensor]]) -> None:
-    """A step can amplify rounding so much that PyTorch's own configurations disagree. That spread is allowed for."""
+def check_losses(name: str, ours: Figures, exact: list[Tensor], theirs: list[list[Tensor]]) -> None:
+    """A step can amplify rounding so much that PyTorch's own float32 misses its float64. That error is allowed for."""
     for key, step in (("second loss", 1), ("loss", 2)):
-        losses = [run[step].item() for run in theirs]
-        if not math.isclose(ours[key], losses[-1], rel_tol=1e-3, abs_tol=2 * (max(losses) - min(losses))):
-            sys.exit(f"{name}: the loss of step {step + 1} is {ours[key]} in hem and {losses} in PyTorch")
+        expected, losses = exact[step].item(), [run[step].item() for run in theirs]
+        their_error = max(abs(loss - expected) for loss in losses)
+        if not math.isclose(ours[key], expected, rel_tol=1e-3, abs_tol=2 * their_error):
+            sys.exit(f"{name}: step {step + 1}'s loss is {expected}, but {ours[key]} in hem and {losses} in PyTorch")
+
+
+def losses_in_float64(model: nn.Module, batch: Tensor, target: Tensor) -> list[Tensor]:
+    precise_target = target.double() if target.is_floating_point() else target
+    step = training_step(copy.deepcopy(model).double(), batch.double(), precise_target, compiled=False)
+    return [step() for _ in range(3)]
 
 
 def compare_network(hem: Hem, job: str, name: str, with_compile: bool) -> float:
@@ -95,7 +102,7 @@ def compare_network(hem: Hem, job: str, name: str, with_compile: bool) -> float:
             ours.append(hem(job, name, path))
             theirs.append({label: milliseconds(call, 1 if trains else 0.5) for label, call in calls.items()})
     if trains:
-        check_losses(name, ours[0], results)
+        check_losses(name, ours[0], losses_in_float64(model, batch, target), results)
     if not trains and not ours[0]["error"] < 1e-4:
         sys.exit(f"{name}: hem's output differs from PyTorch's by {ours[0]['error']} of the largest value")
 
