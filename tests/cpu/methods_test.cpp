@@ -65,17 +65,11 @@ std::vector<Tensor> passes(const Tensor& y, const std::vector<Tensor>& leaves) {
   return results;
 }
 
-const std::vector<std::string> method_names{"indirect",
-                                            "narrow indirect",
-                                            "staged",
-                                            "narrow staged",
-                                            "depthwise",
-                                            "Winograd F(4, 3)",
-                                            "Winograd F(4x4, 3x3)",
-                                            "Winograd F(4, 2)",
-                                            "Winograd F(4x4, 2x2)",
-                                            "Winograd F(2, 5)",
-                                            "Winograd F(2x2, 5x5)"};
+const std::vector<std::string> method_names{
+    "indirect",         "narrow indirect",       "staged",           "narrow staged",
+    "swapped staged",   "swapped narrow staged", "depthwise",        "widened depthwise",
+    "Winograd F(4, 3)", "Winograd F(4x4, 3x3)",  "Winograd F(4, 2)", "Winograd F(4x4, 2x2)",
+    "Winograd F(2, 5)", "Winograd F(2x2, 5x5)"};
 
 std::set<std::string> methods_used(const Profiler& profiler) {
   std::set<std::string> names;
@@ -106,7 +100,9 @@ void check(const Case& c, const std::vector<std::string>& methods, const std::ve
 // A shape that the method can run on any instruction set.
 Case case_for(const std::string& method) {
   if (method == "depthwise") return {.input = {2, 19, 9, 11}, .outputs = 19, .kernel = {3, 5}, .groups = 19};
-  if (method.starts_with("narrow")) return {.input = {2, 3, 9, 11}, .outputs = 2, .kernel = {3, 4}};
+  if (method == "widened depthwise") return {.input = {2, 2, 9, 11}, .outputs = 2, .kernel = {3, 5}, .groups = 2};
+  if (method.starts_with("swapped") || method.starts_with("narrow"))
+    return {.input = {2, 3, 9, 11}, .outputs = 2, .kernel = {3, 4}};
   const int64_t taps = method.starts_with("Winograd") ? method[method.size() - 2] - '0' : 3;
   return {.input = {2, 17, 9, 11}, .outputs = 21, .kernel = {taps, taps}};
 }
@@ -138,8 +134,10 @@ TEST_CASE("a forced method runs, also with a fill value, and the profiler names 
     c.fill = method.ends_with("indirect") ? 0 : 1;
     nn::Sequential model = c.model();
     const ForcedMethod forced(method);
+    const Tensor x = randn(c.input).requires_grad_();
+    const Tensor y = model(x).sum();
     const Profiler profiler;
-    model(randn(c.input));
+    method.starts_with("swapped") ? grad(y, {x})[0] : model(x);
     CHECK(methods_used(profiler) == std::set{method});
   }
 }
@@ -184,6 +182,47 @@ TEST_CASE("each method is right on axes of a few pixels, which a stride may leav
             groups == 1 ? std::vector<std::string>{"indirect", "staged", "Winograd F(4x4, 2x2)"}
                         : std::vector<std::string>{"depthwise", "narrow staged"});
     }
+  }
+}
+
+TEST_CASE("a group of one input channel is widened for any multiplier and batch", "[device]") {
+  if (!test::device().is_cpu()) return;
+  manual_seed(9);
+  for (const int64_t batch : {1, 6, 7}) {
+    for (const auto& [groups, multiplier] : {std::pair{1, 1}, {1, 3}, {3, 1}, {2, 2}, {11, 3}}) {
+      check({.input = {batch, groups, 8, 13},
+             .outputs = int64_t{groups} * multiplier,
+             .kernel = {2, 5},
+             .stride = {1, multiplier},
+             .groups = groups,
+             .mode = batch == 6 ? PadMode::Reflect : PadMode::Constant,
+             .fill = batch == 7 ? 2.0 : 0.0},
+            {"widened depthwise"}, {1, 3});
+    }
+  }
+}
+
+TEST_CASE("the weight gradient of one tap is right in place, copied and swapped", "[device]") {
+  if (!test::device().is_cpu()) return;
+  manual_seed(10);
+  for (const int64_t side : {3, 23}) {
+    for (const auto& [inputs, outputs] : {std::pair{48, 80}, {37, 150}, {512, 16}, {32, 512}}) {
+      check({.input = {3, inputs, side, side}, .outputs = outputs, .kernel = {1, 1}, .amounts = {0, 0, 0, 0}},
+            {"staged", "swapped staged"}, {1, 3});
+    }
+  }
+}
+
+TEST_CASE("a weight gradient skips lines of zero padding, even all that a row of the filter sees", "[device]") {
+  if (!test::device().is_cpu()) return;
+  manual_seed(11);
+  for (const int64_t reach : {1, 3, 8}) {
+    check({.input = {9, 40, 6, 7},
+           .outputs = 24,
+           .kernel = {3, 3},
+           .dilation = {reach, 2},
+           .amounts = {reach, reach, 2, 1}},
+          {"staged"}, {1, 3});
   }
 }
 

@@ -45,6 +45,12 @@ void depthwise_input_grad(const Run<T>& run);
 template <class T>
 void depthwise_weight_grad(const WeightGradRun<T>& run);
 
+PackedWeights pack_widened(const Plan& plan, const Array& weight);
+template <class T>
+void run_widened(const Run<T>& run, const Array& out, const Array& in);
+template <class T>
+void widened_weight_grad(const Plan& plan, const Array& out, const Array& grad, const Array& in);
+
 void winograd_forward(const Run<float>& run);
 void winograd_input_grad(const Run<float>& run);
 void winograd_weight_grad(const WeightGradRun<float>& run);

@@ -5,6 +5,7 @@
 
 #include "cpu/src/activation.hpp"
 #include "cpu/src/copy.hpp"
+#include "framework/src/threads.hpp"
 
 namespace hem::detail::cpu {
 
@@ -27,6 +28,22 @@ void EpilogueRun<T>::finish(std::span<const int64_t> offsets, int64_t first_chan
     finish_evenly_spaced(offsets[first] + first_channel, static_cast<int64_t>(last - first), step,
                          last_channel - first_channel);
   }
+}
+
+template <class T>
+void EpilogueRun<T>::apply_to_all(int64_t pixels) const {
+  if (bias_ == nullptr && !has_work()) return;
+  parallel_for(pixels, channels_, [&](int64_t first, int64_t last) {
+    T* values = out_ + first * channels_;
+    if (bias_ != nullptr) {
+      elementwise_kernels<T>().map(MapOp::Add, {.out = values,
+                                                .out_stride = channels_,
+                                                .inputs = {{values, channels_}, {bias_, 0}},
+                                                .rows = last - first,
+                                                .columns = channels_});
+    }
+    finish(first * channels_, last - first, 0, channels_);
+  });
 }
 
 template <class T>

@@ -28,6 +28,8 @@ class EpilogueRun {
     finish_evenly_spaced(offset + first_channel, pixels, channels_, last_channel - first_channel);
   }
   void finish(std::span<const int64_t> offsets, int64_t first_channel, int64_t last_channel) const;
+  // The bias too, in a pass of its own.
+  void apply_to_all(int64_t pixels) const;
 
  private:
   void finish_evenly_spaced(int64_t offset, int64_t rows, int64_t step, int64_t columns) const;

@@ -27,7 +27,10 @@ constexpr double square_transform_cost = 9;  // of a point of a tile, either way
 constexpr double row_transform_cost = 6;
 constexpr double weight_transform_cost = 6;  // of a point of a filter, with its packing
 constexpr double staging_cost = 4;
-constexpr double tap_cost = 2;  // of going on to the next tap, for each row
+constexpr double widening_cost = 10;
+constexpr double depthwise_output_cost = 8;
+constexpr double transposing_cost = 20;  // of a weight's gradient, on its way to memory
+constexpr double tap_cost = 2;           // of going on to the next tap, for each row
 constexpr double sum_of_lanes_cost = 5;
 constexpr double narrow_cost = 1.3;     // of a multiply-add in the narrow kernels, which wait for their loads
 constexpr double shuffled_cost = 1.4;   // of one in a group of Depthwise
@@ -45,9 +48,8 @@ constexpr int64_t least_images = 8;
 constexpr int64_t row_unit = 24;
 constexpr int64_t least_block_pixels = 4 * row_unit;
 
-// What a thread works on at once, in elements. The first five suit the second-level cache, and the others the third.
-constexpr int64_t slab_elements = 16 << 10;
-constexpr int64_t winograd_slab_elements = 72 << 10;
+// What a thread works on at once, in elements. The first four suit the second-level cache, and the others the third.
+constexpr int64_t most_slab_elements = 72 << 10;
 constexpr int64_t box_elements = 16 << 10;
 constexpr int64_t plane_elements = 96 << 10;
 constexpr int64_t weight_block_elements = 64 << 10;
@@ -60,6 +62,8 @@ constexpr int64_t most_winograd_weights = 1 << 20;  // that are packed ahead
 constexpr int64_t weight_grad_tasks = 16;
 constexpr int64_t least_chunk_pixels = 512;
 constexpr int64_t least_depthwise_chunk_pixels = 32;
+// Above this, skipping the lines of zero padding saves less than the smaller GEMMs lose.
+constexpr double most_real_share = 0.96;
 
 std::atomic<bool> allows_winograd = true;
 thread_local const std::string* forced_method = nullptr;
@@ -83,24 +87,56 @@ bool suits_depthwise(const Convolution& conv, DType dtype) {
                           lanes_of(dtype) % members == 0 && members < lanes_of(dtype));
 }
 
+bool is_matrix_product(const Convolution& conv) {
+  return conv.groups == 1 && std::ranges::all_of(conv.window.axes, is_plain);
+}
+
+bool can_be_swapped(const Convolution& conv) {
+  return std::ranges::all_of(conv.window.axes, [](const WindowAxis& axis) {
+    return axis.stride == 1 && (axis.map.mode == PadMode::Constant || axis.map.is_identity());
+  });
+}
+
+Convolution swapped(Convolution conv) {
+  std::swap(conv.window.channels, conv.out_channels);
+  conv.fill = 0;
+  for (WindowAxis& axis : conv.window.axes) {
+    const int64_t inputs = axis.map.size;
+    axis.map = AxisMap::constant(axis.out, axis.span(inputs), axis.span(1) - 1 - axis.map.before);
+    axis.out = inputs;
+  }
+  return conv;
+}
+
+// The divisor of the batch whose channels leave the fewest lanes empty, within a few vectors.
+int64_t images_side_by_side(const Convolution& conv, DType dtype) {
+  const int64_t lanes = lanes_of(dtype);
+  const auto vectors = [&](int64_t images) {
+    return conv.window.batch / images * ceil_div(images * conv.out_channels, lanes);
+  };
+  int64_t best = 1;
+  for (int64_t images = 2; conv.out_channels < lanes && images * conv.out_channels <= 4 * lanes; ++images) {
+    if (conv.window.batch % images == 0 && vectors(images) < vectors(best)) best = images;
+  }
+  return best;
+}
+
 bool suits_tiles(const WindowAxis& axis) {
   return axis.kernel > axis.stride && (axis.stride == 1 || axis.dilation == 1);
 }
 
 // The share of the taps that do not fall on zero padding, as an estimate.
-double real_share(const Window& window) {
-  double share = 1;
-  for (const WindowAxis& axis : window.axes) {
-    if (axis.map.mode != PadMode::Constant) continue;
-    const auto skipped = [&](int64_t amount) {
-      const auto reach = static_cast<double>(std::max<int64_t>(amount, 0));
-      return reach / static_cast<double>(axis.stride) * (reach / static_cast<double>(axis.dilation) + 1) / 2;
-    };
-    const double of_both = skipped(axis.map.before) + skipped(axis.span(axis.out) - axis.map.interior_end());
-    share *= std::max(1 - of_both / static_cast<double>(axis.out) / static_cast<double>(axis.kernel), 0.3);
-  }
-  return share;
+double real_share(const WindowAxis& axis) {
+  if (axis.map.mode != PadMode::Constant) return 1;
+  const auto skipped = [&](int64_t amount) {
+    const auto reach = static_cast<double>(std::max<int64_t>(amount, 0));
+    return reach / static_cast<double>(axis.stride) * (reach / static_cast<double>(axis.dilation) + 1) / 2;
+  };
+  const double of_both = skipped(axis.map.before) + skipped(axis.span(axis.out) - axis.map.interior_end());
+  return std::max(1 - of_both / static_cast<double>(axis.out) / static_cast<double>(axis.kernel), 0.3);
 }
+double real_share_of_lines(const Window& window) { return real_share(window.axes[0]) * real_share(window.axes[1]); }
+double real_share(const Window& window) { return real_share_of_lines(window) * real_share(window.axes[2]); }
 
 double estimate(const Plan& plan) {
   const Convolution& conv = plan.conv;
@@ -115,8 +151,13 @@ double estimate(const Plan& plan) {
   const double k = real(plan.k_channels());
   switch (method.algorithm) {
     case Algorithm::Depthwise:
-      return conv.is_depthwise() ? 0
-                                 : shuffled_cost * pixels * taps * k * vectors(conv.out_channels) / real(conv.groups);
+      return pixels * (k == 1 ? taps + depthwise_output_cost : shuffled_cost * taps * k) * vectors(conv.out_channels) /
+             real(conv.groups);
+    case Algorithm::Widened: {
+      const double copied = real(conv.window.batch * conv.window.input_pixels()) + (plan.block_images > 1 ? pixels : 0);
+      const double of_pixel = vectors(plan.block_images * conv.out_channels) / real(plan.block_images);
+      return (pixels * (taps + depthwise_output_cost) + copied * widening_cost) * of_pixel / real(conv.groups);
+    }
     case Algorithm::Indirect: {
       const double rows = plan.pass == Pass::Forward ? pixels : real(conv.window.batch * conv.window.input_pixels());
       const double products = pixels * taps * real_share(conv.window);
@@ -133,7 +174,11 @@ double estimate(const Plan& plan) {
       const double stretches = taps / real(joined);
       const Staging staging(conv, plan.block_rows, conv.group_inputs());
       const double copy = real(staging.box_count()) * vectors(staging.buffer_size()) * staging_cost;
-      if (!method.narrow) return copy + pixels * (taps * k * n_vectors + stretches * tap_cost);
+      const double share = plan.skips_padding ? real_share_of_lines(conv.window) : 1;
+      const bool transposes = plan.pass == Pass::WeightGrad && !method.swapped;
+      if (!method.narrow)
+        return copy + pixels * share * (taps * k * n_vectors + stretches * tap_cost) +
+               (transposes ? taps * k * n_vectors * transposing_cost : 0);
       const double sums = plan.pass == Pass::Forward ? sum_of_lanes_cost : 0;
       return copy + pixels * real(plan.n_channels()) *
                         (stretches * (vectors(joined * plan.k_channels()) * narrow_cost + tap_cost / 6) + sums);
@@ -144,8 +189,10 @@ double estimate(const Plan& plan) {
       const double transformed = real(shape.parts) * vectors(conv.group_inputs()) + vectors(conv.group_outputs());
       const double transforms =
           plan.packs_ahead && plan.pass != Pass::WeightGrad ? 1 : real(ceil_div(shape.tiles, plan.block_rows));
-      const double of_tile =
-          short_sum_cost * products + transformed * (method.square ? square_transform_cost : row_transform_cost);
+      const bool spills = plan.pass == Pass::Forward && plan.packs_ahead &&
+                          plan.block_rows * shape.points() * shape.parts * plan.k_channels() > 3 * plane_elements;
+      const double transform_cost = (method.square ? square_transform_cost : row_transform_cost) * (spills ? 2 : 1);
+      const double of_tile = short_sum_cost * products + transformed * transform_cost;
       return real(shape.points()) * (real(shape.tiles) * of_tile + products * weight_transform_cost * transforms);
     }
   }
@@ -185,6 +232,8 @@ void size_weight_grad(Plan& plan) {
   if (plan.chunks > 2) plan.chunks -= plan.chunks % 2;
   if (!is_winograd) {
     plan.block_rows = std::clamp<int64_t>(box_elements / std::max(plan.block_inputs, plan.block_outputs), 128, 256);
+    plan.skips_padding = conv.fill == 0 && real_share_of_lines(conv.window) < most_real_share &&
+                         conv.window.axes[2].kernel * plan.block_inputs >= least_block_pixels;
     return;
   }
   const TileShape shape(conv, plan.method);
@@ -204,8 +253,11 @@ void size_product(Plan& plan) {
   const auto is_one_panel = [&] { return plan.group_panels() * conv.groups == 1; };
   switch (plan.method.algorithm) {
     case Algorithm::Depthwise:
+    case Algorithm::Widened:
       return;
-    case Algorithm::Indirect:
+    case Algorithm::Indirect: {
+      // Many rows want long stretches of their channels, and few want a slab that is used while it is fresh.
+      const int64_t slab_elements = std::clamp(64 * output_pixels(conv), most_slab_elements / 9, most_slab_elements);
       if (!plan.method.narrow)
         plan.slab_channels =
             even_part(plan.k_channels(), slab_elements / (conv.window.taps() * plan.panel_width), 2 * lanes);
@@ -215,6 +267,7 @@ void size_product(Plan& plan) {
       plan.block_images = std::max(round_up(plan.block_rows / pixels, row_unit),
                                    pixels <= small_image_pixels ? row_unit : least_images);
       return;
+    }
     case Algorithm::Staged:
       plan.block_rows = std::clamp<int64_t>(std::min(box_elements / conv.group_inputs(), rows / 2), least_block_pixels,
                                             8 * least_block_pixels);
@@ -234,8 +287,8 @@ void size_product(Plan& plan) {
             std::clamp<int64_t>(plane_elements / tile_elements / row_unit * row_unit, row_unit, 4 * row_unit);
         return;
       }
-      plan.slab_channels = even_part(plan.k_channels(),
-                                     winograd_slab_elements / (shape.points() * shape.parts * plan.panel_width), lanes);
+      plan.slab_channels =
+          even_part(plan.k_channels(), most_slab_elements / (shape.points() * shape.parts * plan.panel_width), lanes);
       plan.block_rows =
           even_part(shape.tiles,
                     std::clamp<int64_t>(is_one_panel() ? shape.tiles / 2 : streamed_plane_elements / tile_elements, 32,
@@ -255,9 +308,11 @@ std::string name_of(const Method& method) {
     case Algorithm::Indirect:
       return method.narrow ? "narrow indirect" : "indirect";
     case Algorithm::Staged:
-      return method.narrow ? "narrow staged" : "staged";
+      return text(method.swapped ? "swapped " : "", method.narrow ? "narrow staged" : "staged");
     case Algorithm::Depthwise:
       return "depthwise";
+    case Algorithm::Widened:
+      return "widened depthwise";
     case Algorithm::Winograd:
       return method.square ? text("Winograd F(", form.outputs, 'x', form.outputs, ", ", form.taps, 'x', form.taps, ')')
                            : text("Winograd F(", form.outputs, ", ", form.taps, ')');
@@ -268,13 +323,20 @@ std::string name_of(const Method& method) {
 std::vector<Method> methods_for(const Convolution& conv, DType dtype, Pass pass) {
   std::vector<Method> methods;
   if (suits_depthwise(conv, dtype)) methods.push_back({Algorithm::Depthwise});
+  if (conv.group_inputs() == 1 && conv.group_outputs() < lanes_of(dtype) &&
+      (conv.group_outputs() > 1 || images_side_by_side(conv, dtype) > 1))
+    methods.push_back({Algorithm::Widened});
   const int64_t columns = pass == Pass::InputGrad ? conv.group_inputs() : conv.group_outputs();
   for (const bool narrow : {false, true}) {
     if (narrow && columns >= lanes_of(dtype)) break;
     if (pass == Pass::InputGrad || (pass == Pass::Forward && conv.fill == 0))
       methods.push_back({Algorithm::Indirect, narrow});
-    if (pass != Pass::InputGrad) methods.push_back({Algorithm::Staged, narrow});
+    // Staging joins the taps of a row, which an input gradient needs only if they have few channels.
+    if (pass != Pass::InputGrad || (conv.group_outputs() < lanes_of(dtype) && can_be_swapped(conv)))
+      methods.push_back({.algorithm = Algorithm::Staged, .narrow = narrow, .swapped = pass == Pass::InputGrad});
   }
+  if (pass == Pass::WeightGrad && is_matrix_product(conv))
+    methods.push_back({.algorithm = Algorithm::Staged, .swapped = true});
   // Float64 is left to the direct sums, which serve as a reference.
   if (dtype != DType::Float32 || !allows_winograd || !suits_tiles(conv.window.axes[2]) ||
       (pass != Pass::InputGrad && !(std::abs(conv.fill) <= largest_winograd_fill)) ||
@@ -291,7 +353,14 @@ std::vector<Method> methods_for(const Convolution& conv, DType dtype, Pass pass)
 
 Plan plan_for(const Convolution& conv, DType dtype, Pass pass, const Method& method) {
   Plan plan{.conv = conv, .dtype = dtype, .pass = pass, .method = method};
+  if (method.algorithm == Algorithm::Widened) {
+    plan.block_images = images_side_by_side(conv, dtype);
+    return plan;
+  }
+  if (method.swapped) plan.conv = swapped(conv);
+  if (method.swapped && pass == Pass::InputGrad) plan.pass = Pass::Forward;
   (pass == Pass::WeightGrad ? size_weight_grad : size_product)(plan);
+  plan.packs_ahead |= method.swapped;
   return plan;
 }
 

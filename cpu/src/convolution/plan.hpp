@@ -20,7 +20,7 @@ namespace hem::detail::cpu {
 enum class Pass : std::uint8_t { Forward, InputGrad, WeightGrad };
 
 // Each has a file of its own name.
-enum class Algorithm : std::uint8_t { Indirect, Staged, Depthwise, Winograd };
+enum class Algorithm : std::uint8_t { Indirect, Staged, Depthwise, Widened, Winograd };
 
 // An algorithm with its variant.
 struct Method {
@@ -28,6 +28,9 @@ struct Method {
   bool narrow = false;  // for Indirect and Staged: N is less than a vector, so the vectors run along the windows
   int form = 0;         // for Winograd: one of `winograd_forms`
   bool square = false;  // for Winograd: the tiles cover the height as well as the width
+  // For Staged's gradients: the plan's `conv` leads from the output to the input. Its forward pass, with the filter
+  // flipped, is the input gradient. With one tap, the sums of its weight gradient are in the weights' own order.
+  bool swapped = false;
 };
 
 std::string name_of(const Method& method);
@@ -44,7 +47,7 @@ struct Plan {
   Pass pass;
   Method method;
   int64_t block_rows = 0;    // the pixels, or Winograd's tiles, that are multiplied together
-  int64_t block_images = 0;  // that Indirect sorts into regions together
+  int64_t block_images = 0;  // that Indirect sorts into regions together, or Widened sets side by side
   int64_t panel_width = 0;   // of N
 
   // The weights are packed in slabs: the panel's columns, for all taps of some channels of K.
@@ -57,6 +60,7 @@ struct Plan {
   int64_t block_inputs = 0;
   int64_t block_outputs = 0;
   int64_t chunks = 0;
+  bool skips_padding = false;  // Staged leaves out the lines where a row of the filter reads only zeros
 };
 
 // The methods that can run a pass, and the plan for one of them.

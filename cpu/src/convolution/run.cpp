@@ -8,34 +8,42 @@ namespace hem::detail::cpu {
 namespace {
 
 template <class T>
-void dispatch(const Run<T>& run) {
-  const bool forward = run.plan.pass == Pass::Forward;
-  switch (run.plan.method.algorithm) {
+void dispatch(const Plan& plan, const Array& out, const Array& in, const PackedWeights& weights,
+              const Epilogue& epilogue) {
+  const Run<T> run{plan, out.data<T>(), in.data<T>(), weights, {epilogue, out}};
+  const bool forward = plan.pass == Pass::Forward;
+  switch (plan.method.algorithm) {
     case Algorithm::Indirect:
       return run_indirect(run);
     case Algorithm::Staged:
       return staged_forward(run);
     case Algorithm::Depthwise:
       return forward ? depthwise_forward(run) : depthwise_input_grad(run);
+    case Algorithm::Widened:
+      return run_widened(run, out, in);
     case Algorithm::Winograd:
       if constexpr (std::is_same_v<T, float>) return forward ? winograd_forward(run) : winograd_input_grad(run);
   }
-  unhandled("Algorithm", run.plan.method.algorithm);
+  unhandled("Algorithm", plan.method.algorithm);
 }
 
 template <class T>
-void dispatch(const WeightGradRun<T>& run) {
-  switch (run.plan.method.algorithm) {
+void dispatch_weight_grad(const Plan& plan, const Array& out, const Array& grad, const Array& in) {
+  WeightGradRun<T> run{plan, out.data<T>(), grad.data<T>(), in.data<T>()};
+  if (plan.method.swapped) std::swap(run.grad, run.in);
+  switch (plan.method.algorithm) {
     case Algorithm::Indirect:
       break;
     case Algorithm::Staged:
       return staged_weight_grad(run);
     case Algorithm::Depthwise:
       return depthwise_weight_grad(run);
+    case Algorithm::Widened:
+      return widened_weight_grad<T>(plan, out, grad, in);
     case Algorithm::Winograd:
       if constexpr (std::is_same_v<T, float>) return winograd_weight_grad(run);
   }
-  unhandled("Algorithm of a weight gradient", run.plan.method.algorithm);
+  unhandled("Algorithm of a weight gradient", plan.method.algorithm);
 }
 
 void report(const Plan& plan) {
@@ -53,14 +61,12 @@ void pack_and_run(const Plan& plan, const Array& out, const Array& in, const Arr
 
 void run(const Plan& plan, const Array& out, const Array& in, const PackedWeights& weights, const Epilogue& epilogue) {
   report(plan);
-  with_real_type(plan.dtype,
-                 [&]<class T>(T) { dispatch(Run<T>{plan, out.data<T>(), in.data<T>(), weights, {epilogue, out}}); });
+  with_real_type(plan.dtype, [&]<class T>(T) { dispatch<T>(plan, out, in, weights, epilogue); });
 }
 
 void run_weight_grad(const Plan& plan, const Array& out, const Array& grad, const Array& in) {
   report(plan);
-  with_real_type(plan.dtype,
-                 [&]<class T>(T) { dispatch(WeightGradRun<T>{plan, out.data<T>(), grad.data<T>(), in.data<T>()}); });
+  with_real_type(plan.dtype, [&]<class T>(T) { dispatch_weight_grad<T>(plan, out, grad, in); });
 }
 
 void CpuBackend::convolve(const Array& out, const Array& in, const Array& weight, const Convolution& conv,

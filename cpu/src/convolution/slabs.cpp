@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cpu/src/convolution/algorithms.hpp"
 #include "cpu/src/convolution/winograd_tiling.hpp"
 #include "cpu/src/copy.hpp"
 #include "framework/src/threads.hpp"
@@ -71,9 +72,22 @@ void pack_slab(T* to, const Plan& plan, const T* weight, const Panel& panel, int
   pack_plain(to, plan, weight, panel, slab.first_channel, slab.channels);
 }
 
+// The weights of the convolution that leads back from the output to the input.
+Array flipped(const Array& weight, const Convolution& back) {
+  const int64_t taps = back.window.taps();
+  Array view = weight.reshaped({back.groups, back.group_inputs(), back.group_outputs(), taps}).permute({0, 2, 1, 3});
+  view.offset += (taps - 1) * view.strides[3];
+  view.strides[3] = -view.strides[3];
+  const Array result = view.empty_like(view.shape);
+  cpu_backend().copy(result, view);
+  return result;
+}
+
 }  // namespace
 
-PackedWeights pack(const Plan& plan, const Array& weight) {
+PackedWeights pack(const Plan& plan, const Array& given) {
+  if (plan.method.algorithm == Algorithm::Widened) return pack_widened(plan, given);
+  const Array weight = plan.method.swapped ? flipped(given, plan.conv) : given;
   if (plan.method.algorithm == Algorithm::Depthwise) {
     const Array grouped = weight.reshaped(
         {plan.conv.groups, plan.conv.group_outputs(), plan.conv.group_inputs(), plan.conv.window.taps()});

@@ -46,6 +46,15 @@ void narrow_weight_grad(const WeightGradRun<T>& run) {
   });
 }
 
+// Whether that row of the filter lies on a line of the input, and not on the fill value, for that output pixel.
+bool reads_input(const Window& window, int64_t pixel, int64_t filter_row) {
+  int64_t line = pixel / window.axes[2].out;
+  const int64_t height = unravel(line, window.axes[1].out);
+  const int64_t depth = unravel(line, window.axes[0].out);
+  const int64_t height_tap = unravel(filter_row, window.axes[1].kernel);
+  return window.axes[0].source(depth, filter_row) >= 0 && window.axes[1].source(height, height_tap) >= 0;
+}
+
 }  // namespace
 
 template <class T>
@@ -92,16 +101,25 @@ void staged_weight_grad(const WeightGradRun<T>& run) {
   const Plan& plan = run.plan;
   if (plan.method.narrow) return narrow_weight_grad(run);
   const RealKernels<T>& simd = kernels<T>();
+  const Window& window = plan.conv.window;
+  const int64_t outputs = plan.conv.out_channels;
+  // One tap reads each value too few times to repay a copy, unless the rows would crowd into a few sets of the cache.
+  const auto stays = [&](int64_t channels) {
+    return std::ranges::all_of(window.axes, is_plain) && channels * int64_t{sizeof(T)} % (4 * aliasing_bytes) != 0;
+  };
+  const bool input_stays = stays(window.channels);
+  const bool grad_stays = stays(outputs) && plan.conv.group_outputs() % simd.lanes == 0;
   const int64_t aliasing_pitch = aliasing_bytes / sizeof(T);
   const int64_t pitch =
       plan.block_inputs % aliasing_pitch == 0 ? unaliased_pitch<T>(plan.block_inputs) : plan.block_inputs;
-  const Staging staging(plan.conv, plan.block_rows, pitch);
+  const Staging staging(plan.conv, plan.block_rows, input_stays ? window.channels : pitch);
   const std::vector<int64_t> offsets = staging.tap_offsets();
   const int64_t panel_size = staging.box_pixels() * plan.panel_width;
+  const int64_t filter_parts = plan.skips_padding ? window.axes[0].kernel * window.axes[1].kernel : 1;
 
   sum_weight_grad<T>(run.out, plan, staging.box_count(), [&](const WeightBlock<T>& block) {
-    const Scratch<T> buffer(staging.buffer_size());
-    const Scratch<T> panels(ceil_div(block.outputs, plan.panel_width) * panel_size);
+    const Scratch<T> buffer(input_stays ? 0 : staging.buffer_size());
+    const Scratch<T> panels(grad_stays ? 0 : ceil_div(block.outputs, plan.panel_width) * panel_size);
     Table<int64_t> sources(offsets.size() * block.inputs);
     Table<int64_t> targets(sources.size());
     for (int64_t tap = 0, row = 0; tap < std::ssize(offsets); ++tap) {
@@ -110,33 +128,42 @@ void staged_weight_grad(const WeightGradRun<T>& run) {
         targets[row] = (input * std::ssize(offsets) + tap) * block.pitch;
       }
     }
+    const int64_t rows = std::ssize(sources) / filter_parts;
+    const auto grad_of = [&](const Staging::Box& box) {
+      return run.grad + staging.first_output(box) * outputs + block.first_output;
+    };
     Table<Tap> lines;
     for (int64_t index = block.first_part; index < block.last_part; ++index) {
       const Staging::Box box = staging.box(index);
-      staging.stage(buffer.data(), run.in, box, block.first_input, block.inputs);
-      const int64_t outputs = plan.conv.out_channels;
-      const auto grad_of = [&](const Staging::Box& of) {
-        return run.grad + staging.first_output(of) * outputs + block.first_output;
-      };
-      simd.pack(panels.data(), plan.panel_width, panel_size, grad_of(box), box.pixels(), outputs, block.outputs, 1);
-      lines.clear();
-      staging.for_each_line(box,
-                            [&](int64_t offset, int64_t /*pixel*/) { lines.push_back({offset, std::ssize(lines)}); });
+      if (!input_stays) staging.stage(buffer.data(), run.in, box, block.first_input, block.inputs);
+      if (!grad_stays)
+        simd.pack(panels.data(), plan.panel_width, panel_size, grad_of(box), box.pixels(), outputs, block.outputs, 1);
       const Staging::Box next = staging.box(std::min(index + 1, staging.box_count() - 1));
       Prefetcher prefetcher = prefetching({staging.input_region(run.in + block.first_input, next, block.inputs),
                                            region_of(grad_of(next), next.pixels(), block.outputs, outputs)},
                                           box.pixels() * std::ssize(sources) * block.outputs);
-      simd.gemm({.rows = {sources.data(), targets.data(), std::ssize(sources), lines.data(), std::ssize(lines)},
-                 .a = buffer.data(),
-                 .k_per_tap = box.size[Staging::width],
-                 .a_step = staging.pixel_step(),
-                 .b = panels.data(),
-                 .panel_width = plan.panel_width,
-                 .panel_size = panel_size,
-                 .n = round_up(block.outputs, simd.lanes),
-                 .c = block.sums,
-                 .accumulate = index > block.first_part,
-                 .prefetcher = &prefetcher});
+      const int64_t first_pixel = staging.first_output(box);
+      for (int64_t part = 0; part < filter_parts; ++part) {
+        lines.clear();
+        int64_t line = 0;
+        staging.for_each_line(box, [&](int64_t offset, int64_t pixel) {
+          if (!plan.skips_padding || reads_input(window, pixel, part)) lines.push_back({offset, line});
+          ++line;
+        });
+        simd.gemm({.rows = {sources.data() + part * rows, targets.data() + part * rows, rows, lines.data(),
+                            std::ssize(lines)},
+                   .a = input_stays ? run.in + first_pixel * window.channels + block.first_input : buffer.data(),
+                   .k_per_tap = box.size[Staging::width],
+                   .a_step = staging.pixel_step(),
+                   .b = grad_stays ? grad_of(box) : panels.data(),
+                   .panel_width = plan.panel_width,
+                   .b_step = grad_stays ? outputs : 0,
+                   .panel_size = grad_stays ? plan.panel_width : panel_size,
+                   .n = plan.method.swapped ? block.outputs : round_up(block.outputs, simd.lanes),
+                   .c = block.sums,
+                   .accumulate = index > block.first_part,
+                   .prefetcher = &prefetcher});
+      }
     }
   });
 }

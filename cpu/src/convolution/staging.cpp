@@ -12,9 +12,6 @@ namespace {
 constexpr int64_t most_elements_of_images = 1 << 17;
 
 WindowAxis plain_axis(int64_t size) { return {.map = AxisMap::identity(size), .out = size}; }
-bool is_plain(const WindowAxis& axis) {
-  return axis.kernel == 1 && axis.map.is_identity() && axis.out == axis.map.size && axis.stride == 1;
-}
 
 }  // namespace
 

@@ -11,6 +11,11 @@
 
 namespace hem::detail::cpu {
 
+// Each output reads the input at its own position, and no other.
+inline bool is_plain(const WindowAxis& axis) {
+  return axis.kernel == 1 && axis.map.is_identity() && axis.out == axis.map.size && axis.stride == 1;
+}
+
 class Staging {
  public:
   static constexpr int rank = 4;

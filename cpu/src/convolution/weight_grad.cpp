@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/src/convolution/algorithms.hpp"
+#include "cpu/src/copy.hpp"
 
 namespace hem::detail::cpu {
 
@@ -33,22 +34,34 @@ void sum_weight_grad(T* out, const Plan& plan, int64_t parts, FunctionRef<const 
                           .sums = sums,
                           .pitch = pitch};
   };
+  const auto swapped_corner = [&](const WeightBlock<T>& block) {
+    return out + block.first_input * outputs + block.first_output;
+  };
   const auto store_rows = [&](const WeightBlock<T>& block, int64_t first, int64_t count) {
+    if (plan.method.swapped) {
+      return copy_matrix({swapped_corner(block) + first * outputs, outputs, 1}, {block.sums + first * pitch, pitch, 1},
+                         count, block.outputs, plan.dtype);
+    }
     T* corner = out + block.first_output * conv.fan_in() + block.first_input % conv.group_inputs() * taps;
     kernels<T>().transpose(corner + first, conv.fan_in(), block.sums + first * pitch, pitch, count, block.outputs);
   };
 
+  const bool sums_in_place = plan.method.swapped && chunks == 1;
   const Scratch<T> partial_sums(chunks > 1 ? chunks * blocks * size : 0);
   const int64_t cost =
       size * (conv.window.batch * conv.window.output_pixels() / chunks / multiply_adds_per_element + 1);
   parallel_for(chunks * blocks, cost, [&](int64_t first, int64_t last) {
     const Scratch<T> own_sums(chunks > 1 ? 0 : size);
     for (int64_t task = first; task < last; ++task) {
-      const WeightBlock<T> block =
+      WeightBlock<T> block =
           block_of(task % blocks, task / blocks, chunks > 1 ? partial_sums.data() + task * size : own_sums.data());
-      std::fill_n(block.sums, block.inputs * taps * pitch, T(0));
+      if (sums_in_place) {
+        block.sums = swapped_corner(block);
+        block.pitch = outputs;
+      }
+      if (!plan.method.swapped) std::fill_n(block.sums, block.inputs * taps * pitch, T(0));
       add(block);
-      if (chunks == 1) store_rows(block, 0, block.inputs * taps);
+      if (chunks == 1 && !sums_in_place) store_rows(block, 0, block.inputs * taps);
     }
   });
   if (chunks == 1) return;

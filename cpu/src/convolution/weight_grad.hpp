@@ -17,7 +17,7 @@ struct WeightBlock {
   int64_t outputs;
   int64_t first_part;
   int64_t last_part;
-  T* sums;  // (inputs, taps, pitch), which start as zeros
+  T* sums;  // (inputs, taps, pitch), which start as zeros unless the method is `swapped`
   int64_t pitch;
 };
 
