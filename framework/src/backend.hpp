@@ -40,12 +40,19 @@ struct Activation {
   double upper = 0;
 };
 
+// The mean and the biased variance over the batch and the pixels, each (1, channels).
+struct ChannelMoments {
+  Array mean = {};
+  Array variance = {};
+};
+
 // What a convolution does to its sums, in this order. Each part may be absent. The residual is laid out like the
 // result.
 struct Epilogue {
   Array bias = {};
   Array residual = {};
   std::optional<Activation> activation = {};
+  ChannelMoments* moments = nullptr;  // of the result; set only where that is cheaper than a pass of their own
 };
 
 // y = (x - mean) * scale + shift, followed by any activation. The three arrays are contiguous (instances, channels).

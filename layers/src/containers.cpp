@@ -7,6 +7,7 @@
 #include <hem/nn/pooling.hpp>
 #include <optional>
 
+#include "framework/src/backend.hpp"
 #include "framework/src/pad_map.hpp"
 #include "layers/src/call.hpp"
 #include "layers/src/repr.hpp"
@@ -39,19 +40,36 @@ struct Merges {
     return find<nn::ReLU>(model, index) != nullptr && find<nn::MaxPool>(model, index + 1) != nullptr;
   }
 
-  // Any padding layer, a convolution, and any activation.
+  // A batch norm that will measure the channels of that convolution's result, if its input is a batch.
+  static nn::ChannelNorm* measuring_norm_at(nn::Sequential& model, int64_t index, const nn::Conv& conv,
+                                            const Tensor& x) {
+    auto* norm = find<nn::ChannelNorm>(model, index);
+    const bool measures = norm != nullptr && !norm->per_instance_ && norm->is_training();
+    return measures && x.defined() && x.dim() == conv.dims_ + 2 ? norm : nullptr;
+  }
+
+  // Any padding layer, a convolution, any batch norm in training, and any activation.
   static Step convolution(nn::Sequential& model, int64_t index, const Tensor& x) {
     auto* pad = find<nn::Pad>(model, index);
-    const int64_t layers = pad != nullptr ? 2 : 1;
-    auto* conv = find<nn::Conv>(model, index + layers - 1);
+    int64_t next = index + (pad != nullptr ? 1 : 0);
+    auto* conv = find<nn::Conv>(model, next++);
     if (conv == nullptr) return {};
+    nn::ChannelNorm* norm = measuring_norm_at(model, next, *conv, x);
+    if (norm != nullptr) ++next;
     const Activation* activation =
-        is_relu_and_pool(model, index + layers) ? nullptr : activation_at(model, index + layers);
-    if (pad == nullptr && activation == nullptr) return {};
+        norm == nullptr && is_relu_and_pool(model, next) ? nullptr : activation_at(model, next);
+    if (activation != nullptr) ++next;
+    if (next == index + 1) return {};
     std::optional<PadMap> map;
     if (pad != nullptr) map = as_layer(*pad, [&] { return pad->checked_map(x); });
-    return {as_layer(*conv, [&] { return conv->convolve(x, map ? &*map : nullptr, activation); }),
-            layers + (activation != nullptr ? 1 : 0)};
+    ChannelMoments moments;
+    const Tensor result = as_layer(*conv, [&] {
+      const PadMap* padding = map ? &*map : nullptr;
+      return norm != nullptr ? conv->convolve(x, padding, /*activation=*/nullptr, &moments)
+                             : conv->convolve(x, padding, activation);
+    });
+    if (norm == nullptr) return {result, next - index};
+    return {as_layer(*norm, [&] { return norm->normalize(result, activation, &moments); }), next - index};
   }
 
   static Step with_activation(nn::Sequential& model, int64_t index, const Tensor& x) {

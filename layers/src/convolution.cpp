@@ -65,8 +65,9 @@ Conv::Conv(int64_t dims, int64_t in_channels, int64_t out_channels, const Ints& 
                .padding_mode = options.padding_mode},
       description_(describe(layer_name("Conv", dims), dims, in_channels, out_channels, kernel_size, options, 0)) {}
 
-Tensor Conv::convolve(const Tensor& x, const detail::PadMap* input_padding, const detail::Activation* activation) {
-  return detail::convolution(dims_, x, effective_weight(), bias(), options_, input_padding, activation);
+Tensor Conv::convolve(const Tensor& x, const detail::PadMap* input_padding, const detail::Activation* activation,
+                      detail::ChannelMoments* moments) {
+  return detail::convolution(dims_, x, effective_weight(), bias(), options_, input_padding, activation, moments);
 }
 
 ConvTranspose::ConvTranspose(int64_t dims, int64_t in_channels, int64_t out_channels, const Ints& kernel_size,

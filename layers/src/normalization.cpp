@@ -39,7 +39,8 @@ ChannelNorm::ChannelNorm(int64_t dims, int64_t num_features, const InstanceNormO
   per_instance_ = true;
 }
 
-Tensor ChannelNorm::normalize(const Tensor& x, const detail::Activation* activation) {
+Tensor ChannelNorm::normalize(const Tensor& x, const detail::Activation* activation,
+                              const detail::ChannelMoments* moments) {
   const bool unbatched = per_instance_ && x.dim() == dims_ + 1;
   const bool features_alone = !per_instance_ && dims_ == 1 && x.dim() == 2;
   require(x.dim() == dims_ + 2 || unbatched || features_alone, "needs an input with ", dims_ + 2,
@@ -58,7 +59,7 @@ Tensor ChannelNorm::normalize(const Tensor& x, const detail::Activation* activat
                             .training = is_training() || !tracks,
                             .momentum = momentum_,
                             .eps = eps()},
-                           activation);
+                           activation, moments);
   // PyTorch's InstanceNorm has the counter, but never advances it.
   if (is_training() && tracks && !per_instance_) num_batches_tracked_->add_(1);
   return unbatched ? result.squeeze(0) : result;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "autograd/src/op.hpp"
+#include "autograd/src/ops/fused.hpp"
 #include "cpu/src/convolution/plan.hpp"
 #include "tests/support/support.hpp"
 #include "tests/support/threads.hpp"
@@ -295,6 +296,42 @@ TEST_CASE("each method's epilogue adds the bias and the residual, and then activ
       CHECK(test::close(out, leaky_relu(plain + bias.reshape({-1, 1, 1}) + residual, 0.25), 1e-5));
     }
   }
+}
+
+TEST_CASE("each method's epilogue measures a large result, also far from zero and with an outlier", "[device]") {
+  if (!test::device().is_cpu()) return;
+  manual_seed(12);
+  for (const auto& [method, groups] :
+       {std::pair{"indirect", 2}, {"staged", 2}, {"Winograd F(4x4, 3x3)", 2}, {"depthwise", 26}}) {
+    const Tensor x = randn({2, 26, 103, 105}), weight = randn({26, 26 / groups, 2, 2}), bias = 1000 * randn({26});
+    x.select(3, 0).select(2, 0).select(0, 0).fill_(1e4);
+    const ForcedMethod forced(method);
+    const auto measured = [&, groups = groups](int thread_count) {
+      const test::Threads threads(thread_count);
+      detail::ChannelMoments moments;
+      const Tensor y = detail::convolution(2, x, weight, bias, {.groups = groups}, nullptr, nullptr, &moments);
+      REQUIRE(moments.mean.defined());
+      return std::array{y.to(DType::Float64), detail::wrap(moments.mean).squeeze(0),
+                        detail::wrap(moments.variance).squeeze(0)};
+    };
+    const auto [y, mean, variance] = measured(1);
+    INFO(method);
+    CHECK(test::close(mean, y.mean({0, 2, 3}), 1e-6));
+    CHECK(test::close(variance / y.var({0, 2, 3}, {.correction = 0}), ones({26}), 1e-5));
+    CHECK(test::identical(measured(5)[2], variance));
+  }
+}
+
+TEST_CASE("a batch norm takes its statistics from the convolution before it", "[device]") {
+  manual_seed(13);
+  nn::Sequential model(nn::ReflectionPad1d(1), nn::Conv1d(2, 20, 3), nn::BatchNorm1d(20, {.momentum = 1}), nn::Tanh());
+  model.to(test::device());
+  const Tensor x = randn({3, 2, 9000}, test::on_device());
+  const Tensor found = model(x);
+  const Tensor y = model.at(1)(model.at(0)(x)).to(DType::Float64);
+  const Tensor variance = y.var({0, 2}, {.correction = 0, .keepdim = true});
+  CHECK(test::close(found, tanh((y - y.mean({0, 2}, true)) / sqrt(variance + 1e-5)), 1e-5));
+  CHECK(test::close(model.state_dict().at("2.running_var"), y.var({0, 2}), 1e-5));
 }
 
 TEST_CASE("a product with a long sum over transposed rows is right", "[device]") {

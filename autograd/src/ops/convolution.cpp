@@ -33,7 +33,7 @@ struct ConvProblem {
 };
 
 Tensor forward(const ConvProblem& problem, const Tensor& x, const Tensor& weight, const Tensor& bias,
-               const Activation* activation = nullptr);
+               const Activation* activation = nullptr, ChannelMoments* moments = nullptr);
 Tensor weight_grad(const ConvProblem& problem, const Tensor& grad, const Tensor& x);
 
 // A kernel can apply an activation at once, unless the tape needs the values before it.
@@ -97,10 +97,11 @@ Tensor weight_grad(const ConvProblem& problem, const Tensor& grad, const Tensor&
 }
 
 Tensor forward(const ConvProblem& problem, const Tensor& x, const Tensor& weight, const Tensor& bias,
-               const Activation* activation) {
+               const Activation* activation, ChannelMoments* moments) {
   const ProfileScope scope(problem.name, problem.weight);
   const Array result = new_channels_last(x, problem.output);
-  const Epilogue epilogue = epilogue_for(x, weight, bias, activation);
+  Epilogue epilogue = epilogue_for(x, weight, bias, activation);
+  epilogue.moments = moments;
   if (result.numel() > 0)
     backend(result).convolve(result, channels_last_array(x), contiguous(array_of(weight)), problem.conv, epilogue);
   const Tensor recorded = record_builtin(
@@ -210,14 +211,15 @@ bool merge_padding(ConvProblem& problem, const PadMap& input_padding, int64_t di
 }  // namespace
 
 Tensor detail::convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
-                           const ConvOptions& options, const PadMap* input_padding, const Activation* activation) {
+                           const ConvOptions& options, const PadMap* input_padding, const Activation* activation,
+                           ChannelMoments* moments) {
   require_parameters(op_name("conv", dims), dims, x, weight, bias, options.groups, /*transposed=*/false);
   ConvProblem problem =
       checked_problem(dims, input_padding ? input_padding->output_shape() : x.shape(), weight.shape(), options);
   const Tensor input =
       input_padding == nullptr || merge_padding(problem, *input_padding, dims) ? x : pad(x, *input_padding);
   return with_batch(dims, input,
-                    [&](const Tensor& batch) { return forward(problem, batch, weight, bias, activation); });
+                    [&](const Tensor& batch) { return forward(problem, batch, weight, bias, activation, moments); });
 }
 
 Tensor detail::transposed_convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,

@@ -21,9 +21,11 @@ Tensor activated(const Activation& activation, const Tensor& x);
 Tensor recorded_as_activated(const Activation& activation, const Tensor& x);
 
 // With `input_padding`, this is the convolution of `pad(x, *input_padding)`. It makes that copy only if the padding
-// cannot be merged with the convolution's own. Both of these apply any activation to their result.
+// cannot be merged with the convolution's own. Both of these apply any activation to their result. The first may set
+// `moments` to those of its sums.
 Tensor convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options,
-                   const PadMap* input_padding = nullptr, const Activation* activation = nullptr);
+                   const PadMap* input_padding = nullptr, const Activation* activation = nullptr,
+                   ChannelMoments* moments = nullptr);
 Tensor transposed_convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
                               const ConvTransposeOptions& options, const Activation* activation = nullptr);
 
@@ -31,9 +33,11 @@ Tensor max_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const Ma
 Tensor avg_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const AvgPoolOptions& options);
 Tensor adaptive_avg_pool(int64_t dims, const Tensor& x, const Ints& output_size);
 
-// `batch_norm`, `instance_norm` and `group_norm`, with any activation in the same pass.
+// `batch_norm`, `instance_norm` and `group_norm`, with any activation in the same pass. Batch norm uses the input's
+// `moments` if they are defined.
 enum class NormScope : std::uint8_t { Batch, Instance };
-Tensor channel_norm(NormScope scope, const Tensor& x, const NormOptions& options, const Activation* activation);
+Tensor channel_norm(NormScope scope, const Tensor& x, const NormOptions& options, const Activation* activation,
+                    const ChannelMoments* moments = nullptr);
 Tensor grouped_norm(const Tensor& x, int64_t num_groups, const AffineNormOptions& options,
                     const Activation* activation);
 

@@ -123,7 +123,8 @@ Gradients backward(const NormProblem& problem, const Tensor& upstream, const Con
 }
 
 // With `uses_input_stats`, any running statistics are updated. Without it, they are the mean and the variance.
-Tensor normalize(const NormProblem& problem, const Tensor& x, const NormOptions& options) {
+Tensor normalize(const NormProblem& problem, const Tensor& x, const NormOptions& options,
+                 const ChannelMoments& known = {}) {
   const Tensor& weight = options.weight;
   const Tensor& bias = options.bias;
   if (x.numel() == 0) {  // the kernels take no empty input, but the result must still be on the tape
@@ -149,11 +150,14 @@ Tensor normalize(const NormProblem& problem, const Tensor& x, const NormOptions&
   const Array running_var = contiguous_or_none(options.running_var);
   const NormShape shape = problem.shape_for(input);
   const Array measured = with_small_groups_joined(input, shape);
-  const Array mean = problem.uses_input_stats ? input.empty_like({problem.instances, measured.shape[1]}) : running_mean;
-  const Array variance = problem.uses_input_stats ? mean.empty_like() : running_var;
+  const bool measures = problem.uses_input_stats && !known.mean.defined();
+  const Array mean = measures                   ? input.empty_like({problem.instances, measured.shape[1]})
+                     : problem.uses_input_stats ? known.mean
+                                                : running_mean;
+  const Array variance = measures ? mean.empty_like() : problem.uses_input_stats ? known.variance : running_var;
   const bool tracks = problem.uses_input_stats && running_mean.defined();
 
-  if (problem.uses_input_stats) backend(input).channel_moments(mean, variance, measured);
+  if (measures) backend(input).channel_moments(mean, variance, measured);
   backend(input).norm_coefficients({.shape = shape,
                                     .is_double = input.dtype == DType::Float64,
                                     .mean = reals_of(norm.mean),
@@ -202,8 +206,8 @@ const char* name_of(NormScope scope) {
 
 }  // namespace
 
-Tensor detail::channel_norm(NormScope scope, const Tensor& x, const NormOptions& options,
-                            const Activation* activation) {
+Tensor detail::channel_norm(NormScope scope, const Tensor& x, const NormOptions& options, const Activation* activation,
+                            const ChannelMoments* moments) {
   const char* op = name_of(scope);
   require_per_channel(op, x, {options.running_mean, options.running_var, options.weight, options.bias}, options.eps);
   const bool tracks = options.running_mean.defined();
@@ -226,7 +230,7 @@ Tensor detail::channel_norm(NormScope scope, const Tensor& x, const NormOptions&
       require_writable(op, options.running_var);
     }
   }
-  return normalize(problem, x, options);
+  return normalize(problem, x, options, moments != nullptr ? *moments : ChannelMoments{});
 }
 
 Tensor batch_norm(const Tensor& x, const NormOptions& options) {

@@ -58,11 +58,13 @@ void winograd_weight_grad(const WeightGradRun<float>& run);
 // `parallel_for` counts cost in elements touched. About this many multiply-adds take as long as touching one.
 inline constexpr int64_t multiply_adds_per_element = 16;
 
-// The panels [first, last), counted through all groups, for one block of rows.
+// The panels [first, last), counted through all groups, for one block of rows. They make those channels of the result.
 struct PanelTask {
   int64_t block;
   int64_t first;
   int64_t last;
+  int64_t first_channel;
+  int64_t last_channel;
 };
 
 // Cuts a run into tasks. A task takes all panels of a block, unless there are too few blocks for the threads. Splitting
@@ -70,7 +72,7 @@ struct PanelTask {
 class PanelTasks {
  public:
   PanelTasks(const Plan& plan, int64_t blocks, int64_t tasks_per_thread = 1)
-      : blocks_(blocks), panels_(plan.conv.groups * plan.group_panels()) {
+      : plan_(plan), blocks_(blocks), panels_(plan.conv.groups * plan.group_panels()) {
     const int64_t threads = get_num_threads();
     const bool is_balanced = blocks >= 8 * threads || (blocks % threads == 0 && blocks >= tasks_per_thread * threads);
     // The number of tasks is a multiple of that of the threads, if the panels allow.
@@ -85,10 +87,13 @@ class PanelTasks {
   int64_t cost() const { return cost_; }
   PanelTask operator[](int64_t index) const {
     const int64_t slice = unravel(index, slices_);
-    return {index, panels_ * slice / slices_, panels_ * (slice + 1) / slices_};
+    const int64_t first = panels_ * slice / slices_;
+    const int64_t last = panels_ * (slice + 1) / slices_;
+    return {index, first, last, Panel(plan_, first).channel, Panel(plan_, last - 1).end_channel()};
   }
 
  private:
+  const Plan& plan_;
   int64_t blocks_;
   int64_t panels_;
   int64_t slices_;

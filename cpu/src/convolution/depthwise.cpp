@@ -145,6 +145,9 @@ void depthwise_forward(const Run<T>& run) {
   const Convolution& conv = run.plan.conv;
   const InputLines<T> input(conv, run.in);
   const T* weights = run.weights.slabs.template data<T>();
+  const PartMoments<T> moments = run.epilogue.moments(input.output_lines());
+  Table<int64_t> pixels(moments.is_wanted() ? conv.window.axes[2].out : 0);
+  for (int64_t pixel = 0; pixel < std::ssize(pixels); ++pixel) pixels[pixel] = pixel * conv.out_channels;
   parallel_for(input.output_lines(), line_cost(conv), [&](int64_t first, int64_t last) {
     Table<FilterLine<T>> lines;
     Prefetcher prefetcher;
@@ -153,8 +156,10 @@ void depthwise_forward(const Run<T>& run) {
       passes_for<T>(conv).forward(run.out + offset, weights, run.epilogue.bias(0),
                                   input.list(line, run.out, lines, prefetcher));
       run.epilogue.finish(offset, conv.window.axes[2].out, 0, conv.out_channels);
+      moments.measure(line, offset, pixels, 0, conv.out_channels);
     }
   });
+  moments.combine();
 }
 
 // Each line of the result gathers from the lines that read it, so one task makes all of it.

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "cpu/src/convolution/moments.hpp"
 #include "cpu/src/simd/elementwise_kernels.hpp"
 #include "framework/src/backend.hpp"
 
@@ -17,7 +18,9 @@ class EpilogueRun {
         bias_(epilogue.bias.data<T>()),
         residual_(epilogue.residual.data<T>()),
         activation_(epilogue.activation),
-        channels_(out.shape[1]) {}
+        channels_(out.shape[1]),
+        moments_(epilogue.moments),
+        result_(out) {}
 
   const T* bias(int64_t channel) const { return bias_ != nullptr ? bias_ + channel : nullptr; }
   // Sets pixels to the bias, for an algorithm that adds up its result in place. Offsets count elements.
@@ -31,6 +34,8 @@ class EpilogueRun {
   // The bias too, in a pass of its own.
   void apply_to_all(int64_t pixels) const;
 
+  PartMoments<T> moments(int64_t parts) const { return {moments_, result_, parts}; }
+
  private:
   void finish_evenly_spaced(int64_t offset, int64_t rows, int64_t step, int64_t columns) const;
 
@@ -39,6 +44,8 @@ class EpilogueRun {
   const T* residual_;
   std::optional<Activation> activation_;
   int64_t channels_;
+  ChannelMoments* moments_;
+  Array result_;
 };
 
 }  // namespace hem::detail::cpu

@@ -77,6 +77,7 @@ void run_indirect(const Run<T>& run) {
                         target_pitch, plan.block_images);
   const int64_t blocks = std::min(ceil_div(window.batch * pixels, plan.block_rows), stencil.task_count());
   const PanelTasks tasks(plan, blocks, /*tasks_per_thread=*/4);
+  const PartMoments<T> moments = run.epilogue.moments(blocks);
 
   parallel_for(tasks.count(), tasks.cost(), [&](int64_t first, int64_t last) {
     SlabReader<T> slabs(plan, run.weights);
@@ -103,9 +104,11 @@ void run_indirect(const Run<T>& run) {
           });
         }
       }
-      run.epilogue.finish(block.targets(), Panel(plan, task.first).channel, Panel(plan, task.last - 1).end_channel());
+      run.epilogue.finish(block.targets(), task.first_channel, task.last_channel);
+      moments.measure(task.block, 0, block.targets(), task.first_channel, task.last_channel);
     }
   });
+  moments.combine();
 }
 
 template void run_indirect(const Run<float>&);

@@ -67,6 +67,7 @@ void staged_forward(const Run<T>& run) {
   std::vector<Tap> taps(offsets.size() / joined);
   for (int64_t i = 0; i < std::ssize(taps); ++i) taps[i] = {offsets[i * joined], i};
   const PanelTasks tasks(plan, staging.box_count());
+  const PartMoments<T> moments = run.epilogue.moments(staging.box_count());
 
   parallel_for(tasks.count(), tasks.cost(), [&](int64_t first, int64_t last) {
     SlabReader<T> slabs(plan, run.weights);
@@ -88,10 +89,11 @@ void staged_forward(const Run<T>& run) {
                  {sources.data(), targets.data(), box.pixels(), taps.data(), std::ssize(taps)}, panel,
                  slabs.read(panel, 0), run.epilogue.bias(panel.channel), prefetcher, joined);
       }
-      run.epilogue.finish(targets.front(), box.pixels(), Panel(plan, task.first).channel,
-                          Panel(plan, task.last - 1).end_channel());
+      run.epilogue.finish(targets.front(), box.pixels(), task.first_channel, task.last_channel);
+      moments.measure(task.block, 0, targets, task.first_channel, task.last_channel);
     }
   });
+  moments.combine();
 }
 
 // It multiplies the staged input, read as (taps x input channels, output pixels), by the output's gradient. The pixels

@@ -132,7 +132,9 @@ void winograd_forward(const Run<float>& run) {
   const Plan& plan = run.plan;
   const Tiling tiling(plan);
   const int64_t weight_plane = winograd_slab_size(plan) / tiling.points();
-  const PanelTasks tasks(plan, ceil_div(tiling.tiles, plan.block_rows));
+  const int64_t blocks = ceil_div(tiling.tiles, plan.block_rows);
+  const PanelTasks tasks(plan, blocks);
+  const PartMoments<float> moments = run.epilogue.moments(blocks);
   parallel_for(tasks.count(), tasks.cost(), [&](int64_t first, int64_t last) {
     SlabReader<float> slabs(plan, run.weights);
     TileBlock block(plan, tiling, plan.k_channels(), plan.panel_width);
@@ -173,11 +175,13 @@ void winograd_forward(const Run<float>& run) {
         }
         block.outputs_from_winograd(run.out + panel.channel, panel.columns, run.epilogue.bias(panel.channel));
       }
-      if (!run.epilogue.has_work()) continue;
+      if (!run.epilogue.has_work() && !moments.is_wanted()) continue;
       block.list_outputs(pixels);
-      run.epilogue.finish(pixels, Panel(plan, task.first).channel, Panel(plan, task.last - 1).end_channel());
+      run.epilogue.finish(pixels, task.first_channel, task.last_channel);
+      moments.measure(task.block, 0, pixels, task.first_channel, task.last_channel);
     }
   });
+  moments.combine();
 }
 
 // For each block of tiles: A y A^T of the output's gradient y, GEMMs that sum over the output channels, and B m B^T of
@@ -244,12 +248,10 @@ void winograd_input_grad(const Run<float>& run) {
       const PanelTask task = tasks[index];
       const int64_t begin = units * task.block / ranges * unit;
       const int64_t end = units * (task.block + 1) / ranges * unit;
-      const int64_t first_channel = Panel(plan, task.first).channel;
-      const int64_t last_channel = Panel(plan, task.last - 1).end_channel();
       for (int64_t image = begin / image_size; image * image_size < end; ++image) {
         const int64_t start = std::max(begin, image * image_size);
-        run.epilogue.start(start, (std::min(end, (image + 1) * image_size) - start) / window.channels, first_channel,
-                           last_channel);
+        run.epilogue.start(start, (std::min(end, (image + 1) * image_size) - start) / window.channels,
+                           task.first_channel, task.last_channel);
         for (int64_t tile_row = image * image_tile_rows; tile_row < (image + 1) * image_tile_rows; ++tile_row) {
           bool owned = false;
           for (WinogradTile& tile : block.open_tile_row(tile_row)) {
@@ -265,7 +267,7 @@ void winograd_input_grad(const Run<float>& run) {
         }
       }
       if (block.size() > 0) flush(task, tiling.tiles * (task.block + 1) / ranges);
-      run.epilogue.finish(begin, (end - begin) / window.channels, first_channel, last_channel);
+      run.epilogue.finish(begin, (end - begin) / window.channels, task.first_channel, task.last_channel);
     }
   });
 }

@@ -51,6 +51,13 @@ template <class T>
   return (column < 0 ? outside : line + column) + channel;
 }
 
+template <class T, int Taps, class Access>
+[[gnu::always_inline]] inline void load_taps(Vector<T> (&factors)[Taps], const T* weights, int64_t step,
+                                             Access access) {
+#pragma GCC unroll 7
+  for (int tap = 0; tap < Taps; ++tap) factors[tap] = access.load(weights + tap * step);
+}
+
 template <class T, bool Grouped>
 [[gnu::flatten]] void depthwise_forward(T* out, const T* weights, const T* bias, const DepthwiseLine<T>& work_ref) {
   const DepthwiseLine<T> work = work_ref;
@@ -66,9 +73,7 @@ template <class T, bool Grouped>
           for (const FilterLine<T>* line = work.lines; line != work.lines + work.line_count; ++line) {
             const Member<T, Grouped> member(work.group_size, line->member);
             Vector<T> factors[Taps];
-#pragma GCC unroll 7
-            for (int tap = 0; tap < Taps; ++tap)
-              factors[tap] = access.load(weights + line->weights + run->weights + tap * work.tap_step + channel);
+            load_taps(factors, weights + line->weights + run->weights + channel, work.tap_step, access);
 #pragma GCC unroll 14
             for (int i = 0; i < depthwise_block + Taps - 1; ++i) {
               if (i == depthwise_block / 2 + Taps - 1 && count <= depthwise_block / 2) break;
@@ -106,9 +111,7 @@ template <class T, bool Grouped>
           for (const FilterLine<T>* line = work.lines; line != work.lines + work.line_count; ++line) {
             const Member<T, Grouped> member(work.group_size, line->member);
             Vector<T> factors[Taps];
-#pragma GCC unroll 7
-            for (int tap = 0; tap < Taps; ++tap)
-              factors[tap] = access.load(weights + line->weights + run->weights + tap * work.tap_step + channel);
+            load_taps(factors, weights + line->weights + run->weights + channel, work.tap_step, access);
             const T* grad = line->pixels + first * work.channels + channel;
 #pragma GCC unroll 8
             for (int i = 0; i < depthwise_block; ++i) {

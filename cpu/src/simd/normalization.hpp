@@ -52,6 +52,36 @@ void channel_sums(T* sum, T* centred_sum, const ChannelSpan<T>& span_ref) {
   });
 }
 
+// The pivot is the mean of every eighth pixel, which cannot be more than three standard deviations from that of all.
+template <class T>
+[[gnu::flatten]] void pixel_moment_sums(T* pivots, T* sums, T* square_sums, const ListedPixels<T>& pixels_ref) {
+  constexpr int sampling = 8;
+  constexpr int ways = 4;
+  const ListedPixels<T> pixels = pixels_ref;
+  const Vector<T> share(1 / static_cast<T>(greater<int64_t>(ceil_div(pixels.count, sampling), 1)));
+  for_each_vector<T>(pixels.channels, [&](int64_t channel, auto access) {
+    const auto load = [&](int64_t pixel) { return access.load(pixels.in + channel + pixels.offsets[pixel]); };
+    Vector<T> pivot(0);
+    for (int64_t pixel = 0; pixel < pixels.count; pixel += sampling) pivot += load(pixel) * share;
+    Vector<T> sum[ways] = {T(0), T(0), T(0), T(0)};
+    Vector<T> square_sum[ways] = {T(0), T(0), T(0), T(0)};
+    const auto add = [&](int64_t pixel, int way) {
+      const Vector<T> distance = load(pixel) - pivot;
+      sum[way] += distance;
+      square_sum[way] = xsimd::fma(distance, distance, square_sum[way]);
+    };
+    int64_t pixel = 0;
+    for (; pixel + ways <= pixels.count; pixel += ways) {
+#pragma GCC unroll 4
+      for (int way = 0; way < ways; ++way) add(pixel + way, way);
+    }
+    for (; pixel < pixels.count; ++pixel) add(pixel, 0);
+    access.store(pivots + channel, pivot);
+    access.store(sums + channel, (sum[0] + sum[1]) + (sum[2] + sum[3]));
+    access.store(square_sums + channel, (square_sum[0] + square_sum[1]) + (square_sum[2] + square_sum[3]));
+  });
+}
+
 template <class T>
 void normalize(T* out, const ChannelSpan<T>& span_ref) {
   const ChannelSpan<T> span = span_ref;
@@ -82,6 +112,7 @@ inline constexpr RealNormalizationKernels<T> real_normalization_table{
     .row_gradient_sums = row_gradient_sums<T>,
     .normalize_rows = normalize_rows<T>,
     .normalize_rows_backward = normalize_rows_backward<T>,
+    .pixel_moment_sums = pixel_moment_sums<T>,
     .layer_norm = layer_norm<T>,
     .layer_norm_backward = layer_norm_backward<T>};
 

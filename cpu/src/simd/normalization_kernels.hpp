@@ -32,6 +32,15 @@ struct NormRows {
   Rectifier rectifier = {};
 };
 
+// Some channels of the pixels at those offsets from `in`.
+template <class T>
+struct ListedPixels {
+  const T* in;
+  const int64_t* offsets;
+  int64_t count;
+  int64_t channels;
+};
+
 template <class T>
 struct RealNormalizationKernels {
   // Each writes two arrays of `period` sums: of x - mean and its square, or of g and g * (x - mean).
@@ -45,6 +54,8 @@ struct RealNormalizationKernels {
   void (*row_gradient_sums)(T* sum, T* centred_sum, const NormRows<T>& rows);
   void (*normalize_rows)(T* out, const NormRows<T>& rows);
   void (*normalize_rows_backward)(T* out, const NormRows<T>& rows, const T* slope, const T* offset);
+  // The first of those, with one value for each channel.
+  void (*pixel_moment_sums)(T* pivot, T* sum, T* square_sum, const ListedPixels<T>& pixels);
 
   // Layer norm, whose `weight` and `bias` have a value for each column. The forward pass writes the statistics. The
   // backward pass takes them as the rows' `mean` and `scale`, and adds to `parameter_grads`, which is (2, length).

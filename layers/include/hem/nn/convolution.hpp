@@ -41,7 +41,8 @@ class Conv : public WeightedLayer {
 
  private:
   friend struct detail::Merges;
-  Tensor convolve(const Tensor& x, const detail::PadMap* input_padding, const detail::Activation* activation);
+  Tensor convolve(const Tensor& x, const detail::PadMap* input_padding, const detail::Activation* activation,
+                  detail::ChannelMoments* moments = nullptr);
 
   int64_t dims_;
   hem::ConvOptions options_;

@@ -11,6 +11,7 @@
 
 namespace hem::detail {
 struct Activation;
+struct ChannelMoments;
 struct Merges;
 struct PadMap;
 struct TrainingMode;

@@ -72,7 +72,8 @@ class ChannelNorm : public Norm {
 
  private:
   friend struct detail::Merges;
-  Tensor normalize(const Tensor& x, const detail::Activation* activation);
+  Tensor normalize(const Tensor& x, const detail::Activation* activation,
+                   const detail::ChannelMoments* moments = nullptr);
 
   int64_t dims_;
   int64_t num_features_;
