@@ -31,10 +31,12 @@ constexpr double widening_cost = 10;
 constexpr double depthwise_output_cost = 8;
 constexpr double transposing_cost = 20;  // of a weight's gradient, on its way to memory
 constexpr double tap_cost = 2;           // of going on to the next tap, for each row
+constexpr double row_cost = 20;          // of listing a pixel for Indirect
 constexpr double sum_of_lanes_cost = 5;
 constexpr double narrow_cost = 1.3;     // of a multiply-add in the narrow kernels, which wait for their loads
 constexpr double shuffled_cost = 1.4;   // of one in a group of Depthwise
 constexpr double short_sum_cost = 1.1;  // of one in Winograd's GEMMs
+constexpr double spilt_sum_cost = 1.4;  // of the same, where the tiles outgrow the second-level cache
 
 // With up to this many output pixels or tiles, the weights are packed as the run goes.
 constexpr int64_t few_pixels = 1024;
@@ -167,7 +169,7 @@ double estimate(const Plan& plan) {
       // The borders give short runs of rows, unless there are many images.
       const double ragged =
           1 + (1 - real_share(conv.window)) * 6 / real(conv.window.batch * conv.window.axes[2].dilation);
-      return products * (k * n_vectors + tap_cost) * ragged;
+      return products * (k * n_vectors + tap_cost) * ragged + rows * row_cost / real(conv.groups);
     }
     case Algorithm::Staged: {
       const int64_t joined = Staging::joined_taps(conv.window);
@@ -189,10 +191,11 @@ double estimate(const Plan& plan) {
       const double transformed = real(shape.parts) * vectors(conv.group_inputs()) + vectors(conv.group_outputs());
       const double transforms =
           plan.packs_ahead && plan.pass != Pass::WeightGrad ? 1 : real(ceil_div(shape.tiles, plan.block_rows));
-      const bool spills = plan.pass == Pass::Forward && plan.packs_ahead &&
-                          plan.block_rows * shape.points() * shape.parts * plan.k_channels() > 3 * plane_elements;
-      const double transform_cost = (method.square ? square_transform_cost : row_transform_cost) * (spills ? 2 : 1);
-      const double of_tile = short_sum_cost * products + transformed * transform_cost;
+      const int64_t k_parts = plan.pass == Pass::Forward ? shape.parts : 1;
+      const bool spills = plan.pass != Pass::WeightGrad &&
+                          plan.block_rows * shape.points() * k_parts * plan.k_channels() > 3 * plane_elements;
+      const double of_tile = (spills ? spilt_sum_cost : short_sum_cost) * products +
+                             transformed * (method.square ? square_transform_cost : row_transform_cost);
       return real(shape.points()) * (real(shape.tiles) * of_tile + products * weight_transform_cost * transforms);
     }
   }
@@ -331,8 +334,8 @@ std::vector<Method> methods_for(const Convolution& conv, DType dtype, Pass pass)
     if (narrow && columns >= lanes_of(dtype)) break;
     if (pass == Pass::InputGrad || (pass == Pass::Forward && conv.fill == 0))
       methods.push_back({Algorithm::Indirect, narrow});
-    // Staging joins the taps of a row, which an input gradient needs only if they have few channels.
-    if (pass != Pass::InputGrad || (conv.group_outputs() < lanes_of(dtype) && can_be_swapped(conv)))
+    // Flipping the filter pays only where the sums are short.
+    if (pass != Pass::InputGrad || (conv.group_outputs() <= 4 * lanes_of(dtype) && can_be_swapped(conv)))
       methods.push_back({.algorithm = Algorithm::Staged, .narrow = narrow, .swapped = pass == Pass::InputGrad});
   }
   if (pass == Pass::WeightGrad && is_matrix_product(conv))

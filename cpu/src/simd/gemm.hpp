@@ -146,11 +146,16 @@ void pack(T* panels, int64_t panel_width, int64_t panel_size, const T* in, int64
           int64_t columns, int64_t column_stride) {
   constexpr Whole<T> whole;
   if (column_stride == 1) {
-    for (int64_t row = 0; row < rows; ++row, in += row_stride, panels += panel_width) {
+    // Several rows at a time keep more loads from memory in flight.
+    constexpr int64_t band = 8;
+    for (int64_t first = 0; first < rows; first += band) {
       T* to = panels;
       for (int64_t column = 0; column < columns; column += panel_width, to += panel_size) {
-        for_each_vector<T>(lesser(panel_width, columns - column),
-                           [&](int64_t at, auto access) { whole.store(to + at, access.load(in + column + at)); });
+        for (int64_t row = first; row < lesser(first + band, rows); ++row) {
+          for_each_vector<T>(lesser(panel_width, columns - column), [&](int64_t at, auto access) {
+            whole.store(to + row * panel_width + at, access.load(in + row * row_stride + column + at));
+          });
+        }
       }
     }
     return;
