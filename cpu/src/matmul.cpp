@@ -17,9 +17,8 @@ constexpr int64_t block_rows = 192;
 constexpr int64_t least_block_columns = 48;
 // With few rows, reading B takes the time, and longer pieces of its rows come from memory faster.
 constexpr int64_t few_rows = 8;
-constexpr int64_t wide_block_columns = 1024;
-constexpr int64_t most_block_depth = 256;
-constexpr int64_t most_block_elements = 64 << 10;
+constexpr int64_t wide_block_columns = 256;
+constexpr int64_t block_depth = 256;
 
 // For an N of less than a vector, with both operands contiguous along K, packing does not pay: each result is a dot
 // product of a row of `many` and a column of `few`. A small M is handled as the transposed product. A long product is
@@ -89,10 +88,7 @@ void blocked_matmul(const Array& out, const Array& a, const Array& b) {
   }
   const int64_t row_blocks = ceil_div(rows, block_rows);
   const int64_t panel_width = panel_width_for<T>(columns);
-  const int64_t block_columns = round_up(
-      rows < few_rows ? std::clamp(columns / 4, wide_block_columns / 4, wide_block_columns) : least_block_columns,
-      panel_width);
-  const int64_t block_depth = std::min(most_block_depth, most_block_elements / block_columns);
+  const int64_t block_columns = round_up(rows < few_rows ? wide_block_columns : least_block_columns, panel_width);
   const int64_t column_blocks = ceil_div(columns, block_columns);
   const int64_t panel_size = std::min(depth, block_depth) * panel_width;
   const int64_t cost = std::min(rows, block_rows) * std::min(columns, block_columns) * depth / 16 + depth;

@@ -203,6 +203,21 @@ TEST_CASE("a group of one input channel is widened for any multiplier and batch"
   }
 }
 
+TEST_CASE("a depthwise convolution cuts a long line, so that its sums stay accurate", "[device]") {
+  if (!test::device().is_cpu()) return;
+  manual_seed(14);
+  check({.input = {1, 19, 2, 2100},
+         .outputs = 19,
+         .kernel = {2, 5},
+         .stride = {1, 2},
+         .groups = 19,
+         .mode = PadMode::Circular},
+        {"depthwise"}, {1, 3});
+  const Tensor weight = ones({2, 1, 3}, {.requires_grad = true});
+  const Tensor y = conv1d(full({1, 2, 300002}, 0.1), weight, {}, {.groups = 2});
+  CHECK(test::close(grad(y.sum(), {weight})[0], full({2, 1, 3}, 30000.0), 1e-5));
+}
+
 TEST_CASE("the weight gradient of one tap is right in place, copied and swapped", "[device]") {
   if (!test::device().is_cpu()) return;
   manual_seed(10);

@@ -12,6 +12,9 @@
 namespace hem::detail::cpu {
 namespace {
 
+// A longer line is cut into segments, which share it among the threads and keep its sums short.
+constexpr int64_t segment_outputs = int64_t{64} * depthwise_block;
+
 template <class T>
 const DepthwisePasses<T>& passes_for(const Convolution& conv) {
   return conv.group_inputs() == 1 ? depthwise_kernels<T>().of_single_channels : depthwise_kernels<T>().of_groups;
@@ -69,7 +72,8 @@ class TapRuns {
   }
 
   DepthwiseLine<T> work(const Table<FilterLine<T>>& lines, const T* outside, Prefetcher& prefetcher) const {
-    return {.outputs = axis_.out,
+    return {.begin = 0,
+            .end = axis_.out,
             .channels = channels_,
             .group_size = group_size_,
             .runs = runs_.data(),
@@ -100,10 +104,15 @@ class InputLines {
         fill_(conv.fill == 0 ? conv.out_channels : input_line_size(conv), static_cast<T>(conv.fill)) {}
 
   int64_t output_lines() const { return conv_.window.batch * conv_.window.axes[0].out * conv_.window.axes[1].out; }
+  int64_t line_segments() const { return ceil_div(conv_.window.axes[2].out, segment_outputs); }
+  int64_t segments() const { return output_lines() * line_segments(); }
+  // Where the line of a segment starts in the output.
+  int64_t line_offset(int64_t segment) const { return segment / line_segments() * output_line_size(conv_); }
 
   // `outputs` is the output or its gradient, whose next line is prefetched along with the input's.
-  DepthwiseLine<T> list(int64_t output_line, const T* outputs, Table<FilterLine<T>>& lines,
-                        Prefetcher& prefetcher) const {
+  DepthwiseLine<T> list(int64_t segment, const T* outputs, Table<FilterLine<T>>& lines, Prefetcher& prefetcher) const {
+    int64_t output_line = segment;
+    const int64_t begin = unravel(output_line, line_segments()) * segment_outputs;
     const WindowAxis* axes = conv_.window.axes;
     const int64_t line_size = input_line_size(conv_);
     int64_t image = output_line;
@@ -128,7 +137,11 @@ class InputLines {
         {after_lines(lines, in_, end, line_size, std::min(axes[1].stride, axes[1].kernel) * line_size),
          region_of(outputs + (output_line + 1) * size, output_line + 1 < output_lines() ? 1 : 0, size, size)},
         size);
-    return runs_.work(lines, fill_.data(), prefetcher);
+    if (line_segments() > 1) prefetcher = {};
+    DepthwiseLine<T> work = runs_.work(lines, fill_.data(), prefetcher);
+    work.begin = begin;
+    work.end = std::min(work.end, begin + segment_outputs);
+    return work;
   }
 
  private:
@@ -145,18 +158,20 @@ void depthwise_forward(const Run<T>& run) {
   const Convolution& conv = run.plan.conv;
   const InputLines<T> input(conv, run.in);
   const T* weights = run.weights.slabs.template data<T>();
-  const PartMoments<T> moments = run.epilogue.moments(input.output_lines());
-  Table<int64_t> pixels(moments.is_wanted() ? conv.window.axes[2].out : 0);
+  const PartMoments<T> moments = run.epilogue.moments(input.segments());
+  Table<int64_t> pixels(moments.is_wanted() ? segment_outputs : 0);
   for (int64_t pixel = 0; pixel < std::ssize(pixels); ++pixel) pixels[pixel] = pixel * conv.out_channels;
-  parallel_for(input.output_lines(), line_cost(conv), [&](int64_t first, int64_t last) {
+  parallel_for(input.segments(), line_cost(conv) / input.line_segments(), [&](int64_t first, int64_t last) {
     Table<FilterLine<T>> lines;
     Prefetcher prefetcher;
-    for (int64_t line = first; line < last; ++line) {
-      const int64_t offset = line * output_line_size(conv);
-      passes_for<T>(conv).forward(run.out + offset, weights, run.epilogue.bias(0),
-                                  input.list(line, run.out, lines, prefetcher));
-      run.epilogue.finish(offset, conv.window.axes[2].out, 0, conv.out_channels);
-      moments.measure(line, offset, pixels, 0, conv.out_channels);
+    for (int64_t segment = first; segment < last; ++segment) {
+      const DepthwiseLine<T> work = input.list(segment, run.out, lines, prefetcher);
+      const int64_t line = input.line_offset(segment);
+      const int64_t start = line + work.begin * conv.out_channels;
+      passes_for<T>(conv).forward(run.out + line, weights, run.epilogue.bias(0), work);
+      run.epilogue.finish(start, work.end - work.begin, 0, conv.out_channels);
+      if (moments.is_wanted())
+        moments.measure(segment, start, std::span(pixels).first(work.end - work.begin), 0, conv.out_channels);
     }
   });
   moments.combine();
@@ -202,12 +217,12 @@ template <class T>
 void depthwise_weight_grad(const WeightGradRun<T>& run) {
   const Convolution& conv = run.plan.conv;
   const InputLines<T> input(conv, run.in);
-  sum_weight_grad<T>(run.out, run.plan, input.output_lines(), [&](const WeightBlock<T>& block) {
+  sum_weight_grad<T>(run.out, run.plan, input.segments(), [&](const WeightBlock<T>& block) {
     Table<FilterLine<T>> lines;
     Prefetcher prefetcher;
-    for (int64_t line = block.first_part; line < block.last_part; ++line)
-      passes_for<T>(conv).weight_grad(block.sums, run.grad + line * output_line_size(conv),
-                                      input.list(line, run.grad, lines, prefetcher));
+    for (int64_t segment = block.first_part; segment < block.last_part; ++segment)
+      passes_for<T>(conv).weight_grad(block.sums, run.grad + input.line_offset(segment),
+                                      input.list(segment, run.grad, lines, prefetcher));
   });
 }
 

@@ -21,6 +21,7 @@ namespace {
 // Winograd spreads the rounding error of a tile's largest value over the tile, so a fill value must be like the data.
 constexpr double largest_winograd_fill = 16;
 constexpr int64_t least_winograd_channels = 12;
+constexpr int64_t longest_widened_line = 4096;
 
 // Costs for one vector, in multiply-adds.
 constexpr double square_transform_cost = 9;  // of a point of a tile, either way
@@ -95,7 +96,7 @@ bool is_matrix_product(const Convolution& conv) {
 
 bool can_be_swapped(const Convolution& conv) {
   return std::ranges::all_of(conv.window.axes, [](const WindowAxis& axis) {
-    return axis.stride == 1 && (axis.map.mode == PadMode::Constant || axis.map.is_identity());
+    return axis.stride == 1 && axis.dilation == 1 && (axis.map.mode == PadMode::Constant || axis.map.is_identity());
   });
 }
 
@@ -121,6 +122,16 @@ int64_t images_side_by_side(const Convolution& conv, DType dtype) {
     if (conv.window.batch % images == 0 && vectors(images) < vectors(best)) best = images;
   }
   return best;
+}
+
+// The wide input must stay near the size of the operands, and Depthwise's tables grow with a line.
+bool suits_widening(const Convolution& conv, DType dtype) {
+  const int64_t multiplier = conv.group_outputs();
+  const Window& window = conv.window;
+  return conv.group_inputs() == 1 && multiplier < lanes_of(dtype) &&
+         (multiplier > 1 || images_side_by_side(conv, dtype) > 1) &&
+         (multiplier - 2) * window.input_pixels() <= 2 * multiplier * window.output_pixels() &&
+         window.axes[2].out <= longest_widened_line;
 }
 
 bool suits_tiles(const WindowAxis& axis) {
@@ -326,9 +337,7 @@ std::string name_of(const Method& method) {
 std::vector<Method> methods_for(const Convolution& conv, DType dtype, Pass pass) {
   std::vector<Method> methods;
   if (suits_depthwise(conv, dtype)) methods.push_back({Algorithm::Depthwise});
-  if (conv.group_inputs() == 1 && conv.group_outputs() < lanes_of(dtype) &&
-      (conv.group_outputs() > 1 || images_side_by_side(conv, dtype) > 1))
-    methods.push_back({Algorithm::Widened});
+  if (suits_widening(conv, dtype)) methods.push_back({Algorithm::Widened});
   const int64_t columns = pass == Pass::InputGrad ? conv.group_inputs() : conv.group_outputs();
   for (const bool narrow : {false, true}) {
     if (narrow && columns >= lanes_of(dtype)) break;

@@ -59,7 +59,7 @@ void sum_weight_grad(T* out, const Plan& plan, int64_t parts, FunctionRef<const 
         block.sums = swapped_corner(block);
         block.pitch = outputs;
       }
-      if (!plan.method.swapped) std::fill_n(block.sums, block.inputs * taps * pitch, T(0));
+      if (!sums_in_place) std::fill_n(block.sums, block.inputs * taps * pitch, T(0));
       add(block);
       if (chunks == 1 && !sums_in_place) store_rows(block, 0, block.inputs * taps);
     }

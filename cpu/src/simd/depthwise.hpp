@@ -61,8 +61,8 @@ template <class T, int Taps, class Access>
 template <class T, bool Grouped>
 [[gnu::flatten]] void depthwise_forward(T* out, const T* weights, const T* bias, const DepthwiseLine<T>& work_ref) {
   const DepthwiseLine<T> work = work_ref;
-  for (int64_t first = 0; first < work.outputs; first += depthwise_block) {
-    const int64_t count = work.outputs - first;
+  for (int64_t first = work.begin; first < work.end; first += depthwise_block) {
+    const int64_t count = work.end - first;
     for_each_vector<T>(work.channels, [&](int64_t channel, auto access) {
       prefetch_for(work.prefetcher, depthwise_block * lanes<T>);
       Vector<T> sums[depthwise_block];
@@ -99,8 +99,8 @@ template <class T, bool Grouped>
 template <class T, bool Grouped>
 [[gnu::flatten]] void depthwise_input_grad(T* out, const T* weights, const DepthwiseLine<T>& work_ref) {
   const DepthwiseLine<T> work = work_ref;
-  for (int64_t first = 0; first < work.outputs; first += depthwise_block) {
-    const int64_t count = work.outputs - first;
+  for (int64_t first = work.begin; first < work.end; first += depthwise_block) {
+    const int64_t count = work.end - first;
     for (const TapRun* run = work.runs; run != work.runs + work.run_count; ++run) {
       const int64_t* columns = run->columns + first;
       with_run_length<longest_run<T, Grouped>>(run->taps, [&]<int Taps>() {
@@ -136,7 +136,8 @@ template <class T, bool Grouped>
 template <class T, bool Grouped>
 [[gnu::flatten]] void depthwise_weight_grad(T* sums, const T* grad, const DepthwiseLine<T>& work_ref) {
   const DepthwiseLine<T> work = work_ref;
-  const int64_t share = ceil_div(work.outputs * lanes<T>, greater<int64_t>(work.run_count * work.line_count, 1));
+  const int64_t share =
+      ceil_div((work.end - work.begin) * lanes<T>, greater<int64_t>(work.run_count * work.line_count, 1));
   for (const TapRun* run = work.runs; run != work.runs + work.run_count; ++run) {
     with_run_length<longest_run<T, Grouped>>(run->taps, [&]<int Taps>() {
       // A short run keeps two sums for each tap, to hide the latency of a multiply-add.
@@ -149,7 +150,7 @@ template <class T, bool Grouped>
           for (auto& of_tap : parts) {
             for (Vector<T>& part : of_tap) part = Vector<T>(0);
           }
-          for (int64_t first = 0; first < work.outputs; first += depthwise_block) {
+          for (int64_t first = work.begin; first < work.end; first += depthwise_block) {
             const auto input = [&](int i) {
               return member(access.load(pixel_at(line->pixels, run->columns[first + i], work.outside, channel)));
             };
@@ -158,7 +159,7 @@ template <class T, bool Grouped>
             for (int i = 0; i < Taps - 1; ++i) window[i] = input(i);
 #pragma GCC unroll 8
             for (int i = 0; i < depthwise_block; ++i) {
-              if (first + i == work.outputs) break;
+              if (first + i == work.end) break;
               window[i + Taps - 1] = input(i + Taps - 1);
               const Vector<T> upstream = in_register(access.load(grad + (first + i) * work.channels + channel));
 #pragma GCC unroll 7

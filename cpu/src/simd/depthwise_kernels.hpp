@@ -27,7 +27,8 @@ struct FilterLine {
 // The work for one line of the result. The weights are (members of a group, taps, channels).
 template <class T>
 struct DepthwiseLine {
-  int64_t outputs;  // in a line
+  int64_t begin;  // with `end`, a range of the outputs in a line
+  int64_t end;
   int64_t channels;
   int64_t group_size;  // a power of two, and no more than a vector
   const TapRun* runs;

@@ -79,9 +79,9 @@ class ModuleList : public detail::Numbered<Module> {
   }
 };
 
-/// Whether a Sequential may run neighbouring built-in layers as one op: padding and a convolution; a convolution, or a
-/// batch, instance or group norm, and an activation; or a ReLU and max pooling. Results, names and refusals are the
-/// same either way. On by default, for all threads.
+/// Whether a Sequential may run neighbouring built-in layers as one op: padding and a convolution; a convolution and a
+/// batch norm; a convolution, or a batch, instance or group norm, and an activation; or a ReLU and max pooling. Names
+/// and refusals are the same either way, and so are results, up to rounding. On by default, for all threads.
 void set_layer_merging(bool enabled);
 /// What `set_layer_merging` set.
 bool is_layer_merging_enabled();
