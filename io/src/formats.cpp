@@ -29,6 +29,7 @@ class Signature {
   // magic, so read_archive tests for it first: by the four high bytes, which are zero, and the brace that opens the
   // JSON.
   bool is_safetensors() const { return has(4, "\0\0\0\0{"sv); }
+  bool is_surely_safetensors() const { return is_safetensors() && has(9, "\""); }
   bool could_be_safetensors() const { return bytes_.size() <= 8 || has(4, "\0\0\0\0"sv); }
   bool could_be_idx() const { return has(0, "\0\0"sv) || has(0, "\x1f\x8b"); }
   bool is_zip() const { return has(0, "PK\3\4") || has(0, "PK\5\6"); }
@@ -48,6 +49,11 @@ class Signature {
 };
 
 }  // namespace
+
+bool is_archive(const std::filesystem::path& path) {
+  const Signature signature(path);
+  return signature.is_surely_safetensors() || signature.is_zip();
+}
 
 Archive read_archive(const std::filesystem::path& path, const NameFilter& wanted) {
   const Signature signature(path);
