@@ -24,7 +24,7 @@ endforeach()
 hem_add_objects(hem_cuda_on_host ${host_sources} cuda/on_host/gpu.cpp cuda/on_host/libraries.cpp)
 target_include_directories(hem_cuda_on_host PRIVATE cuda/on_host)
 add_library(hem_on_host STATIC ${hem_objects} $<TARGET_OBJECTS:hem_parallel> $<TARGET_OBJECTS:hem_cuda_on_host>)
-target_link_libraries(hem_on_host PRIVATE Threads::Threads ZLIB::ZLIB ${hem_image_libraries}
+target_link_libraries(hem_on_host PRIVATE Threads::Threads hem::libzip hem::minizip ZLIB::ZLIB ${hem_image_libraries}
                                           $<$<BOOL:${HEM_HAS_MPI}>:MPI::MPI_CXX>)
 add_executable(hem_tests_cuda_on_host $<TARGET_OBJECTS:hem_test_cases>)
 target_link_libraries(hem_tests_cuda_on_host PRIVATE hem_on_host Catch2::Catch2WithMain ZLIB::ZLIB)

@@ -1,72 +1,65 @@
 #include "common/wav.hpp"
 
-#include <algorithm>
-#include <cmath>
-#include <cstdint>
-#include <fstream>
-#include <hem/error.hpp>
-#include <sstream>
+#include <sndfile.h>
 
-#include "common/example.hpp"
+#include <hem/error.hpp>
+#include <memory>
+#include <string>
 
 namespace example {
 namespace {
 
-constexpr float full_scale = 32768;
+namespace fs = std::filesystem;
+using SoundFile = std::unique_ptr<SNDFILE, int (*)(SNDFILE*)>;
 
-std::uint32_t number_at(std::string_view bytes, std::size_t at, int size) {
-  std::uint32_t value = 0;
-  for (int i = 0; i < size; ++i) value |= std::uint32_t{static_cast<std::uint8_t>(bytes[at + i])} << (8 * i);
-  return value;
+void require(const fs::path& path, bool holds, const std::string& problem) {
+  if (!holds) throw hem::Error(path.string() + ": " + problem);
 }
 
-std::string bytes_of(std::size_t value, int size) {
-  std::string bytes;
-  for (int i = 0; i < size; ++i) bytes += static_cast<char>(value >> (8 * i));
-  return bytes;
+// libsndfile reads what there is of a file that was cut short, so the length that the file states is asked for apart.
+bool is_truncated(SNDFILE* file, const SF_INFO& info) {
+  SF_CHUNK_INFO data{.id = "data", .id_size = 4, .datalen = 0, .data = nullptr};
+  const SF_CHUNK_ITERATOR* const chunk = sf_get_chunk_iterator(file, &data);
+  if (chunk == nullptr || sf_get_chunk_size(chunk, &data) != SF_ERR_NO_ERROR) return true;
+  return data.datalen / sizeof(short) > static_cast<std::size_t>(info.frames);
 }
 
 }  // namespace
 
-Sound read_wav(const std::filesystem::path& path) {
-  const auto require = [&](bool holds, const char* problem) {
-    if (!holds) throw hem::Error(path.string() + ": " + problem);
-  };
-  const std::ifstream file(path, std::ios::binary);
-  require(file.is_open(), "cannot read");
-  const std::string content = (std::ostringstream() << file.rdbuf()).str();
-  require(content.size() >= 12 && content.starts_with("RIFF") && content.substr(8, 4) == "WAVE", "not a WAV file");
-
-  Sound sound;
-  for (std::size_t at = 12;;) {
-    require(at + 8 <= content.size(), "truncated: there is no data chunk");
-    const std::string name = content.substr(at, 4);
-    const std::size_t size = number_at(content, at + 4, 4);
-    require(at + 8 + size <= content.size(), "truncated: a chunk runs past the end");
-    const std::string_view chunk(content.data() + at + 8, size);
-    at += 8 + size + size % 2;
-    if (name == "fmt ") {
-      require(size >= 16 && number_at(chunk, 0, 2) == 1 && number_at(chunk, 2, 2) == 1 && number_at(chunk, 14, 2) == 16,
-              "only mono 16-bit PCM is supported");
-      sound.rate = static_cast<int>(number_at(chunk, 4, 4));
-    } else if (name == "data") {
-      require(sound.rate > 0, "the data comes before a valid format chunk");
-      for (std::size_t i = 0; i + 1 < size; i += 2)
-        sound.samples.push_back(static_cast<float>(static_cast<std::int16_t>(number_at(chunk, i, 2))) / full_scale);
-      return sound;
-    }
-  }
+Sound read_wav(const fs::path& path) {
+  SF_INFO info{};
+  const SoundFile file(sf_open(path.c_str(), SFM_READ, &info), sf_close);
+  const int container = info.format & SF_FORMAT_TYPEMASK;
+  require(path, file != nullptr, std::string("not a WAV file that can be read: ") + sf_strerror(nullptr));
+  require(path, container == SF_FORMAT_WAV || container == SF_FORMAT_WAVEX, "not a WAV file");
+  require(path, info.channels == 1 && (info.format & SF_FORMAT_SUBMASK) == SF_FORMAT_PCM_16,
+          "only mono 16-bit PCM is supported");
+  require(path, !is_truncated(file.get(), info), "truncated: the data runs past the end");
+  Sound sound{.rate = info.samplerate, .samples = std::vector<float>(info.frames)};
+  require(path, sf_read_float(file.get(), sound.samples.data(), info.frames) == info.frames, "cannot read the samples");
+  return sound;
 }
 
-void write_wav(const std::filesystem::path& path, const Sound& sound) {
-  std::string data;
-  for (const float sample : sound.samples)
-    data += bytes_of(std::lround(std::clamp(sample * full_scale, -full_scale, full_scale - 1)), 2);
-  const std::size_t rate = sound.rate;
-  const std::string format =
-      bytes_of(1, 2) + bytes_of(1, 2) + bytes_of(rate, 4) + bytes_of(2 * rate, 4) + bytes_of(2, 2) + bytes_of(16, 2);
-  const auto chunk = [](const char* name, const std::string& body) { return name + bytes_of(body.size(), 4) + body; };
-  write_file(path, chunk("RIFF", "WAVE" + chunk("fmt ", format) + chunk("data", data)));
+void write_wav(const fs::path& path, const Sound& sound) {
+  // An earlier run's file is replaced only by a whole one.
+  const fs::path partial = path.string() + ".partial";
+  SF_INFO info{};
+  info.samplerate = sound.rate;
+  info.channels = 1;
+  info.format = SF_FORMAT_WAV | SF_FORMAT_PCM_16;
+  SoundFile file(sf_open(partial.c_str(), SFM_WRITE, &info), sf_close);
+  require(path, file != nullptr, std::string("cannot write: ") + sf_strerror(nullptr));
+  sf_command(file.get(), SFC_SET_CLIPPING, nullptr, SF_TRUE);
+  const sf_count_t count = std::ssize(sound.samples);
+  const bool is_whole = sf_write_float(file.get(), sound.samples.data(), count) == count;
+  const std::string cause = sf_strerror(file.get());
+  file.reset();
+  std::error_code error;
+  if (is_whole) fs::rename(partial, path, error);
+  if (is_whole && !error) return;
+  const std::string problem = "cannot write: " + (is_whole ? error.message() : cause);
+  fs::remove(partial, error);
+  require(path, false, problem);
 }
 
 }  // namespace example

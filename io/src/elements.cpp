@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "framework/src/backend.hpp"
 #include "framework/src/check.hpp"
 
 namespace hem::detail::io {
@@ -41,6 +42,14 @@ void decode_elements(const Array& array, StoredType type, std::endian order) {
     for (int64_t index = 0; index < count; ++index)
       require(values[index] <= INT64_MAX, "element ", index, " is the uint64 ", values[index], ", too large for int64");
   }
+}
+
+Array rows_on_cpu(const Array& array) { return to_device(contiguous(array), Device::cpu()); }
+
+std::string little_endian(std::uint64_t number, int bytes) {
+  std::string result(bytes, '\0');
+  std::memcpy(result.data(), &number, bytes);
+  return result;
 }
 
 }  // namespace hem::detail::io

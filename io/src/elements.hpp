@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "framework/src/array.hpp"
@@ -45,5 +46,14 @@ struct NamedType {
 // Converts the raw bytes of a file, which the caller has read to the start of the dense array, in place: it swaps the
 // byte order, widens narrow integers, and makes each bool 0 or 1. Throws for a uint64 that Int64 cannot hold.
 void decode_elements(const Array& array, StoredType type, std::endian order);
+
+// The elements as files store them, from any strides and device.
+Array rows_on_cpu(const Array& array);
+// They last as long as the array.
+inline std::string_view bytes_of(const Array& rows) {
+  return {rows.data<char>(), static_cast<std::size_t>(rows.bytes())};
+}
+// The lowest bytes of a number.
+std::string little_endian(std::uint64_t number, int bytes);
 
 }  // namespace hem::detail::io

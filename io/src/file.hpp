@@ -5,10 +5,12 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "framework/src/check.hpp"
+#include "io/src/text.hpp"
 
 namespace hem::detail::io {
 
@@ -28,12 +30,6 @@ auto with_error_prefix(const std::string& place, const Work& work) {
     fail(place, ": ", error.what());
   }
 }
-
-// Prints text from a file in quotes, cut short and with all but printable ASCII escaped.
-struct Quoted {
-  std::string_view text;
-};
-std::ostream& operator<<(std::ostream& stream, Quoted quoted);
 
 // The most bytes that a compressed file of this size may unpack to, so that a small file cannot ask for all memory.
 constexpr int64_t max_inflated_bytes(int64_t file_bytes) { return (int64_t{2} << 30) + 200 * file_bytes; }
@@ -57,6 +53,8 @@ class InputFile {
   int64_t size() const { return size_; }
   void read(void* target, int64_t offset, int64_t bytes);
   std::string read_text(int64_t offset, int64_t bytes);
+  // It refers to this object.
+  ByteStream stream(int64_t offset, int64_t bytes);
 
  private:
   void require_bytes(int64_t end) const;
@@ -67,7 +65,7 @@ class InputFile {
 };
 
 // Writes to a temporary file in the target's folder, which `commit` renames to the target. A failure or a kill before
-// that leaves the old file whole.
+// that leaves the old file whole. It removes the temporary files that killed writers of the same path have left.
 class ReplacingFile {
  public:
   explicit ReplacingFile(const std::filesystem::path& path);
@@ -76,14 +74,19 @@ class ReplacingFile {
   ~ReplacingFile();
 
   void write(const void* source, int64_t bytes);
+  // Moves back to the start, to write over it.
+  void rewind();
   void commit();
 
- private:
+  // For a library that does the writing. `check` throws with errno's message if that has failed.
+  std::FILE* handle() const { return file_.get(); }
   void check(bool succeeded) const;
 
+ private:
   std::filesystem::path path_;
   std::filesystem::path temporary_;
   std::unique_ptr<std::FILE, FileCloser> file_;
+  std::optional<std::filesystem::perms> permissions_;  // of the old file
 };
 
 }  // namespace hem::detail::io

@@ -37,6 +37,11 @@ class Signature {
   bool is_pickle() const {
     return has(0, "\x80\2") || has(0, "\x80\3") || has(0, "\x80\4\x95") || has(0, "\x80\5\x95");
   }
+  // The magic number, pickled in binary or in digits.
+  bool is_legacy_torch() const {
+    constexpr std::string_view magic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+    return (is_pickle() && (has(2, magic) || has(11, magic))) || has(0, "L119547037146038801333356L");
+  }
   bool is_tar() const { return has(257, "ustar"); }
   Quoted start() const { return {std::string_view(bytes_).substr(0, 16)}; }
 
@@ -52,7 +57,7 @@ class Signature {
 
 bool is_archive(const std::filesystem::path& path) {
   const Signature signature(path);
-  return signature.is_surely_safetensors() || signature.is_zip();
+  return signature.is_surely_safetensors() || signature.is_zip() || signature.is_legacy_torch();
 }
 
 Archive read_archive(const std::filesystem::path& path, const NameFilter& wanted) {
@@ -63,11 +68,14 @@ Archive read_archive(const std::filesystem::path& path, const NameFilter& wanted
     const ZipMember* const pickle = find_torch_pickle(zip);
     return pickle != nullptr ? read_torch(zip, *pickle) : read_npz(zip, wanted);
   }
+  if (signature.is_legacy_torch()) return read_legacy_torch(path);
   require_of(path, !signature.is_npy(), "a .npy file holds one array without a name; read it with hem::load_tensor");
-  require_of(path, !signature.is_pickle() && !signature.is_tar(),
-             signature.is_tar() ? "a tar archive" : "a bare pickle",
-             ", as old versions of PyTorch wrote; load it in PyTorch 1.6 or later, and export the weights with "
+  require_of(path, !signature.is_pickle(),
+             "a Python pickle that torch.save did not write; load it in Python, and export the weights with "
              "torch.save(state_dict, new_path)");
+  require_of(path, !signature.is_tar(),
+             "a tar archive; unpack it, or if it is from the first versions of PyTorch, convert it with "
+             "torch.save(torch.load(path, weights_only=False), new_path)");
   require_of(path, signature.could_be_safetensors(),
              "not a safetensors file, a .npz or a PyTorch file: it starts with ", signature.start());
   return read_safetensors(path);
@@ -77,6 +85,7 @@ Array read_array(const std::filesystem::path& path) {
   const Signature signature(path);
   if (signature.is_npy()) return read_npy(path);
   require_of(path, !signature.is_zip(), "a zip archive, as .npz and PyTorch's files are; read it with hem::load");
+  require_of(path, !signature.is_legacy_torch(), "a PyTorch file; read it with hem::load");
   require_of(path, signature.could_be_idx() || !signature.is_safetensors(),
              "a safetensors file; read it with hem::load");
   require_of(path, signature.could_be_idx(), "not an IDX file or a .npy file: it starts with ", signature.start());

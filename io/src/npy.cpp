@@ -11,8 +11,6 @@
 #include <charconv>
 #include <set>
 
-#include "framework/src/backend.hpp"
-
 namespace hem::detail::io {
 namespace {
 
@@ -187,31 +185,31 @@ Array read_npy_data(const ByteStream& stream, const NpyHeader& header) {
 
 Array read_npy(const std::filesystem::path& path) {
   InputFile file(path);
-  int64_t position = 0;
-  const ByteStream stream{path.string(), file.size(), [&](void* target, int64_t bytes) {
-                            file.read(target, position, bytes);
-                            position += bytes;
-                          }};
+  const ByteStream stream = file.stream(0, file.size());
   return read_npy_data(stream, read_npy_header(stream));
 }
 
-void write_npy(const Array& array, const std::filesystem::path& path) {
-  const auto* const row = std::ranges::find(types, array.dtype, [](const NamedType& row) { return row.type.dtype; });
-  require_of(path, row != types.end(), "cannot write: NumPy has no ", array.dtype,
-             "; convert the tensor with to(DType::Float32), or use hem::save");
-  std::string literal = text("{'descr': '", row->type.size == 1 ? '|' : '<', row->name,
-                             "', 'fortran_order': False, 'shape': ", array.shape, ", }");
+std::string npy_descr(DType dtype) {
+  const auto* const row = std::ranges::find(types, dtype, [](const NamedType& row) { return row.type.dtype; });
+  require(row != types.end(), "NumPy has no ", dtype, "; convert the tensor with to(DType::Float32), or use hem::save");
+  return text(row->type.size == 1 ? '|' : '<', row->name);
+}
+
+std::string make_npy_header(std::string_view descr, const Shape& shape) {
+  std::string literal = text("{'descr': '", descr, "', 'fortran_order': False, 'shape': ", shape, ", }");
   // The data starts at a multiple of 64 bytes, after the magic, the version, the length and a newline.
   constexpr int64_t prefix_bytes = 10;
   literal.resize(round_up(prefix_bytes + std::ssize(literal) + 1, 64) - prefix_bytes, ' ');
   literal.back() = '\n';
-  const std::array<std::uint16_t, 2> version_and_length{1, static_cast<std::uint16_t>(literal.size())};
+  return text(npy_magic, '\1', '\0', little_endian(literal.size(), 2), literal);
+}
 
-  const Array rows = to_device(contiguous(array), Device::cpu());
+void write_npy(const Array& array, const std::filesystem::path& path) {
+  const std::string header = with_error_prefix(path.string() + ": cannot write",
+                                               [&] { return make_npy_header(npy_descr(array.dtype), array.shape); });
+  const Array rows = rows_on_cpu(array);
   ReplacingFile file(path);
-  file.write(npy_magic.data(), std::ssize(npy_magic));
-  file.write(version_and_length.data(), sizeof(version_and_length));
-  file.write(literal.data(), std::ssize(literal));
+  file.write(header.data(), std::ssize(header));
   file.write(rows.data(), rows.bytes());
   file.commit();
 }

@@ -27,6 +27,10 @@ Array read_npy_data(const ByteStream& stream, const NpyHeader& header);
 
 // An array in Fortran order keeps that order, as strides.
 Array read_npy(const std::filesystem::path& path);
+// NumPy's name for the dtype. Throws for BFloat16, which it lacks.
+std::string npy_descr(DType dtype);
+// All that comes before row-major data.
+std::string make_npy_header(std::string_view descr, const Shape& shape);
 // The array may have any strides and device.
 void write_npy(const Array& array, const std::filesystem::path& path);
 

@@ -1,14 +1,14 @@
 // A pickle is a program for a stack machine. Each one-byte opcode, with the operands that follow it, pushes a value,
 // combines the top values into a container, or calls a Python function on them. A mark notes the height of the stack,
 // so that a later opcode can take all values above it, and the memo is a numbered list of values that can be pushed
-// again. The machine here runs the opcodes that protocols 2 to 5 commonly use, but imports and calls nothing: a call
+// again. The machine here runs the opcodes that protocols 1 to 5 commonly use, but imports and calls nothing: a call
 // becomes an Object that records the function's name and its arguments.
 
 #include "io/src/pickle.hpp"
 
+#include <algorithm>
+#include <charconv>
 #include <cstring>
-
-#include "framework/src/check.hpp"
 
 namespace hem::detail::io {
 namespace {
@@ -24,11 +24,14 @@ enum class Opcode : std::uint8_t {
   Stop = '.',
   Pop = '0',
   PopMark = '1',
+  Dup = '2',
   BinBytes = 'B',
   ShortBinBytes = 'C',
   BinFloat = 'G',
+  Int = 'I',
   BinInt = 'J',
   BinInt1 = 'K',
+  Long = 'L',
   BinInt2 = 'M',
   None = 'N',
   BinPersId = 'Q',
@@ -43,6 +46,7 @@ enum class Opcode : std::uint8_t {
   Appends = 'e',
   BinGet = 'h',
   LongBinGet = 'j',
+  Obj = 'o',
   BinPut = 'q',
   LongBinPut = 'r',
   SetItem = 's',
@@ -74,17 +78,20 @@ enum class Opcode : std::uint8_t {
 // The stack machine that fills a Pickle's tables.
 class Pickle::Machine {
  public:
-  explicit Machine(Pickle& pickle) : pickle_(pickle), bytes_(pickle.bytes_) {}
+  // `rest` has the bytes that follow those which the pickle already holds.
+  Machine(Pickle& pickle, ByteStream rest) : pickle_(pickle), bytes_(pickle.bytes_), rest_(std::move(rest)) {}
 
-  Value run() {
+  void run() {
     std::size_t start = 0;
     try {
       for (;; start = position_) {
         require(++opcodes_ <= max_opcodes, "oversized: it has more than ", max_opcodes, " opcodes");
         const auto opcode = static_cast<Opcode>(read_number(1));
-        if (opcode == Opcode::Stop) return pop();
+        if (opcode == Opcode::Stop) break;
         step(opcode);
       }
+      pickle_.root_ = pop();
+      bytes_.resize(position_);
     } catch (const Error& error) {
       fail("byte ", start, " of the pickle: ", error.what());
     }
@@ -98,6 +105,7 @@ class Pickle::Machine {
       case Opcode::Frame: return skip(8);
       case Opcode::Mark: return marks_.push_back(stack_.size());
       case Opcode::Pop: return drop(1);
+      case Opcode::Dup: return stack_.push_back(Value(*top(1)));
       case Opcode::PopMark: return drop(close_mark());
 
       case Opcode::None: return push_other(0);
@@ -110,6 +118,7 @@ class Pickle::Machine {
       case Opcode::BinInt1: return push_integer(read_number(1));
       case Opcode::BinInt2: return push_integer(read_number(2));
       case Opcode::BinInt: return push_signed(4);
+      case Opcode::Int: case Opcode::Long: return push_digits();
       case Opcode::Long1: return push_signed(read_number(1));
       case Opcode::Long4: return push_signed(read_number(4));
       case Opcode::ShortBinString: case Opcode::ShortBinUnicode: return push_text(read_number(1));
@@ -128,9 +137,10 @@ class Pickle::Machine {
 
       case Opcode::Global: push_line(); push_line(); return pack(Kind::Global, 2);
       case Opcode::StackGlobal: return pack(Kind::Global, 2);
-      case Opcode::BinPersId: return pack(Kind::Persistent, 1);
+      case Opcode::BinPersId: pack(Kind::Persistent, 1); return pickle_.persistent_.push_back(stack_.back());
       case Opcode::NewObjEx: drop(1); return push_call();
       case Opcode::Reduce: case Opcode::NewObj: return push_call();
+      case Opcode::Obj: return push_old_instance(close_mark());
       case Opcode::Build: return set_state();
 
       case Opcode::BinPut: return remember(read_number(1));
@@ -141,11 +151,24 @@ class Pickle::Machine {
       case Opcode::Stop: return;
     }
     // clang-format on
-    fail("unknown opcode ", static_cast<int>(opcode), "; hem reads protocols 2 to 5");
+    fail("unknown opcode ", static_cast<int>(opcode), "; hem reads protocols 1 to 5");
+  }
+
+  // Makes `count` bytes after the position available.
+  void fetch(std::size_t count) {
+    constexpr int64_t chunk_bytes = 1 << 16;
+    const std::size_t held = bytes_.size();
+    if (count <= held - position_) return;
+    require(count <= held - position_ + rest_.size, "truncated: it needs ", count, " more bytes");
+    require(position_ + count <= max_pickle_bytes, "oversized: it has more than ", max_pickle_bytes, " bytes");
+    const int64_t more = std::min(std::max(static_cast<int64_t>(position_ + count - held), chunk_bytes), rest_.size);
+    bytes_.resize(held + more);
+    rest_.read(bytes_.data() + held, more);
+    rest_.size -= more;
   }
 
   void skip(std::size_t count) {
-    require(count <= bytes_.size() - position_, "truncated: it needs ", count, " more bytes");
+    fetch(count);
     position_ += count;
   }
 
@@ -176,10 +199,18 @@ class Pickle::Machine {
   }
 
   void push_line() {
-    const std::size_t end = bytes_.find('\n', position_);
-    require(end != bytes_.npos, "truncated: a name has no end");
-    push_text(end - position_);
+    std::size_t length = 0;
+    for (fetch(1); bytes_[position_ + length] != '\n'; fetch(length + 1)) ++length;
+    push_text(length);
     skip(1);
+  }
+
+  void push_digits() {
+    push_line();
+    const std::string_view digits = pickle_.string(pop());
+    int64_t number = 0;
+    if (std::from_chars(digits.data(), digits.data() + digits.size(), number).ec != std::errc()) return push_other(0);
+    push_integer(number);
   }
 
   void push_object(Value callable, Value arguments) {
@@ -237,6 +268,13 @@ class Pickle::Machine {
     push_object(pop(), arguments);
   }
 
+  // Python 2's old kind of class. The top `count` values are the class and its arguments.
+  void push_old_instance(std::size_t count) {
+    require(count > 0, "an instance has no class");
+    pack(Kind::Tuple, count - 1);
+    push_call();
+  }
+
   void set_state() {
     const Value state = pop();
     mutable_object(*top(1)).state = state;
@@ -256,7 +294,8 @@ class Pickle::Machine {
   }
 
   Pickle& pickle_;
-  std::string_view bytes_;
+  std::string& bytes_;
+  ByteStream rest_;
   std::size_t position_ = 0;
   int64_t opcodes_ = 0;
   std::vector<Value> stack_;
@@ -266,8 +305,10 @@ class Pickle::Machine {
 
 Pickle::Pickle(std::string bytes) : bytes_(std::move(bytes)) {
   require(size() <= max_pickle_bytes, "oversized: the pickle has more than ", max_pickle_bytes, " bytes");
-  root_ = Machine(*this).run();
+  Machine(*this, {.place = {}, .size = 0, .read = {}}).run();
 }
+
+Pickle::Pickle(ByteStream stream) { Machine(*this, std::move(stream)).run(); }
 
 int64_t Pickle::integer(Value value) const {
   require(value.kind == Kind::Integer, "the pickle has something else where an integer belongs");

@@ -6,11 +6,13 @@
 #include <string_view>
 #include <vector>
 
+#include "io/src/file.hpp"
+
 namespace hem::detail::io {
 
 inline constexpr std::int64_t max_pickle_bytes = 1 << 28;
 
-// A Python pickle of protocol 2 to 5, parsed into plain data. Where Python would import a name or call a function, this
+// A Python pickle of protocol 1 to 5, parsed into plain data. Where Python would import a name or call a function, this
 // only records the name and the arguments. A Value is a handle into flat tables, so values can be shared and can form
 // cycles; code that walks over them must limit its own depth and work.
 class Pickle {
@@ -41,9 +43,16 @@ class Pickle {
   };
 
   explicit Pickle(std::string bytes);
+  // The pickle at the start of a stream. It may read past the pickle's end.
+  explicit Pickle(ByteStream stream);
 
   Value root() const { return root_; }
+  // Its bytes, up to the opcode that ends it.
   std::int64_t size() const { return std::ssize(bytes_); }
+  // Objects are numbered from 0.
+  std::size_t object_count() const { return objects_.size(); }
+  // Every value of that kind.
+  const std::vector<Value>& persistent() const { return persistent_; }
 
   // These throw for a value of another kind.
   std::int64_t integer(Value value) const;
@@ -59,6 +68,7 @@ class Pickle {
   std::string bytes_;
   std::deque<Value> elements_;
   std::deque<Object> objects_;
+  std::vector<Value> persistent_;
   Value root_;
 };
 

@@ -3,8 +3,13 @@
 // "__metadata__". The data follows: row-major, little-endian and without gaps. The reader parses the header twice,
 // first to check its limits and then to collect the entries. It allocates arrays only once it knows that their ranges
 // cover the data exactly.
+//
+// The format has no checksum, so hem can add one to the metadata. The reader verifies it and takes it out, so that a
+// state that is loaded, changed and saved carries no stale one.
 
 #include "io/src/safetensors.hpp"
+
+#include <zlib.h>
 
 #include <algorithm>
 #include <array>
@@ -12,7 +17,6 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "framework/src/backend.hpp"
 #include "io/src/elements.hpp"
 #include "io/src/file.hpp"
 
@@ -23,7 +27,7 @@ using Json = nlohmann::json;
 
 constexpr int64_t max_header_bytes = 100'000'000;
 constexpr int64_t length_bytes = 8;
-constexpr const char* metadata_key = "__metadata__";
+constexpr const char* checksum_key = "hem_checksum";
 
 // The writer takes the first row that has its dtype, so the types that are widened on reading come last.
 constexpr std::array<NamedType, 13> types{{{"BOOL", stored::boolean},
@@ -45,6 +49,30 @@ std::string_view type_name(DType dtype) {
   if (row == types.end()) unhandled("DType", dtype);
   return row->name;
 }
+
+std::vector<int64_t> sizes_of(const Array& array) { return {array.shape.begin(), array.shape.end()}; }
+
+// The sum of a CRC-32 for each tensor and each entry of the metadata, which another writer may put in another order.
+class Checksum {
+ public:
+  void add(const std::string& name, const Array& rows) {
+    add(text(name, '\0', type_name(rows.dtype), '\0', Json(sizes_of(rows)).dump()), rows.data(), rows.bytes());
+  }
+  void add(const Metadata& metadata) {
+    for (const auto& [key, value] : metadata) add(key + '\0', value.data(), std::ssize(value));
+  }
+
+  // Always ten digits.
+  std::string digits() const { return std::to_string(10'000'000'000 + sum_).substr(1); }
+
+ private:
+  void add(const std::string& label, const void* data, int64_t bytes) {
+    const uLong crc = crc32_z(0, reinterpret_cast<const Bytef*>(label.data()), label.size());
+    sum_ += bytes == 0 ? crc : crc32_z(crc, static_cast<const Bytef*>(data), bytes);
+  }
+
+  std::uint32_t sum_ = 0;
+};
 
 struct Entry {
   std::string name;
@@ -70,7 +98,7 @@ class HeaderCheck : public Json::json_sax_t {
   bool end_object() override { return leave(); }
   bool end_array() override { return leave(); }
   bool key(string_t& name) override {
-    require(names_.back().insert(name).second, "the header names \"", name, "\" twice");
+    require(names_.back().insert(name).second, "the header names ", Quoted{name}, " twice");
     if (names_.size() == 1) values_ = 0;
     return true;
   }
@@ -125,14 +153,14 @@ Entry read_entry(const std::string& name, const Json& entry) try {
           " but has the offsets ", offsets);
   return {.name = name, .type = known->type, .shape = shape, .begin = offsets[0], .end = offsets[1]};
 } catch (const Error& error) {
-  fail("tensor \"", name, "\" ", error.what());
+  fail("tensor ", Quoted{name}, " ", error.what());
 }
 
 void read_metadata(const Json& metadata, Archive& archive) {
   if (metadata.is_null()) return;
   const bool all_text =
       std::all_of(metadata.begin(), metadata.end(), [](const Json& value) { return value.is_string(); });
-  require(metadata.is_object() && all_text, metadata_key, " must map strings to strings");
+  require(metadata.is_object() && all_text, metadata_name, " must map strings to strings");
   metadata.get_to(archive.metadata);
 }
 
@@ -149,7 +177,7 @@ std::deque<Entry> read_header(const std::string& header, int64_t data_bytes, Arc
     if (depth != 1 || event == Event::object_start || event == Event::array_start) return true;
     if (event == Event::key) {
       value.get_to(name);
-    } else if (name == metadata_key) {
+    } else if (name == metadata_name) {
       read_metadata(value, archive);
     } else {
       entries.push_back(read_entry(name, value));
@@ -160,8 +188,8 @@ std::deque<Entry> read_header(const std::string& header, int64_t data_bytes, Arc
   std::ranges::sort(entries, {}, [](const Entry& entry) { return std::tie(entry.begin, entry.end, entry.name); });
   int64_t covered = 0;
   for (const Entry& entry : entries) {
-    require(entry.begin == covered, "tensor \"", entry.name, "\" starts at data byte ", entry.begin, ", not ", covered,
-            ": the data has a gap or an overlap");
+    require(entry.begin == covered, "tensor ", Quoted{entry.name}, " starts at data byte ", entry.begin, ", not ",
+            covered, ": the data has a gap or an overlap");
     covered = entry.end;
   }
   require(covered == data_bytes, covered > data_bytes ? "truncated: " : "", "the header describes ", covered,
@@ -170,25 +198,23 @@ std::deque<Entry> read_header(const std::string& header, int64_t data_bytes, Arc
 }
 
 // The text is joined entry by entry, because a Json object would sort the names and lose the archive's order.
-std::string make_header(const Archive& archive) {
+// It starts with its own length.
+std::string make_header(const Archive& archive, const Metadata& metadata) {
   std::string header = "{";
   const auto append = [&](const std::string& name, const Json& value) {
     header += text(header.size() > 1 ? "," : "", Json(name).dump(), ':', value.dump());
   };
-  if (!archive.metadata.empty()) append(metadata_key, archive.metadata);
+  if (!metadata.empty()) append(metadata_name, metadata);
   int64_t offset = 0;
   for (const auto& [name, array] : archive.arrays) {
-    require(name != metadata_key, "the name ", metadata_key, " is reserved");
     append(name, {{"dtype", type_name(array.dtype)},
-                  {"shape", std::vector<int64_t>(array.shape.begin(), array.shape.end())},
+                  {"shape", sizes_of(array)},
                   {"data_offsets", {offset, offset + array.bytes()}}});
     offset += array.bytes();
   }
   header += '}';
   header.resize(round_up(std::ssize(header), length_bytes), ' ');
-  require(std::ssize(header) <= max_header_bytes, "the names and the metadata take more than ", max_header_bytes,
-          " bytes");
-  return header;
+  return little_endian(header.size(), length_bytes) + header;
 }
 
 }  // namespace
@@ -210,6 +236,8 @@ Archive read_safetensors(const std::filesystem::path& path) {
     const std::string header = file.read_text(length_bytes, data_start - length_bytes);
     entries = with_error_prefix(path, [&] { return read_header(header, file.size() - data_start, archive); });
   }
+  const auto stated = archive.metadata.extract(checksum_key);
+  Checksum checksum;
   archive.arrays.reserve(entries.size());
   for (; !entries.empty(); entries.pop_front()) {
     const Entry& entry = entries.front();
@@ -220,27 +248,39 @@ Archive read_safetensors(const std::filesystem::path& path) {
     } catch (const Error& error) {
       require_of(path, false, "tensor ", Quoted{entry.name}, ": ", error.what());
     }
+    if (stated) checksum.add(entry.name, array);
     archive.arrays.emplace_back(entry.name, array);
   }
+  checksum.add(archive.metadata);
+  require_of(path, !stated || stated.mapped() == checksum.digits(),
+             "damaged: the checksum does not match; if another program has changed the file on purpose, take \"",
+             checksum_key, "\" out of its metadata");
   return archive;
 }
 
-void write_safetensors(const Archive& archive, const std::filesystem::path& path) {
-  std::string header;
-  try {
-    header = make_header(archive);
-  } catch (const Json::exception&) {
-    require_of(path, false, "cannot write: names and metadata must be valid UTF-8");
-  } catch (const Error& error) {
-    require_of(path, false, "cannot write: ", error.what());
-  }
+void write_safetensors(const Archive& archive, const std::filesystem::path& path, bool with_checksum) {
+  require_of(path, !archive.metadata.contains(checksum_key), "cannot write: the metadata key ", checksum_key,
+             " is reserved");
   ReplacingFile file(path);
-  const std::uint64_t length = header.size();
-  file.write(&length, length_bytes);
-  file.write(header.data(), std::ssize(header));
+  Checksum checksum;
+  checksum.add(archive.metadata);
+  const auto write_header = [&] {
+    Metadata metadata = archive.metadata;
+    if (with_checksum) metadata[checksum_key] = checksum.digits();
+    const std::string header = make_header(archive, metadata);
+    require_of(path, std::ssize(header) <= length_bytes + max_header_bytes,
+               "cannot write: the names and the metadata take more than ", max_header_bytes, " bytes");
+    file.write(header.data(), std::ssize(header));
+  };
+  write_header();
   for (const auto& [name, array] : archive.arrays) {
-    const Array rows = to_device(contiguous(array), Device::cpu());
+    const Array rows = rows_on_cpu(array);
+    if (with_checksum) checksum.add(name, rows);
     file.write(rows.data(), rows.bytes());
+  }
+  if (with_checksum) {
+    file.rewind();
+    write_header();
   }
   file.commit();
 }

@@ -2,26 +2,30 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "io/src/file.hpp"
+
+struct zip;
 
 namespace hem::detail::io {
 
 // As the central directory describes it. Local headers may give sizes of zero.
 struct ZipMember {
   std::string name;
-  int64_t offset = 0;  // of the local header
+  std::string comment;
+  std::uint64_t index = 0;
   int64_t packed_size = 0;
   int64_t size = 0;
-  std::uint32_t checksum = 0;
   std::uint16_t method = 0;
   bool is_encrypted = false;
 };
 
-// A zip archive, zip64 too, whose members have distinct names and do not overlap.
+// A zip archive, zip64 too, whose members have distinct names and inflate to no more than the limit.
 class ZipFile {
  public:
   explicit ZipFile(const std::filesystem::path& path);
@@ -36,12 +40,17 @@ class ZipFile {
   std::string read(const ZipMember& member);
 
  private:
-  void check_members(int64_t directory_offset);
+  struct Closer {
+    void operator()(zip* archive) const;
+  };
+
+  void read_directory();
+  void check_members(int64_t file_bytes);
 
   std::filesystem::path path_;
-  InputFile file_;
+  std::unique_ptr<zip, Closer> zip_;
   std::vector<ZipMember> members_;
-  std::vector<const ZipMember*> by_name_;
+  std::unordered_map<std::string_view, const ZipMember*> by_name_;
   bool has_checksums_ = false;
 };
 

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "autograd/src/tensor_impl.hpp"
+#include "layers/src/mismatch.hpp"
 #include "layers/src/slot.hpp"
 
 namespace hem::nn {
@@ -39,12 +40,6 @@ std::string own_key(const std::string& key, const StateDict& own) {
   return unwrapped(result, own);
 }
 
-std::string listed(const char* title, const std::vector<std::string>& items) {
-  std::string result;
-  for (const std::string& item : items) result += (result.empty() ? detail::text("\n  ", title, ": ") : ", ") + item;
-  return result;
-}
-
 }  // namespace
 
 StateDict Module::state_dict() const {
@@ -74,11 +69,12 @@ LoadResult Module::load_state_dict(const StateDict& state, const LoadOptions& op
   for (const auto& [key, tensor] : own) {
     if (!found.contains(key) && !ends_in(key, "num_batches_tracked")) result.missing_keys.push_back(key);
   }
-  const std::string problems =
-      (options.strict ? listed("missing", result.missing_keys) + listed("unexpected", result.unexpected_keys) : "") +
-      listed("wrong shape", misshapen);
-  detail::require(problems.empty(), "load_state_dict: the state does not fit this ", name(), ", which is unchanged",
-                  problems);
+  const bool keys_fit = !options.strict || (result.missing_keys.empty() && result.unexpected_keys.empty());
+  if (!keys_fit || !misshapen.empty()) {
+    detail::fail("load_state_dict: the state does not fit this ", name(), ", which is unchanged",
+                 keys_fit ? "" : detail::describe_key_mismatch(result, state, own),
+                 detail::listed_briefly("wrong shape", misshapen));
+  }
 
   // All values are converted first: that can fail, and the state may be made of the model's own tensors.
   for (auto& [target, value] : copies) {

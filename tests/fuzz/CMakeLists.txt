@@ -6,14 +6,14 @@ endif()
 set(framework ${PROJECT_SOURCE_DIR}/framework/src)
 set(instrumented -O1 -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
 
-# The parsers know Arrays only. The two files that are left out need Tensors.
+# The parsers know Arrays only. The files that are left out need Tensors.
 file(GLOB io_parsers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/io/src/*.cpp)
-list(FILTER io_parsers EXCLUDE REGEX "/(state_dict|save_load)[.]cpp$")
+list(FILTER io_parsers EXCLUDE REGEX "/(state_dict|save|load)[.]cpp$")
 set(data_parsers images/exif.cpp sets/cifar_batch.cpp sets/csv.cpp sets/pixel_csv.cpp)
 list(TRANSFORM data_parsers PREPEND ${PROJECT_SOURCE_DIR}/data/src/)
 hem_add_objects(hem_fuzz_parsers ${io_parsers} ${data_parsers} ${framework}/shape.cpp)
 target_compile_options(hem_fuzz_parsers PRIVATE ${instrumented})
-target_link_libraries(hem_fuzz_parsers PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
+target_link_libraries(hem_fuzz_parsers PRIVATE hem::libzip hem::minizip ZLIB::ZLIB nlohmann_json::nlohmann_json)
 
 # support/fuzz.cpp takes the place of storage.cpp and the back ends.
 set(base_sources allocator.cpp array.cpp backend.cpp block_cache.cpp check.cpp device.cpp page_heap.cpp profiler.cpp
@@ -31,9 +31,11 @@ foreach(source IN LISTS fuzzer_sources)
   target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR} ${hem_include_folders})
   target_compile_options(fuzz_${name} PRIVATE ${instrumented})
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer,address,undefined)
-  target_link_libraries(fuzz_${name} PRIVATE ZLIB::ZLIB)
+  target_link_libraries(fuzz_${name} PRIVATE hem::libzip hem::minizip ZLIB::ZLIB)
   add_dependencies(all_fuzzers fuzz_${name})
 endforeach()
 
-target_sources(fuzz_wav PRIVATE ${PROJECT_SOURCE_DIR}/examples/common/wav.cpp ${PROJECT_SOURCE_DIR}/examples/common/output.cpp)
+hem_require(SndFile 1.0.26 libsndfile1-dev)
+target_sources(fuzz_wav PRIVATE ${PROJECT_SOURCE_DIR}/examples/common/wav.cpp)
+target_link_libraries(fuzz_wav PRIVATE hem::sndfile)
 target_include_directories(fuzz_wav PRIVATE ${PROJECT_SOURCE_DIR}/examples)

@@ -1,6 +1,6 @@
 // PyTorch's pickle without the zip, whose checksums would turn most mutations away.
 
-#include "io/src/torch_tensors.hpp"
+#include "io/src/torch_search.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {

@@ -10,12 +10,11 @@
 namespace fs = std::filesystem;
 using namespace hem;
 using namespace std::string_literals;
+using test::count_files;
 using test::holds;
 using test::identical;
 
 namespace {
-
-int64_t count_files(const fs::path& folder) { return std::distance(fs::directory_iterator(folder), {}); }
 
 std::string safetensors(const std::string& header, const std::string& data = "") {
   std::string length;
@@ -48,7 +47,7 @@ class FileSizeLimit {
 
 }  // namespace
 
-TEST_CASE("safetensors keeps every dtype, shape and name, the order and the metadata", "[device]") {
+TEST_CASE("each format keeps every dtype, shape and name, the order and the metadata", "[device]") {
   StateDict state;
   for (const DType dtype : {DType::UInt8, DType::Float64, DType::Bool, DType::Float16, DType::Int64, DType::BFloat16,
                             DType::Float32, DType::Int32}) {
@@ -59,25 +58,29 @@ TEST_CASE("safetensors keeps every dtype, shape and name, the order and the meta
   state["empty"] = empty({0, 3}, test::on_device());
   state["expanded"] = test::values({7}).expand({2, 2});
   state["größe \"a\"\\\n"] = state.at("special");
-  state.metadata = {{"epoch", "3"}, {"", "größe\n"}};
+  for (const char* name : {"", "a/b.c"}) state[name] = state.at("scalar");
+  state.metadata = {{"skipped", "x"}, {"epoch", "3"}, {"", "größe\n"}};
 
   const test::TemporaryFolder folder;
-  save(state, folder / "any name.bin");
-  const StateDict loaded = load(folder / "any name.bin");
-  REQUIRE(loaded.size() == state.size());
-  for (auto original = state.begin(); const auto& [name, value] : loaded) {
-    CAPTURE(name);
-    CHECK(name == original->first);
-    CHECK(identical(value, original->second));
-    CHECK(value.device().is_cpu());
-    CHECK(!value.requires_grad());
-    ++original;
-  }
-  CHECK(loaded.metadata == state.metadata);
+  for (const fs::path& path : {folder / "any name.bin", folder / "a.pt", folder / "a.npz"}) {
+    CAPTURE(path);
+    save(state, path);
+    const StateDict loaded = load(path);
+    REQUIRE(loaded.size() == state.size());
+    for (auto original = state.begin(); const auto& [name, value] : loaded) {
+      CAPTURE(name);
+      CHECK(name == original->first);
+      CHECK(identical(value, original->second));
+      CHECK(value.device().is_cpu());
+      CHECK(!value.requires_grad());
+      ++original;
+    }
+    CHECK(loaded.metadata == state.metadata);
 
-  save({}, folder / "any name.bin");
-  CHECK(load(folder / "any name.bin").empty());
-  CHECK(count_files(folder.path()) == 1);
+    save({}, path);
+    CHECK(load(path).empty());
+  }
+  CHECK(count_files(folder.path()) == 3);
 }
 
 TEST_CASE("a saved file is the format's bytes: a padded header, then row-major little-endian data") {
@@ -159,23 +162,26 @@ TEST_CASE("a damaged safetensors file is refused with its path and the cause") {
 
 TEST_CASE("a save that fails leaves the old file whole, and nothing beside it") {
   const test::TemporaryFolder folder;
-  const fs::path path = test::write_bytes(folder / "file", "the old file");
-  const StateDict state{{"a", ones({1})}};
-  const auto save_on_full_disk = [&](int64_t elements) {
+  const auto save_on_full_disk = [](int64_t elements, const fs::path& path) {
     const FileSizeLimit limit(100);
     save({{"a", ones({elements})}}, path);
   };
-  // The small one fails only when the buffer is flushed.
-  for (const int64_t elements : {100, 10000}) CHECK_REFUSES(save_on_full_disk(elements), path.string(), "cannot write");
-  CHECK_REFUSES(save({{"a", ones({1})}, {"b", Tensor()}}, path), path.string(), "\"b\"", "undefined");
-  CHECK_REFUSES(save({{"__metadata__", ones({1})}}, path), path.string(), "reserved");
-  CHECK_REFUSES(save({{"\xff", ones({1})}}, path), path.string(), "UTF-8");
+  for (const char* name : {"file", "file.pt", "file.npz"}) {
+    const fs::path path = test::write_bytes(folder / name, "the old file");
+    // The small one fails only when the buffer is flushed.
+    for (const int64_t elements : {100, 100000})
+      CHECK_REFUSES(save_on_full_disk(elements, path), path.string(), "cannot write: File too large");
+    CHECK_REFUSES(save({{"a", ones({1})}, {"b", Tensor()}}, path), path.string(), "\"b\"", "undefined");
+    CHECK_REFUSES(save({{"__metadata__", ones({1})}}, path), path.string(), "reserved");
+    CHECK_REFUSES(save({{"\xff", ones({1})}}, path), path.string(), "UTF-8");
+    CHECK(test::read_bytes(path) == "the old file");
+  }
+  const StateDict state{{"a", ones({1})}};
   CHECK_REFUSES(save(state, folder / "absent/file"), "absent/file", "No such file");
-  CHECK_REFUSES(save(state, path / "file"), "Not a directory");
+  CHECK_REFUSES(save(state, folder / "file/file"), "Not a directory");
   CHECK_REFUSES(save(state, folder.path()), "not a regular file");
   CHECK_REFUSES(save(state, ""), "not a file's path");
-  CHECK(test::read_bytes(path) == "the old file");
-  CHECK(count_files(folder.path()) == 1);
+  CHECK(count_files(folder.path()) == 3);
 }
 
 TEST_CASE("saving keeps a link and a file's permissions") {

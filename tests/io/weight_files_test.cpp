@@ -62,9 +62,7 @@ struct Member {
   std::string bytes;
   int method = 0;
   int flags = 0;
-  // What the directory says in place of the truth.
-  std::optional<std::uint32_t> size = {};
-  std::optional<std::uint32_t> offset = {};
+  std::optional<std::uint32_t> size = {};  // what the headers say in place of the truth
 };
 
 std::string zip(const std::vector<Member>& members) {
@@ -76,8 +74,7 @@ std::string zip(const std::vector<Member>& members) {
     const std::string fields = little(20, 2) + little(member.flags, 2) + little(member.method, 2) + little(0, 4) +
                                little(checksum, 4) + little(packed.size(), 4) +
                                little(member.size.value_or(member.bytes.size()), 4) + little(member.name.size(), 4);
-    directory << "PK\1\2" << little(20, 2) << fields << std::string(10, '\0')
-              << little(member.offset.value_or(body.tellp()), 4) << member.name;
+    directory << "PK\1\2" << little(20, 2) << fields << std::string(10, '\0') << little(body.tellp(), 4) << member.name;
     body << "PK\3\4" << fields << member.name << packed;
   }
   return body.str() + directory.str() + "PK\5\6" + little(0, 4) + repeated(little(members.size(), 2), 2) +
@@ -166,11 +163,46 @@ TEST_CASE("files from PyTorch, NumPy and safetensors load as those read them") {
   CHECK(load(sample("mixed.npz")).metadata.at("skipped") == "text, objects, records");
 }
 
+TEST_CASE("the tensors and arrays of a PyTorch file that are not loaded are listed") {
+  const auto skipped = [](const fs::path& path) { return load(path).metadata["skipped"]; };
+  CHECK(skipped(sample("module.pt")) == "cache, stride");
+  CHECK(skipped(sample("legacy_module.pt")) == "net.cache, net.stride");
+  CHECK(skipped(sample("foreign.pt")) == "arguments.phase");
+  CHECK(skipped(sample("legacy.pth")) == "beside.phase");
+  CHECK(skipped(sample("checkpoint.pt")) == "history");
+  CHECK(load(sample("views.pth")).metadata.empty());
+  const test::TemporaryFolder folder;
+  CHECK(skipped(test::write_bytes(folder / "twice", test::read_bytes(sample("python2.pth")) + "more")) ==
+        "the last 4 bytes");
+}
+
+TEST_CASE("a damaged file in PyTorch's old container is refused with its path and the cause") {
+  const test::TemporaryFolder folder;
+  const fs::path path = folder / "file";
+  const auto check = [&](const std::string& bytes, const std::string& cause) {
+    CHECK_REFUSES(load(test::write_bytes(path, bytes)), path.string() + ": ", cause);
+  };
+  const std::string whole = test::read_bytes(sample("python2.pth"));
+  for (std::size_t kept = 14; kept < whole.size(); ++kept) check(whole.substr(0, kept), "truncated");
+  check(std::string(whole).replace(whole.size() - 24, 1, "\3"), "has 3 elements, not 4");
+  check(std::string(whole).replace(whole.rfind('7'), 1, "9"), "nothing uses the storage \"9\"");
+  check(std::string(whole).replace(whole.find("M\xe9\3"), 3, "M\xea\3"), "version 1002");
+}
+
+TEST_CASE("a pickle in the old container may be larger than the reader's buffer") {
+  const test::TemporaryFolder folder;
+  std::string bytes = test::read_bytes(sample("python2.pth"));
+  bytes.insert(bytes.find("ccollections"), repeated(text(std::string(999, 'a')) + "0I12345\n0", 200));
+  CHECK(holds(load(test::write_bytes(folder / "file", bytes)).at("b"), {3, 4}));
+}
+
 TEST_CASE("tensors that shared a storage in PyTorch still do") {
-  const StateDict state = load(sample("views.pth"));
-  state.at("base").copy_(full({}, 9.0));
-  for (const char* name : {"tied", "slice", "transposed", "scalar"})
-    CHECK(identical(state.at(name), full(state.at(name).shape(), 9.0)));
+  for (const char* file : {"views.pth", "legacy.pth"}) {
+    const StateDict state = load(sample(file));
+    state.at("base").copy_(full({}, 9.0));
+    for (const char* name : {"tied", "slice", "transposed", "scalar"})
+      CHECK(identical(state.at(name), full(state.at(name).shape(), 9.0)));
+  }
 }
 
 TEST_CASE("a model from a PyTorch checkpoint gives PyTorch's logits") {
@@ -195,20 +227,19 @@ TEST_CASE("formats are told apart by content") {
   // This header's length starts as a pickle does.
   CHECK(load(test::write_bytes(folder / "e", little(0x280, 8) + "{}" + std::string(0x280 - 2, ' '))).empty());
   CHECK_REFUSES(load(sample("scalar.npy")), "hem::load_tensor");
-  for (const char* name : {"bare.pt", "dtypes.npz", "dtypes.safetensors"})
+  for (const char* name : {"bare.pt", "legacy.pth", "dtypes.npz", "dtypes.safetensors"})
     CHECK_REFUSES(load_tensor(sample(name)), name, "read it with hem::load");
   CHECK_REFUSES(load(test::write_bytes(folder / "f", zip({{"model.pt", "bytes"}}))), "unpack it");
   CHECK_REFUSES(load(test::write_bytes(folder / "g", std::string(257, 'a') + "ustar")), "tar archive", "torch.save(");
+  CHECK_REFUSES(load(test::write_bytes(folder / "h", "\x80\2}.")), "a Python pickle", "torch.save(");
 }
 
 TEST_CASE("what hem cannot represent is refused with the way out") {
   const auto check = [](const std::string& name, const std::string& cause, const std::string& advice) {
     CHECK_REFUSES(load_either(sample("refused/" + name)), name + ": ", cause, advice);
   };
-  check("module.pt", "torch.nn.modules.linear.Linear", "torch.save(model.state_dict(), path)");
-  check("nested_module.pt", "at \"net\"", "torch.save(model.state_dict(), path)");
+  check("numpy.pt", "only arrays such as \"w\"", "numpy.savez");
   check("script.pt", "TorchScript", "torch.jit.load(path).state_dict()");
-  check("legacy.pt", "old versions of PyTorch", "torch.save(");
   check("sparse.pt", "at \"w\"", "to_dense()");
   check("complex.pt", "ComplexFloatStorage", "view_as_real");
   check("negated.pt", "at \"w\"", "resolve_neg()");
@@ -322,12 +353,17 @@ TEST_CASE("a damaged zip archive is refused with its path and the cause") {
   };
   check(changed(whole.find("abcd"), "x"), "CRC");
   check(changed(whole.find("|u1"), "|U1"), "CRC");
-  check(changed(whole.find("a.npy"), "b"), "its header is not at byte 0");
-  check(changed(whole.find("PK\1\2"), "x"), "entry 0 of the zip directory");
-  check(changed(whole.size() - 12, "\xff\xff"), "claims 65535 entries");
+  check(changed(whole.find("PK\1\2"), "x"), "the zip directory");
+  check(changed(whole.size() - 14, "\2\0\2\0"s), "the zip directory");
+  check(changed(whole.size() - 14, "\0\0\0\0"s), "the zip directory");
+  check(changed(whole.size() - 12, "\xff\xff"), "the zip directory");
   check(changed(whole.size() - 10, "\xff\xff\xff\xff"), "truncated");
   check(zip({{"a.npy", array}, {"a.npy", array}}), "two members are named \"a.npy\"");
-  check(zip({{"a.npy", array}, {.name = "b.npy", .bytes = array, .offset = 0}}), "overlaps");
+  // The directory lists one member's bytes under a second name.
+  std::string overlapping = zip({{"a.npy", array + std::string(1000, ' ')}});
+  const std::size_t entry = overlapping.find("PK\1\2");
+  overlapping.insert(entry, overlapping.substr(entry, 50) + 'z');
+  check(overlapping.replace(overlapping.size() - 14, 5, "\2\0\2\0\x66"s), "overlap");
   check(zip({{"a.npy", array, 14}}), "compression method 14");
   check(zip({{"a.npy", array, 0, 1}}), "encrypted");
   check(zip({{"a.npy", array, 0, 0, 1000}}), "claims 1000");
@@ -356,7 +392,7 @@ TEST_CASE("a pickle is only data, and a damaged or explosive one is refused with
         path, torch_file("}(" + text("call") + make_folder + text("w") + pickled({{2}, {2}, 1}) + 'u')));
     CHECK(names(state) == "w");
     CHECK(holds(state.at("w"), {2, 4}));
-    check(make_folder, "\"os.mkdir\" needs its Python code");
+    check(make_folder, "no tensor, only a pickled \"os.mkdir\"");
     CHECK(!fs::exists(folder / "made"));
   }
   SECTION("opcodes") {
@@ -373,7 +409,21 @@ TEST_CASE("a pickle is only data, and a damaged or explosive one is refused with
     check("K\1", "neither a tensor nor a dict");
   }
   SECTION("cycles, nesting and sharing") {
-    check("]q\0h\0a"s, "contains itself");
+    const auto names_in = [&](const std::string& pickle) {
+      return names(load(test::write_bytes(path, torch_file(pickle))));
+    };
+    CHECK(names_in("]q\0(h\0"s + pickled({}) + 'e') == "1");
+    // Twelve objects, each of which holds a tensor and the list of them all.
+    std::string nodes;
+    std::string all;
+    for (char index = 0; index < 12; ++index) {
+      nodes += "ca\nb\n)Rq"s + index + '0';
+      all += "h"s + index;
+    }
+    for (char index = 0; index < 12; ++index) nodes += "h"s + index + '(' + pickled({}) + '(' + all + "ttb0";
+    const StateDict graph = load(test::write_bytes(path, torch_file(nodes + "h\0"s)));
+    CHECK(graph.size() == 12);
+    CHECK(graph.metadata.empty());
     check(")" + std::string(20000, '\x85'), "nested more than 64 deep");
     check(")" + repeated("q\0h\0\x86"s, 50), "repeats its parts");
   }
@@ -386,7 +436,7 @@ TEST_CASE("a pickle is only data, and a damaged or explosive one is refused with
     check(pickled({std::vector<int64_t>(33, 1), std::vector<int64_t>(33, 1)}), "at most 32");
     check(pickled({{int64_t{1} << 40}, {0}}), "oversized");
     check(pickled({{int64_t{1} << 40, int64_t{1} << 40}, {0, 0}}), "too many elements");
-    check(pickled({.key = "1"}), "\"any/data/1\" is missing");
+    check(pickled({.key = "1"}), "storage \"1\" is missing");
     check(pickled({.stored = int64_t{1} << 40}), "has 4 bytes, not 1099511627776");
     check(pickled({}) + pickled({.type = "Char"}) + '\x86', "another dtype");
   }
@@ -406,7 +456,8 @@ TEST_CASE("a mutated file of any format loads, or is refused with its path") {
     CHECK(loaded > 0);
     CHECK(loaded < rounds);
   };
-  for (const char* name : {"dtypes.safetensors", "fortran.npy", "mixed.npz", "zip64.npz", "no_checksums.pt"})
+  for (const char* name :
+       {"dtypes.safetensors", "fortran.npy", "mixed.npz", "zip64.npz", "no_checksums.pt", "python2.pth"})
     check(name, [&, bytes = test::read_bytes(sample(name))] { return mutated(bytes, random); });
   check("shorts.idx", [&] { return mutated("\0\0\x0b\2\0\0\0\2\0\0\0\3abcdefghijkl"s, random); });
   // Packed after the change, so that the checksum lets it through.

@@ -301,7 +301,39 @@ TEST_CASE("a child that is really called module keeps its name") {
   CHECK(holds(child.weight(), {3}));
 }
 
-TEST_CASE("a state that does not fit has every fault listed, and changes nothing") {
+TEST_CASE("a state with many wrong keys gets a few lines, which name a prefix that would mend them") {
+  Open model;
+  nn::Sequential& body = model.register_module("body", nn::Sequential());
+  for (int layer = 0; layer < 50; ++layer) body.append(nn::Linear(1, 1));
+  const auto renamed = [&](const std::string& prefix, const Shape& bias = {1}) {
+    StateDict state;
+    for (const auto& [key, value] : body.state_dict()) state[prefix + key] = key.ends_with("bias") ? ones(bias) : value;
+    return state;
+  };
+  const auto message = [&](const StateDict& state) -> std::string {
+    try {
+      model.load_state_dict(state);
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return "";
+  };
+  CHECK(message(renamed("state_dict.body.")) ==
+        "load_state_dict: the state does not fit this " + model.name() +
+            ", which is unchanged\n"
+            "  missing: body.0.weight, body.0.bias, body.1.weight, body.1.bias, body.2.weight and 95 more\n"
+            "  unexpected: state_dict.body.0.weight, state_dict.body.0.bias, state_dict.body.1.weight, "
+            "state_dict.body.1.bias, state_dict.body.2.weight and 95 more\n"
+            "  take the prefix \"state_dict.\" off the state's keys to find 100 of the 100 missing\n"
+            "  {.strict = false} loads the keys that fit, and returns both lists whole");
+  CHECK_REFUSES(model.load_state_dict(renamed("")), "add the prefix \"body.\" to");
+  CHECK_REFUSES(model.load_state_dict(renamed("features.")),
+                "the prefix \"features.\" of the state's keys to \"body.\"");
+  CHECK(message(renamed("features.", {2})).find("prefix") == std::string::npos);
+  CHECK(message(renamed("body.", {2})).ends_with("body.4.bias is (2,) where the model has (1,) and 45 more"));
+}
+
+TEST_CASE("a state that does not fit has each kind of fault listed, and changes nothing") {
   nn::Sequential model = small_model();
   StateDict expected = model.state_dict().clone();
   StateDict state = other_state();

@@ -146,7 +146,7 @@ case_shared() {
   local libraries soname=libhem.so.${version%.*}
   build_hem shared CMAKE_CXX_COMPILER=$gcc HEM_CUDA=OFF BUILD_SHARED_LIBS=ON
   install_and_move
-  run_installed_user $clang -DCMAKE_DISABLE_FIND_PACKAGE_{Threads,ZLIB,PNG,JPEG,MPI}=ON
+  run_installed_user $clang -DCMAKE_DISABLE_FIND_PACKAGE_{Threads,ZLIB,Libzip,Minizip,PNG,JPEG,MPI}=ON
   [[ $(ldd "$user/user") == *"$soname => $prefix/"* ]] || fail "the program does not load $soname from $prefix"
 
   pack
@@ -182,13 +182,13 @@ case_fetched() {
 case_missing() {
   local pair library=(cmake -S "$root" -B "$here/build" -G Ninja -DHEM_CUDA=OFF -DHEM_BUILD_{TESTS,EXAMPLES}"=ON")
   for pair in ZLIB:zlib1g-dev nlohmann_json:nlohmann-json3-dev xsimd:libxsimd-dev xtensor:libxtensor-dev \
-    CLI11:libcli11-dev Catch2:catch2; do
+    Libzip:libzip-dev Minizip:libminizip-dev SndFile:libsndfile1-dev CLI11:libcli11-dev Catch2:catch2; do
     expect_refusal "apt install ${pair#*:}" "${library[@]}" -U 'CMAKE_DISABLE_*' "-DCMAKE_DISABLE_FIND_PACKAGE_${pair%:*}=ON"
   done
 
   build_static
   install_and_move
-  local pairs=(Threads:libc6-dev ZLIB:zlib1g-dev PNG:libpng-dev JPEG:libjpeg-dev)
+  local pairs=(Threads:libc6-dev ZLIB:zlib1g-dev Libzip:libzip-dev Minizip:libminizip-dev PNG:libpng-dev JPEG:libjpeg-dev)
   if grep -rq MPI::MPI_CXX "$prefix" --include hem-targets.cmake; then pairs+=(MPI:libopenmpi-dev); fi
   for pair in "${pairs[@]}"; do
     expect_refusal "apt install ${pair#*:}" \

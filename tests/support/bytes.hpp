@@ -23,6 +23,10 @@ inline std::string read_bytes(const std::filesystem::path& path) {
   return (std::ostringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str();
 }
 
+inline int64_t count_files(const std::filesystem::path& folder) {
+  return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
 inline std::string idx_bytes(char type, const std::vector<std::uint32_t>& shape, const std::string& data) {
   std::string bytes{'\0', '\0', type, static_cast<char>(shape.size())};
   for (const std::uint32_t size : shape) {

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "tests/support/bytes.hpp"
 #include "tests/support/support.hpp"
 
 namespace fs = std::filesystem;
@@ -147,6 +148,38 @@ TEST_CASE("a checkpoint that does not fit is refused with the reason, and change
   check(same.parts(), [](StateDict& file) { file.erase("optimizer.0.1.second_moment"); }, "0.1.second_moment");
   check(same.parts(), [](StateDict& file) { file["schedule.steps"] = full({}, -1); }, "out of range");
   check(same.parts(), [](StateDict& file) { file["loader.batch"] = full({}, 3); }, "batch 3 of 3");
+}
+
+TEST_CASE("a damaged checkpoint is refused, in each format, and one that is loaded, changed and saved is not") {
+  const test::TemporaryFolder folder;
+  StateDict saved{{"values", ones({2, 2000})}};
+  saved.metadata["note"] = "mine";
+  for (const fs::path& path : {folder / "c.safetensors", folder / "c.pt", folder / "c.npz"}) {
+    CAPTURE(path);
+    save_checkpoint(path, {saved});
+    const std::string whole = test::read_bytes(path);
+    StateDict found;
+    const auto check = [&](std::size_t place, const std::string& bytes) {
+      test::write_bytes(folder / "damaged", std::string(whole).replace(place, bytes.size(), bytes));
+      CHECK_REFUSES(load_checkpoint(folder / "damaged", {found}), "damaged: the ", "does not match");
+    };
+    check(8192, std::string(4096, '\0'));
+    check(whole.find("mine"), "f");
+    if (path.extension() == ".safetensors") {
+      check(whole.find("values"), "w");
+      check(whole.find("[2,2000]"), "[2000,2]");
+      check(whole.find("F32"), "I");
+    }
+    CHECK(found.empty());
+
+    StateDict file = load(path);
+    CHECK(test::identical(file.at("extra.values"), saved.at("values")));
+    file["extra.values"] = ones({1});
+    save(file, path);
+    load_checkpoint(path, {found});
+    CHECK(holds(found.at("values"), {1}));
+    CHECK(found.metadata == saved.metadata);
+  }
 }
 
 TEST_CASE("a full disk or a kill in the middle of a save leaves the previous checkpoint whole") {

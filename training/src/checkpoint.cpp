@@ -3,6 +3,7 @@
 #include <map>
 
 #include "io/src/file.hpp"
+#include "io/src/save.hpp"
 #include "io/src/state_fields.hpp"
 
 namespace hem {
@@ -103,7 +104,7 @@ void save_checkpoint(const std::filesystem::path& path, const std::vector<Checkp
     for (const auto& [key, tensor] : state) file[part.name_ + '.' + key] = tensor;
     for (const auto& [key, value] : state.metadata) file.metadata[part.name_ + '.' + key] = value;
   }
-  save(file, path);
+  detail::io::save_with_checksum(file, path);
 }
 
 void load_checkpoint(const std::filesystem::path& path, const std::vector<CheckpointPart>& parts) {

@@ -20,6 +20,13 @@ namespace {
 const char* const rank_program = R"("$HEM_RANK_PROGRAMS_DIR"/rank_program)";
 const char* const fashion_mnist = R"("$HEM_EXAMPLES_DIR"/fashion_mnist)";
 
+// What prterun, another PMIx server and MPICH's mpiexec -pmi-port leave in the environment, but for their addresses.
+const std::vector<std::pair<const char*, const char*>> launchers_without_count{
+    {"PRTE_LAUNCHED=1 PMIX_RANK=0 ", "an untold number of ranks"},
+    {"PRTE_LAUNCHED=1 PMIX_RANK=0 SLURM_STEP_NUM_TASKS=1 ", "an untold number of ranks"},
+    {"PMIX_RANK=2 ", "at least 3 ranks"},
+    {"PMI_PORT=none PMI_ID=0 MPI_LOCALNRANKS=2 ", "at least 2 ranks"}};
+
 // Open MPI leaks, so only the runs without it look for leaks. A job that hangs gets the status 124.
 std::string launch(int ranks) {
   return R"(ASAN_OPTIONS=detect_leaks=0 timeout 240 "$HEM_MPIEXEC" -n )" + std::to_string(ranks) + ' ';
@@ -127,6 +134,8 @@ TEST_CASE("a build without MPI trains alone, and refuses to be one of several ra
   check_same_model(job.train(1, "", "_without_mpi"), Job().train(1, "").front());
   for (const char* launcher : {"OMPI_COMM_WORLD_SIZE=2 ", "PMI_SIZE=2 ", "PMIX_RANK=0 SLURM_STEP_NUM_TASKS=2 "})
     job.fail(launcher + (rank_program + "_without_mpi"s), {"2 ranks", "built without MPI"});
+  for (const auto& [launcher, count] : launchers_without_count)
+    job.fail(launcher + (rank_program + "_without_mpi"s), {count, "built without MPI"});
 }
 
 TEST_CASE("ranks match one process and each other, with uneven and empty shares and unused parameters", "[ranks]") {
@@ -204,6 +213,20 @@ TEST_CASE("a program may start and end MPI itself", "[ranks]") {
   const Job job;
   job.succeed(launch(2) + R"("$HEM_RANK_PROGRAMS_DIR"/own_mpi_program)");
   CHECK(job.output() == "2 ranks, gradient 1.5\nDataParallel: the program has called MPI_Finalize\n");
+  job.succeed(R"(ASAN_OPTIONS=detect_leaks=0 "$HEM_RANK_PROGRAMS_DIR"/own_mpi_program)");
+  CHECK(job.output() == "1 ranks, gradient 1\n");
+}
+
+TEST_CASE("a rank that calls MPI_Finalize early ends the job with an error", "[ranks]") {
+  for (const char* place : {"during", "between"})
+    Job().fail(launch(3) + R"("$HEM_RANK_PROGRAMS_DIR"/own_mpi_program )" + place, {"rank 1 has stopped"});
+}
+
+TEST_CASE("a launcher whose ranks MPI does not see is refused", "[ranks]") {
+  const Job job;
+  job.fail("ASAN_OPTIONS=detect_leaks=0 PRTE_LAUNCHED=1 "s + rank_program,
+           {"an untold number of ranks", "MPI sees one"});
+  CHECK_FALSE(fs::exists(job / "rank0.safetensors"));
 }
 
 TEST_CASE("fashion_mnist runs on two ranks with one log, and another example refuses to", "[examples]") {

@@ -6,10 +6,10 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <hem/parallel.hpp>
 
 #include "framework/src/check.hpp"
 #include "framework/src/kernels/dtype_dispatch.hpp"
+#include "training/src/launcher.hpp"
 #include "training/src/parallel/communicator.hpp"
 
 namespace hem::detail {
@@ -34,9 +34,6 @@ void in_pieces(int64_t count, const Send& send) {
   for (int64_t first = 0; first < count; first += most) send(first, static_cast<int>(std::min(most, count - first)));
 }
 
-class Mpi;
-Mpi* alive = nullptr;
-
 class Mpi final : public Communicator {
  public:
   Mpi() {
@@ -46,26 +43,24 @@ class Mpi final : public Communicator {
     MPI_Comm_rank(world_, &rank);
     MPI_Comm_size(world_, &size);
     survey_machine();
-    alive = this;
+    // MPI_Finalize starts by deleting the attributes of MPI_COMM_SELF, last first, while MPI still works. So this rank
+    // also leaves if the program calls that, or std::exit, which destroys no local variable.
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, leave, &key_, nullptr);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key_, this);
   }
   Mpi(const Mpi&) = delete;
   Mpi& operator=(const Mpi&) = delete;
   ~Mpi() override {
-    leave();
-    alive = nullptr;
-  }
-
-  void leave() {
     if (mpi_has_ended()) return;
-    if (first_gone_ < 0) exchange(leaving);
-    MPI_Comm_free(&world_);
+    MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
+    MPI_Comm_free_keyval(&key_);
   }
 
   std::vector<std::uint32_t> roll_call(std::uint32_t topic) override {
     require(!mpi_has_ended(), "DataParallel: the program has called MPI_Finalize");
     const Words answers = first_gone_ < 0 ? exchange(topic) : Words();
     require(first_gone_ < 0, "DataParallel: rank ", first_gone_,
-            " has stopped, after an error or fewer steps than the others");
+            " has stopped, after an error, MPI_Finalize or fewer steps than the others");
     return {answers.begin(), answers.end()};
   }
 
@@ -100,6 +95,12 @@ class Mpi final : public Communicator {
  private:
   static constexpr std::uint64_t leaving = UINT64_MAX;
 
+  static int leave(MPI_Comm /*self*/, int /*key*/, void* attribute, void* /*extra*/) {
+    Mpi& mpi = *static_cast<Mpi*>(attribute);
+    if (mpi.first_gone_ < 0) mpi.exchange(leaving);
+    return MPI_Comm_free(&mpi.world_);
+  }
+
   Words exchange(std::uint64_t answer) {
     Words answers(size);
     MPI_Allgather(&answer, 1, MPI_UINT64_T, answers.data(), 1, MPI_UINT64_T, world_);
@@ -128,21 +129,21 @@ class Mpi final : public Communicator {
   }
 
   MPI_Comm world_ = MPI_COMM_NULL;
+  int key_ = MPI_KEYVAL_INVALID;
   int first_gone_ = -1;
 };
 
 // MPI cannot start twice, so it runs until the process ends. By then a failed rank has also printed its error.
 void end_mpi() {
-  if (alive != nullptr) alive->leave();  // std::exit destroys no local variable
   if (!mpi_has_ended()) MPI_Finalize();
 }
 
 }  // namespace
 
 std::unique_ptr<Communicator> connect_ranks() {
-  const int launched = launched_ranks();
+  const Launch launch = find_launch();
   if (!mpi_has_started()) {
-    if (launched == 1) return nullptr;
+    if (launch.is_surely_alone()) return nullptr;
     int provided = 0;
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
     std::atexit(end_mpi);
@@ -150,9 +151,13 @@ std::unique_ptr<Communicator> connect_ranks() {
   require(!mpi_has_ended(), "DataParallel: the program has called MPI_Finalize");
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-  require(size > 1 || launched == 1, "DataParallel: the launcher started ", launched,
-          " ranks, but MPI sees one; use the mpirun of the MPI that hem was built with");
-  return size == 1 ? nullptr : std::make_unique<Mpi>();
+  require(size > 1 || launch.is_surely_alone(), "DataParallel: the launcher started ", launch,
+          ", but MPI sees one; use the mpirun of the MPI that hem was built with, or for one rank no launcher");
+  if (size == 1) return nullptr;
+  // This one lasts until MPI ends, so that a rank that stops between two DataParallels is noticed too.
+  static Mpi& lasting = *new Mpi;
+  lasting.roll_call(0);
+  return std::make_unique<Mpi>();
 }
 
 }  // namespace hem::detail
