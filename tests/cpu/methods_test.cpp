@@ -5,6 +5,7 @@
 #include <set>
 
 #include "autograd/src/op.hpp"
+#include "autograd/src/ops/fused.hpp"
 #include "cpu/src/convolution/plan.hpp"
 #include "tests/support/support.hpp"
 #include "tests/support/threads.hpp"
@@ -65,17 +66,11 @@ std::vector<Tensor> passes(const Tensor& y, const std::vector<Tensor>& leaves) {
   return results;
 }
 
-const std::vector<std::string> method_names{"indirect",
-                                            "narrow indirect",
-                                            "staged",
-                                            "narrow staged",
-                                            "depthwise",
-                                            "Winograd F(4, 3)",
-                                            "Winograd F(4x4, 3x3)",
-                                            "Winograd F(4, 2)",
-                                            "Winograd F(4x4, 2x2)",
-                                            "Winograd F(2, 5)",
-                                            "Winograd F(2x2, 5x5)"};
+const std::vector<std::string> method_names{
+    "indirect",         "narrow indirect",       "staged",           "narrow staged",
+    "swapped staged",   "swapped narrow staged", "depthwise",        "widened depthwise",
+    "Winograd F(4, 3)", "Winograd F(4x4, 3x3)",  "Winograd F(4, 2)", "Winograd F(4x4, 2x2)",
+    "Winograd F(2, 5)", "Winograd F(2x2, 5x5)"};
 
 std::set<std::string> methods_used(const Profiler& profiler) {
   std::set<std::string> names;
@@ -106,7 +101,9 @@ void check(const Case& c, const std::vector<std::string>& methods, const std::ve
 // A shape that the method can run on any instruction set.
 Case case_for(const std::string& method) {
   if (method == "depthwise") return {.input = {2, 19, 9, 11}, .outputs = 19, .kernel = {3, 5}, .groups = 19};
-  if (method.starts_with("narrow")) return {.input = {2, 3, 9, 11}, .outputs = 2, .kernel = {3, 4}};
+  if (method == "widened depthwise") return {.input = {2, 2, 9, 11}, .outputs = 2, .kernel = {3, 5}, .groups = 2};
+  if (method.starts_with("swapped") || method.starts_with("narrow"))
+    return {.input = {2, 3, 9, 11}, .outputs = 2, .kernel = {3, 4}};
   const int64_t taps = method.starts_with("Winograd") ? method[method.size() - 2] - '0' : 3;
   return {.input = {2, 17, 9, 11}, .outputs = 21, .kernel = {taps, taps}};
 }
@@ -138,8 +135,10 @@ TEST_CASE("a forced method runs, also with a fill value, and the profiler names 
     c.fill = method.ends_with("indirect") ? 0 : 1;
     nn::Sequential model = c.model();
     const ForcedMethod forced(method);
+    const Tensor x = randn(c.input).requires_grad_();
+    const Tensor y = model(x).sum();
     const Profiler profiler;
-    model(randn(c.input));
+    method.starts_with("swapped") ? grad(y, {x})[0] : model(x);
     CHECK(methods_used(profiler) == std::set{method});
   }
 }
@@ -184,6 +183,62 @@ TEST_CASE("each method is right on axes of a few pixels, which a stride may leav
             groups == 1 ? std::vector<std::string>{"indirect", "staged", "Winograd F(4x4, 2x2)"}
                         : std::vector<std::string>{"depthwise", "narrow staged"});
     }
+  }
+}
+
+TEST_CASE("a group of one input channel is widened for any multiplier and batch", "[device]") {
+  if (!test::device().is_cpu()) return;
+  manual_seed(9);
+  for (const int64_t batch : {1, 6, 7}) {
+    for (const auto& [groups, multiplier] : {std::pair{1, 1}, {1, 3}, {3, 1}, {2, 2}, {11, 3}}) {
+      check({.input = {batch, groups, 8, 13},
+             .outputs = int64_t{groups} * multiplier,
+             .kernel = {2, 5},
+             .stride = {1, multiplier},
+             .groups = groups,
+             .mode = batch == 6 ? PadMode::Reflect : PadMode::Constant,
+             .fill = batch == 7 ? 2.0 : 0.0},
+            {"widened depthwise"}, {1, 3});
+    }
+  }
+}
+
+TEST_CASE("a depthwise convolution cuts a long line, so that its sums stay accurate", "[device]") {
+  if (!test::device().is_cpu()) return;
+  manual_seed(14);
+  check({.input = {1, 19, 2, 2100},
+         .outputs = 19,
+         .kernel = {2, 5},
+         .stride = {1, 2},
+         .groups = 19,
+         .mode = PadMode::Circular},
+        {"depthwise"}, {1, 3});
+  const Tensor weight = ones({2, 1, 3}, {.requires_grad = true});
+  const Tensor y = conv1d(full({1, 2, 300002}, 0.1), weight, {}, {.groups = 2});
+  CHECK(test::close(grad(y.sum(), {weight})[0], full({2, 1, 3}, 30000.0), 1e-5));
+}
+
+TEST_CASE("the weight gradient of one tap is right in place, copied and swapped", "[device]") {
+  if (!test::device().is_cpu()) return;
+  manual_seed(10);
+  for (const int64_t side : {3, 23}) {
+    for (const auto& [inputs, outputs] : {std::pair{48, 80}, {37, 150}, {512, 16}, {32, 512}}) {
+      check({.input = {3, inputs, side, side}, .outputs = outputs, .kernel = {1, 1}, .amounts = {0, 0, 0, 0}},
+            {"staged", "swapped staged"}, {1, 3});
+    }
+  }
+}
+
+TEST_CASE("a weight gradient skips lines of zero padding, even all that a row of the filter sees", "[device]") {
+  if (!test::device().is_cpu()) return;
+  manual_seed(11);
+  for (const int64_t reach : {1, 3, 8}) {
+    check({.input = {9, 40, 6, 7},
+           .outputs = 24,
+           .kernel = {3, 3},
+           .dilation = {reach, 2},
+           .amounts = {reach, reach, 2, 1}},
+          {"staged"}, {1, 3});
   }
 }
 
@@ -256,6 +311,42 @@ TEST_CASE("each method's epilogue adds the bias and the residual, and then activ
       CHECK(test::close(out, leaky_relu(plain + bias.reshape({-1, 1, 1}) + residual, 0.25), 1e-5));
     }
   }
+}
+
+TEST_CASE("each method's epilogue measures a large result, also far from zero and with an outlier", "[device]") {
+  if (!test::device().is_cpu()) return;
+  manual_seed(12);
+  for (const auto& [method, groups] :
+       {std::pair{"indirect", 2}, {"staged", 2}, {"Winograd F(4x4, 3x3)", 2}, {"depthwise", 26}}) {
+    const Tensor x = randn({2, 26, 103, 105}), weight = randn({26, 26 / groups, 2, 2}), bias = 1000 * randn({26});
+    x.select(3, 0).select(2, 0).select(0, 0).fill_(1e4);
+    const ForcedMethod forced(method);
+    const auto measured = [&, groups = groups](int thread_count) {
+      const test::Threads threads(thread_count);
+      detail::ChannelMoments moments;
+      const Tensor y = detail::convolution(2, x, weight, bias, {.groups = groups}, nullptr, nullptr, &moments);
+      REQUIRE(moments.mean.defined());
+      return std::array{y.to(DType::Float64), detail::wrap(moments.mean).squeeze(0),
+                        detail::wrap(moments.variance).squeeze(0)};
+    };
+    const auto [y, mean, variance] = measured(1);
+    INFO(method);
+    CHECK(test::close(mean, y.mean({0, 2, 3}), 1e-6));
+    CHECK(test::close(variance / y.var({0, 2, 3}, {.correction = 0}), ones({26}), 1e-5));
+    CHECK(test::identical(measured(5)[2], variance));
+  }
+}
+
+TEST_CASE("a batch norm takes its statistics from the convolution before it", "[device]") {
+  manual_seed(13);
+  nn::Sequential model(nn::ReflectionPad1d(1), nn::Conv1d(2, 20, 3), nn::BatchNorm1d(20, {.momentum = 1}), nn::Tanh());
+  model.to(test::device());
+  const Tensor x = randn({3, 2, 9000}, test::on_device());
+  const Tensor found = model(x);
+  const Tensor y = model.at(1)(model.at(0)(x)).to(DType::Float64);
+  const Tensor variance = y.var({0, 2}, {.correction = 0, .keepdim = true});
+  CHECK(test::close(found, tanh((y - y.mean({0, 2}, true)) / sqrt(variance + 1e-5)), 1e-5));
+  CHECK(test::close(model.state_dict().at("2.running_var"), y.var({0, 2}), 1e-5));
 }
 
 TEST_CASE("a product with a long sum over transposed rows is right", "[device]") {

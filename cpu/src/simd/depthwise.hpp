@@ -51,11 +51,18 @@ template <class T>
   return (column < 0 ? outside : line + column) + channel;
 }
 
+template <class T, int Taps, class Access>
+[[gnu::always_inline]] inline void load_taps(Vector<T> (&factors)[Taps], const T* weights, int64_t step,
+                                             Access access) {
+#pragma GCC unroll 7
+  for (int tap = 0; tap < Taps; ++tap) factors[tap] = access.load(weights + tap * step);
+}
+
 template <class T, bool Grouped>
 [[gnu::flatten]] void depthwise_forward(T* out, const T* weights, const T* bias, const DepthwiseLine<T>& work_ref) {
   const DepthwiseLine<T> work = work_ref;
-  for (int64_t first = 0; first < work.outputs; first += depthwise_block) {
-    const int64_t count = work.outputs - first;
+  for (int64_t first = work.begin; first < work.end; first += depthwise_block) {
+    const int64_t count = work.end - first;
     for_each_vector<T>(work.channels, [&](int64_t channel, auto access) {
       prefetch_for(work.prefetcher, depthwise_block * lanes<T>);
       Vector<T> sums[depthwise_block];
@@ -66,9 +73,7 @@ template <class T, bool Grouped>
           for (const FilterLine<T>* line = work.lines; line != work.lines + work.line_count; ++line) {
             const Member<T, Grouped> member(work.group_size, line->member);
             Vector<T> factors[Taps];
-#pragma GCC unroll 7
-            for (int tap = 0; tap < Taps; ++tap)
-              factors[tap] = access.load(weights + line->weights + run->weights + tap * work.tap_step + channel);
+            load_taps(factors, weights + line->weights + run->weights + channel, work.tap_step, access);
 #pragma GCC unroll 14
             for (int i = 0; i < depthwise_block + Taps - 1; ++i) {
               if (i == depthwise_block / 2 + Taps - 1 && count <= depthwise_block / 2) break;
@@ -94,8 +99,8 @@ template <class T, bool Grouped>
 template <class T, bool Grouped>
 [[gnu::flatten]] void depthwise_input_grad(T* out, const T* weights, const DepthwiseLine<T>& work_ref) {
   const DepthwiseLine<T> work = work_ref;
-  for (int64_t first = 0; first < work.outputs; first += depthwise_block) {
-    const int64_t count = work.outputs - first;
+  for (int64_t first = work.begin; first < work.end; first += depthwise_block) {
+    const int64_t count = work.end - first;
     for (const TapRun* run = work.runs; run != work.runs + work.run_count; ++run) {
       const int64_t* columns = run->columns + first;
       with_run_length<longest_run<T, Grouped>>(run->taps, [&]<int Taps>() {
@@ -106,9 +111,7 @@ template <class T, bool Grouped>
           for (const FilterLine<T>* line = work.lines; line != work.lines + work.line_count; ++line) {
             const Member<T, Grouped> member(work.group_size, line->member);
             Vector<T> factors[Taps];
-#pragma GCC unroll 7
-            for (int tap = 0; tap < Taps; ++tap)
-              factors[tap] = access.load(weights + line->weights + run->weights + tap * work.tap_step + channel);
+            load_taps(factors, weights + line->weights + run->weights + channel, work.tap_step, access);
             const T* grad = line->pixels + first * work.channels + channel;
 #pragma GCC unroll 8
             for (int i = 0; i < depthwise_block; ++i) {
@@ -133,7 +136,8 @@ template <class T, bool Grouped>
 template <class T, bool Grouped>
 [[gnu::flatten]] void depthwise_weight_grad(T* sums, const T* grad, const DepthwiseLine<T>& work_ref) {
   const DepthwiseLine<T> work = work_ref;
-  const int64_t share = ceil_div(work.outputs * lanes<T>, greater<int64_t>(work.run_count * work.line_count, 1));
+  const int64_t share =
+      ceil_div((work.end - work.begin) * lanes<T>, greater<int64_t>(work.run_count * work.line_count, 1));
   for (const TapRun* run = work.runs; run != work.runs + work.run_count; ++run) {
     with_run_length<longest_run<T, Grouped>>(run->taps, [&]<int Taps>() {
       // A short run keeps two sums for each tap, to hide the latency of a multiply-add.
@@ -146,7 +150,7 @@ template <class T, bool Grouped>
           for (auto& of_tap : parts) {
             for (Vector<T>& part : of_tap) part = Vector<T>(0);
           }
-          for (int64_t first = 0; first < work.outputs; first += depthwise_block) {
+          for (int64_t first = work.begin; first < work.end; first += depthwise_block) {
             const auto input = [&](int i) {
               return member(access.load(pixel_at(line->pixels, run->columns[first + i], work.outside, channel)));
             };
@@ -155,7 +159,7 @@ template <class T, bool Grouped>
             for (int i = 0; i < Taps - 1; ++i) window[i] = input(i);
 #pragma GCC unroll 8
             for (int i = 0; i < depthwise_block; ++i) {
-              if (first + i == work.outputs) break;
+              if (first + i == work.end) break;
               window[i + Taps - 1] = input(i + Taps - 1);
               const Vector<T> upstream = in_register(access.load(grad + (first + i) * work.channels + channel));
 #pragma GCC unroll 7
