@@ -152,6 +152,8 @@ def products(add: Cases) -> None:
     add("matmul", (), (1024, 1024), (1024, 1024), float64=True)
     for x, out in [((1, 4096), 4096), ((32, 4096), 4096), ((256, 2048), 1000), ((8, 196, 384), 1536)]:
         add("linear", (), x, (out, x[-1]), (out,))
+    for x in [(8, 12, 196, 64), (4, 4, 1024, 32)]:
+        add("attention", (), x, x, x, layouts=(False,))
 
 
 def softmaxes(add: Cases) -> None:
@@ -198,6 +200,32 @@ def copies(add: Cases) -> None:
     add("unstack", (), (256, 32, 128))
     for op in ("to_half", "bytes_to_float"):
         add(op, (), BIG, passes=(False,))
+    selection(add)
+    rearranging(add)
+
+
+def selection(add: Cases) -> None:
+    for op in ("gather", "scatter", "scatter_add"):
+        add(op, (1,), (1024, 2048))
+        add(op, (0,), (1024, 2048))
+    for op in ("masked_fill", "masked_select"):
+        add(op, (), (1024, 2048))
+    add("nonzero", (), (1024, 2048), passes=(False,))
+    for x in [(1, 200000), (8192, 16), (256, 1000)]:
+        add("sort", (), x)
+    add("topk", (1000,), (8, 100000))
+    add("topk", (5,), (256, 1000))
+    add("embedding", (8192,), (30000, 256))
+
+
+def rearranging(add: Cases) -> None:
+    for op in ("chunk", "split", "unbind"):
+        add(op, (), (16, 3, 196, 384), layouts=(False,))
+    add("repeat", (1, 3, 1, 1), (32, 1, 128, 128), layouts=(False,))
+    add("repeat", (1, 1, 2, 2), (4, 64, 56, 56))
+    add("roll", (3,), MAPS)
+    add("pixel_shuffle", (2,), MAPS)
+    add("pixel_unshuffle", (2,), MAPS)
 
 
 def reductions(add: Cases) -> None:
@@ -206,6 +234,13 @@ def reductions(add: Cases) -> None:
     add("mean", (2, 3), MAPS)
     add("mean", (2, 3), (32, 512, 7, 7))
     add("var", (0, 2, 3), MAPS)
+    add("std", (2, 3), MAPS)
+    add("norm", (1,), MAPS)
+    for op in ("any", "all"):
+        add(op, (1,), BIG, passes=(False,))
+    for op in ("cumsum", "cumprod"):
+        add(op, (0,), (1024, 2048))
+        add(op, (1,), (1024, 2048))
     add("sum", (1,), (500000, 4), passes=(False,))
     for axis in (0, 1):
         add("sum", (axis,), BIG, passes=(False,))
@@ -230,6 +265,11 @@ def elementwise(add: Cases) -> None:
     activations = ("relu", "leaky_relu", "elu", "gelu", "gelu_tanh", "silu", "hardswish", "tanh", "sigmoid")
     for op in (*activations, "exp", "log", "sqrt", "pow", "clamp"):
         add(op, (), (1024, 2048))
+    for op in ("hardsigmoid", "mish", "softplus", "sin", "cos", "atan", "rsqrt", "log1p", "floor", "round", "sign"):
+        add(op, (), (1024, 2048))
+    add("lerp", (), BIG, BIG)
+    add("prelu", (), MAPS, MAPS[1:2])
+    add("linspace", (), BIG, passes=(False,))
     for op in ("exp", "tanh", "gelu"):
         add(op, (), (512, 2048), float64=True)
     for op in ("adamw", "clip_grad_norm"):
@@ -239,8 +279,9 @@ def elementwise(add: Cases) -> None:
 def random_numbers(add: Cases) -> None:
     add("randn", (), BIG, passes=(False,))
     add("dropout", (), (1024, 2048))
-    for op in ("dropout", "dropout2d"):
+    for op in ("dropout", "dropout2d", "dropout3d", "stochastic_depth"):
         add(op, (), MAPS, layouts=(True,))
+    add("dropout1d", (), (16, 256, 500))
 
 
 def pooling(add: Cases) -> None:
@@ -253,6 +294,13 @@ def pooling(add: Cases) -> None:
         add(op, (112,), (4, 64, 56, 56))
     add("bilinear", (256,), (4, 21, 32, 32))
     add("bilinear", (128,), (16, 3, 256, 256))
+    add("bicubic", (256,), (8, 3, 64, 64))
+    add("bicubic", (112,), (4, 64, 56, 56))
+    for size in (1, 5):
+        add("adaptive_max_pool", (size,), MAPS)
+    add("affine_grid", (128,), (16, 2, 3))
+    for x in [(16, 3, 128, 128), (4, 64, 56, 56)]:
+        add("grid_sample", (), x, (x[0], *x[2:], 2))
 
 
 def losses(add: Cases) -> None:
@@ -261,7 +309,7 @@ def losses(add: Cases) -> None:
         # PyTorch's backward pass of nll_loss refuses channels-last.
         add(op, (), PIXELS, layouts=(False,) if op == "nll_loss" else ())
     add("cross_entropy", (), (4, 2, 256, 256))
-    for op in ("mse_loss", "smooth_l1_loss", "bce_with_logits"):
+    for op in ("mse_loss", "smooth_l1_loss", "bce_with_logits", "bce", "kl_div", "soft_labels"):
         add(op, (), (1024, 2048))
 
 

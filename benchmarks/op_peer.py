@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -59,9 +60,15 @@ def second_operand(op: str, a: Sizes, x: torch.Tensor) -> torch.Tensor | None:
         return torch.randint(x.shape[1], x.shape[:1] + x.shape[2:])
     if op == "index_select":
         return torch.randint(x.shape[a[0]], (a[1],))
+    if op == "embedding":
+        return torch.randint(len(x), a)
+    if op in ("gather", "scatter", "scatter_add"):
+        return torch.randint(x.shape[a[0]], x.shape)
+    if op in ("masked_fill", "masked_select", "nonzero", "any", "all"):
+        return x > 0
     if op == "bytes_to_float":
         return x.abs().byte()
-    return torch.rand(x.shape) if op.endswith(("_loss", "_logits")) else None
+    return torch.rand(x.shape) if op.endswith(("_loss", "_logits", "bce", "kl_div", "soft_labels")) else None
 
 
 def forward_call(op: str, a: Sizes, t: list[torch.Tensor], jpegs: Path) -> Call:
@@ -111,8 +118,39 @@ def forward_call(op: str, a: Sizes, t: list[torch.Tensor], jpegs: Path) -> Call:
         "unstack": lambda: sum((x[i] for i in range(1, len(x))), x[0]),
         "smoothed_cross_entropy": lambda: F.cross_entropy(x, y, label_smoothing=0.1),
         "bce_with_logits": lambda: F.binary_cross_entropy_with_logits(x, y),
+        "bce": lambda: F.binary_cross_entropy(x.sigmoid(), y),
+        "kl_div": lambda: F.kl_div(x, y, reduction="batchmean"),
+        "soft_labels": lambda: F.cross_entropy(x, y),
+        "attention": lambda: F.scaled_dot_product_attention(*t),
+        "gather": lambda: x.gather(a[0], y),
+        "scatter": lambda: x.scatter(a[0], y, x),
+        "scatter_add": lambda: x.scatter_add(a[0], y, x),
+        "masked_fill": lambda: x.masked_fill(y, 0),
+        "masked_select": lambda: x.masked_select(y),
+        "nonzero": lambda: torch.nonzero(y),
+        "any": lambda: torch.any(y, a[0]),
+        "all": lambda: torch.all(y, a[0]),
+        "sort": lambda: x.sort().values,
+        "topk": lambda: x.topk(a[0]).values,
+        "embedding": lambda: F.embedding(y, x),
+        "chunk": lambda: reduce(torch.mul, x.chunk(3, -1)),
+        "split": lambda: reduce(torch.mul, x.split(1, 1)),
+        "unbind": lambda: reduce(torch.mul, x.unbind(1)),
+        "repeat": lambda: x.repeat(a),
+        "roll": lambda: x.roll((a[0], a[0]), (2, 3)),
+        "std": lambda: x.std(a),
+        "norm": lambda: x.norm(2, a),
+        "lerp": lambda: x.lerp(t[1], 0.1),
+        "rsqrt": lambda: x.abs().rsqrt(),
+        "log1p": lambda: x.abs().log1p(),
+        "linspace": lambda: torch.linspace(0, 1, x.numel()),
+        "stochastic_depth": lambda: x * x.new_empty(len(x), 1, 1, 1).bernoulli_(0.5).div_(0.5),
+        "bicubic": lambda: F.interpolate(x, a[0], mode="bicubic"),
+        "adaptive_max_pool": lambda: F.adaptive_max_pool2d(x, a[0]),
+        "affine_grid": lambda: F.affine_grid(x, [len(x), 1, a[0], a[0]], align_corners=False),
+        "grid_sample": lambda: F.grid_sample(x, t[1] / 3, align_corners=False),
     }
-    return calls.get(op, lambda: getattr(F, op)(*t, *a, *([] if y is None else [y])))
+    return calls.get(op, lambda: getattr(F if hasattr(F, op) else torch, op)(*t, *a, *([] if y is None else [y])))
 
 
 def pytorch_call(case: Case, channels_last: bool, jpegs: Path) -> Call:

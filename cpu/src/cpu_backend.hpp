@@ -25,6 +25,18 @@ class CpuBackend final : public Backend {
                std::initializer_list<Operand> inputs) override;
   void index_select(const Array& out, const Array& in, int64_t axis, const Array& indices, const char* op) override;
   void index_add(const Array& out, const Array& in, int64_t axis, const Array& indices) override;
+  void gather(const Array& out, const Array& in, int64_t axis, const Array& indices, const char* op) override;
+  void scatter(const Array& out, const Array& in, int64_t axis, const Array& indices, bool adds,
+               const char* op) override;
+  void refuse_unless(const Array& holds, const char* message) override;
+  void nonzero(const Array& out, const Array& mask) override;
+  void argsort(const Array& out, const Array& in, bool descending) override;
+  void scan(const Array& out, const Array& factors, const Array& terms, AxisSplit axes, bool reverse) override;
+  void grid_sample(const Array& out, const Array& in, const Array& grid, const GridSampling& sampling) override;
+  void grid_sample_input_grad(const Array& out, const Array& grad, const Array& grid,
+                              const GridSampling& sampling) override;
+  void grid_sample_grid_grad(const Array& out, const Array& grad, const Array& in, const Array& grid,
+                             const GridSampling& sampling) override;
   void matmul(const Array& out, const Array& a, const Array& b) override;
   void pad(const Array& out, const Array& in, const Shape& layout, const PadMap& map) override;
   void fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) override;

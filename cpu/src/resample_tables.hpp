@@ -17,7 +17,7 @@ class AxisMatrix {
  public:
   void list(const Resampling& map, bool adjoint, int64_t begin, int64_t end) {
     runs_.resize(end - begin);
-    const bool one_weight = map.kind != Resampling::Kind::Linear;
+    const bool one_weight = map.kind != Resampling::Kind::Linear && map.kind != Resampling::Kind::Cubic;
     weight_step_ = one_weight && !adjoint ? 0 : 1;
     const bool whole = targets() == (adjoint ? map.size : map.out);
     first_source_ = whole ? 0 : adjoint ? map.first_reader(begin) : map.band(begin).first;
@@ -31,14 +31,17 @@ class AxisMatrix {
   BandedMatrix<T> view() const { return {runs_.data(), weights_.data(), weight_step_, targets(), sources()}; }
 
  private:
+  static int64_t most_weights(const Resampling& map) { return map.kind == Resampling::Kind::Cubic ? 4 : 2; }
+
   void list_bands(const Resampling map, bool one_weight, int64_t output) {
-    weights_.resize(2 * runs_.size());
+    weights_.resize(most_weights(map) * runs_.size());
     int64_t weight = 0;
     for (SourceRun& run : runs_) {
       const Band band = map.band(output++);
       run = {.first = band.first - first_source_, .count = band.count, .weight = weight};
       weights_[weight++] = static_cast<T>(band.first_weight);
-      if (!one_weight) weights_[weight++] = static_cast<T>(band.other_weight);
+      for (int64_t i = 1; !one_weight && i < band.count; ++i)
+        weights_[weight++] = static_cast<T>(band.weight(band.first + i));
     }
   }
 
@@ -49,7 +52,7 @@ class AxisMatrix {
     const int64_t readers = map.first_beyond(input + count - 1) - first_source_;
     Table<int64_t> started(count + 1, 0);
     Table<int64_t> ended(count + 1, 0);
-    weights_.resize(one_weight ? readers : 2 * readers);
+    weights_.resize(one_weight ? readers : most_weights(map) * readers);
     for (int64_t reader = 0; reader < readers; ++reader) {
       const Band band = map.band(first_source_ + reader);
       started[std::max<int64_t>(band.first - input, 0)] = reader + 1;

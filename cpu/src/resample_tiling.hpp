@@ -70,7 +70,8 @@ struct Tiling {
     const int64_t last = dims() - 1;
     // Long windows are summed where they lie, since transposing them would cost more than that.
     if (inner >= vector || run(last) >= 64) return Lanes::Channels;
-    if (dims() == 1 && planes * inner < least_row && run(last) < 16) return Lanes::None;
+    const bool is_cubic = maps[last].kind == Resampling::Kind::Cubic;  // whose four weights need a table
+    if (dims() == 1 && planes * inner < least_row && run(last) < 16 && !is_cubic) return Lanes::None;
     int64_t lines = planes;
     for (int64_t axis = 0; axis < last; ++axis) lines *= fewer(axis);
     // Listing the shuffles takes many lines to repay. A vector takes about `run * shrinkage` of them, and transposing

@@ -5,6 +5,7 @@
 namespace hem::detail {
 
 void refuse_index(const char* op, int64_t index, int64_t count) {
+  if (count == 0) fail(op);
   fail(op, ": the label or index ", index, " is out of range; there are ", count, " to choose from, counting from 0");
 }
 

@@ -22,6 +22,8 @@
 
 namespace hem::detail {
 
+struct GridSampling;
+
 // An input of an elementwise op: an array that broadcasts to the output's shape, or a number.
 struct Operand {
   Operand(const Array& array) : array(&array) {}
@@ -96,8 +98,9 @@ struct ParameterUpdate {
 };
 
 // What a device must do. Callers have validated everything and allocated the outputs, which come first.
-// `copy`, `map`, `generate`, `reduce`, `index_select` and `pad` take any dtype. For the other methods, the values are
-// all Float32 or all Float64. Only `copy`, `map` and `generate` are given empty arrays.
+// `copy`, `map`, `generate`, `reduce`, `index_select`, `gather`, `scatter` and `pad` take any dtype. For the other
+// methods, the values are all Float32 or all Float64, unless noted. Only `copy`, `map` and `generate` are given empty
+// arrays.
 class Backend {
  public:
   Backend() = default;
@@ -131,6 +134,27 @@ class Backend {
   // the next read. `index_add` skips such an index.
   virtual void index_select(const Array& out, const Array& in, int64_t axis, const Array& indices, const char* op) = 0;
   virtual void index_add(const Array& out, const Array& in, int64_t axis, const Array& indices) = 0;
+  // The same with an index for each element: the Int64 `indices` have any strides, and the shape of the selected array.
+  // One that is out of range is an error in both. `gather` fills a dense array. `scatter` keeps the last of the values
+  // that meet, or with `adds` sums them, for which they must have a compute type.
+  virtual void gather(const Array& out, const Array& in, int64_t axis, const Array& indices, const char* op) = 0;
+  virtual void scatter(const Array& out, const Array& in, int64_t axis, const Array& indices, bool adds,
+                       const char* op) = 0;
+  // Makes `message`, a string literal, an error like that of a bad index, unless the one Bool in `holds` is true.
+  virtual void refuse_unless(const Array& holds, const char* message) = 0;
+  // The (count, rank) coordinates of the true elements of a Bool mask. Both are contiguous.
+  virtual void nonzero(const Array& out, const Array& mask) = 0;
+  // The first places of each row in its stable order. Both are contiguous matrices, and `in` has a compute type.
+  virtual void argsort(const Array& out, const Array& in, bool descending) = 0;
+  // out[i] = factors[i] * out[i - 1] + terms[i] along the middle axis, or with `reverse` from its end. Either input may
+  // be undefined. It starts from 0, or without terms from 1. The arrays are dense and have one compute type.
+  virtual void scan(const Array& out, const Array& factors, const Array& terms, AxisSplit axes, bool reverse) = 0;
+  // Sampling at a grid's points, and its two gradients. Grids are contiguous, and the others channels-last.
+  virtual void grid_sample(const Array& out, const Array& in, const Array& grid, const GridSampling& sampling) = 0;
+  virtual void grid_sample_input_grad(const Array& out, const Array& grad, const Array& grid,
+                                      const GridSampling& sampling) = 0;
+  virtual void grid_sample_grid_grad(const Array& out, const Array& grad, const Array& in, const Array& grid,
+                                     const GridSampling& sampling) = 0;
   // (B, M, K) times (B, K, N), with any strides, into a contiguous (B, M, N).
   virtual void matmul(const Array& out, const Array& a, const Array& b) = 0;
 
@@ -205,6 +229,7 @@ std::function<void()> end_cuda_graph(Device device);
 inline Backend& backend(Device device) { return device.is_cpu() ? cpu_backend() : cuda_backend(device.index()); }
 inline Backend& backend(const Array& array) { return backend(array.device()); }
 
+// With a `count` of 0, `op` is the whole message.
 [[noreturn]] void refuse_index(const char* op, int64_t index, int64_t count);
 
 // Copies, converting the dtype and broadcasting, between arrays on one device.

@@ -1,4 +1,5 @@
 #include <hem/nn/pooling.hpp>
+#include <hem/ops/shaping.hpp>
 
 #include "autograd/src/ops/fused.hpp"
 #include "layers/src/repr.hpp"
@@ -32,6 +33,8 @@ const char* name_of(InterpolateMode mode) {
       return "bilinear";
     case InterpolateMode::Trilinear:
       return "trilinear";
+    case InterpolateMode::Bicubic:
+      return "bicubic";
   }
   detail::unhandled("InterpolateMode", mode);
 }
@@ -67,7 +70,28 @@ AdaptiveAvgPool::AdaptiveAvgPool(int64_t dims, const Ints& output_size)
   detail::expand_sizes(text("AdaptiveAvgPool", dims, "d"), "output_size", output_size, dims, 1);
 }
 
+AdaptiveMaxPool::AdaptiveMaxPool(int64_t dims, const Ints& output_size)
+    : FunctionLayer([=](const Tensor& x) { return detail::adaptive_max_pool(dims, x, output_size); },
+                    "output_size=" + repr(output_size)),
+      output_size_(output_size) {
+  detail::expand_sizes(text("AdaptiveMaxPool", dims, "d"), "output_size", output_size, dims, 1);
+}
+
 Upsample::Upsample(const InterpolateOptions& options)
     : FunctionLayer([=](const Tensor& x) { return interpolate(x, options); }, describe_resizing(options)) {}
+
+PixelShuffle::PixelShuffle(int64_t upscale_factor)
+    : FunctionLayer([=](const Tensor& x) { return pixel_shuffle(x, upscale_factor); },
+                    text("upscale_factor=", upscale_factor)),
+      factor_(upscale_factor) {
+  detail::require(factor_ > 0, "PixelShuffle: the factor must be positive, got ", factor_);
+}
+
+PixelUnshuffle::PixelUnshuffle(int64_t downscale_factor)
+    : FunctionLayer([=](const Tensor& x) { return pixel_unshuffle(x, downscale_factor); },
+                    text("downscale_factor=", downscale_factor)),
+      factor_(downscale_factor) {
+  detail::require(factor_ > 0, "PixelUnshuffle: the factor must be positive, got ", factor_);
+}
 
 }  // namespace hem::nn

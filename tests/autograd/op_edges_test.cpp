@@ -145,3 +145,55 @@ TEST_CASE("bad arguments of pooling, norms and losses say why") {
   CHECK_REFUSES(cross_entropy(ones({2, 3}), ones({2})), "must be integers");
   CHECK_REFUSES(cross_entropy(ones({2, 3}), full({3}, 0)), "labels of shape (2,)");
 }
+
+TEST_CASE("float32 sine and cosine are accurate near and far", "[device]") {
+  const Tensor x = cat({linspace(-20, 20, 4001, test::on_device()), linspace(-40000, 40000, 4002, test::on_device())});
+  const auto angles = x.to_vector<double>(), sines = sin(x).to_vector<double>(), cosines = cos(x).to_vector<double>();
+  double worst = 0;
+  for (std::size_t i = 0; i < angles.size(); ++i) {
+    const double sine = std::sin(angles[i]);
+    worst = std::max(
+        {worst, sine == 0 ? 0 : std::abs(sines[i] / sine - 1), std::abs(cosines[i] / std::cos(angles[i]) - 1)});
+  }
+  CHECK(worst < 3e-7);
+}
+
+TEST_CASE("rounding, lerp and linspace are exact where they should be", "[device]") {
+  CHECK(test::identical(round(test::values({-2.5, -0.5, 0.5, 1.5, 2.5})), test::values({-2, -0.0, 0, 2, 2})));
+  CHECK(test::holds(lerp(test::values({1e8, 1}), test::values({1, 1e8}), test::values({1, 0})), {1, 1}));
+  CHECK(linspace(0.1, 0.3, 50, test::on_device(DType::Float64)).to_vector<double>().back() == 0.3);
+  CHECK(test::holds(linspace(2, 7, 1, test::on_device()), {2}));
+  CHECK(test::holds(linspace(10, 0, 4, test::on_device(DType::Int64)), {10, 6, 3, 0}));
+  CHECK_REFUSES(linspace(0, 1, -1), "linspace", "negative");
+}
+
+TEST_CASE("a norm or a deviation of 0 passes a gradient of 0", "[device]") {
+  const Tensor x = test::values({0, 0, 3, 4}, {2, 2}).requires_grad_();
+  CHECK(test::holds(grad(x.norm(2, 1).sum(), {x})[0], {0, 0, 0.6, 0.8}, 1e-6));
+  CHECK(test::holds(grad(x.norm(3, 1).select(0, 0), {x})[0], {0, 0, 0, 0}));
+  CHECK(test::holds(grad(x.std(1, {.correction = 0}).sum(), {x})[0], {0, 0, -0.5, 0.5}));
+}
+
+TEST_CASE("losses on probabilities are as PyTorch's at 0 and 1, and refuse what is none", "[device]") {
+  const Tensor x = test::values({0, 1, 0, 1}).requires_grad_();
+  const Tensor target = test::values({0, 1, 1, 0});
+  const Tensor losses = binary_cross_entropy(x, target, {.reduction = Reduction::None});
+  CHECK(test::holds(losses, {0, 0, 100, 100}));
+  CHECK(test::holds(grad(losses.sum(), {x})[0], {0, 0, -1e12, 1e12}, 1e-6));
+  CHECK_REFUSES(binary_cross_entropy(x * 2, target).item<double>(), "input must be from 0 to 1", "with_logits");
+  CHECK_REFUSES(binary_cross_entropy(x, target - 1).item<double>(), "target must be from 0 to 1");
+  CHECK(test::holds(kl_div(x - 1, target, {.reduction = Reduction::None}), {0, 0, 1, 0}));
+  CHECK(test::holds(mse_loss(x.reshape({2, 2}), target.reshape({2, 2}), {Reduction::BatchMean}), {1}));
+  CHECK_REFUSES(cross_entropy(x, target, {.ignore_index = 1}), "ignore_index", "probabilities");
+}
+
+TEST_CASE("attention drops weights, and refuses what does not fit", "[device]") {
+  const Tensor x = ones({4000, 1}, test::on_device());
+  const Tensor one = x.slice(0, 0, 1);
+  const Tensor dropped = scaled_dot_product_attention(x, one, one, {.dropout_p = 0.5});
+  CHECK(((dropped == 0) + (dropped == 2)).all().item<bool>());
+  CHECK(std::abs(dropped.mean().item<double>() - 1) < 0.1);
+  CHECK_REFUSES(scaled_dot_product_attention(one, x, one), "(..., S, V)");
+  CHECK_REFUSES(scaled_dot_product_attention(one, one, one, {.attn_mask = one, .is_causal = true}), "either");
+  CHECK_REFUSES(scaled_dot_product_attention(one, one, one, {.attn_mask = x}), "does not broadcast");
+}

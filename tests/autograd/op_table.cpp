@@ -49,6 +49,22 @@ std::vector<OpCase> arithmetic() {
       unary("exp", hem::exp),
       unary("log", hem::log),
       unary("erf", hem::erf),
+      unary("sin", hem::sin),
+      unary("cos", hem::cos),
+      unary("atan", hem::atan),
+      unary("rsqrt", hem::rsqrt),
+      unary("log1p", hem::log1p),
+      {"floor round sign", [](In x) { return (x[0].floor() + x[0].round() * 10 + x[0].sign() * 100) * x[0]; }},
+      {"floor round sign of integers",
+       [](In x) { return (x[0] - 4).floor() + x[0].round() * 10 + (x[0] - 4).sign() * 100; }},
+      {"lerp", [](In x) { return lerp(x[0], x[1], x[2]); }},
+      {"lerp number", [](In x) { return x[0].lerp(x[1], 0.1) * x[0].lerp(x[1], 0.8); }},
+      {"linspace", [](In x) { return x[0] * linspace(-1, 2.5, 19, x[0].options()); }},
+      {"attention", [](In x) { return scaled_dot_product_attention(x[0], x[1], x[2]); }},
+      {"attention causal",
+       [](In x) { return scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = true, .scale = 0.7}); }},
+      {"attention mask", [](In x) { return scaled_dot_product_attention(x[0], x[1], x[2], {.attn_mask = x[3]}); }},
+      {"attention bias", [](In x) { return scaled_dot_product_attention(x[0], x[1], x[2], {.attn_mask = x[3]}); }},
       {"pow numbers", [](In x) { return x[0].pow(2) + x[0].pow(3) + x[0].pow(-1.5) + x[0].pow(0) + x[0].pow(1); }},
       {"pow roots", [](In x) { return x[0].pow(0.5) + x[0].pow(-0.5) + x[0].pow(-1) + x[0].pow(-2); }},
       {"pow tensors", [](In x) { return pow(x[0], x[1]); }},
@@ -86,13 +102,55 @@ std::vector<OpCase> shaping() {
       {"flip", [](In x) { return x[0].flip({0, -1}); }},
       {"cat", [](In x) { return cat({x[0], x[1], x[0]}, -2); }},
       {"stack", [](In x) { return stack({x[0], x[1]}, -1); }},
+      {"split", [](In x) { return cat({x[0].split(3, 1)[2], x[0].split({1, 0, 6}, -2)[2]}, 1); }},
+      {"chunk", [](In x) { return x[0].chunk(4, -1)[0] * x[0].chunk(4, -1).back(); }},
+      {"unbind", [](In x) { return x[0].unbind(1)[0] * x[0].unbind(1).back(); }},
+      {"repeat", [](In x) { return x[0].repeat({2, 1, 3, 2}); }},
+      {"roll", [](In x) { return x[0].roll({1, -7}, {1, -1}) * x[0].roll(5); }},
+      {"pixel_shuffle", [](In x) { return pixel_shuffle(x[0], 2); }},
+      {"pixel_unshuffle", [](In x) { return pixel_unshuffle(x[0], 3); }},
       {"one_hot", [](In x) { return one_hot(x[0], 5); }},
       {"sum", [](In x) { return x[0].sum({0, -1}) * x[0].sum(); }},
       {"mean", [](In x) { return x[0].mean({1, 3}, true) * x[0].mean(); }},
       {"var", [](In x) { return x[0].var({0, 2}) + x[0].var({}, {.correction = 0}); }},
+      {"std", [](In x) { return x[0].std({0, 2}) + x[0].std({}, {.correction = 0}); }},
+      {"norm", [](In x) { return x[0].norm(2, {0, 2}, true) * x[0].norm(); }},
+      {"norm orders",
+       [](In x) {
+         return x[0].norm(0, 1) + x[0].norm(1, 1) + x[0].norm(3, 1) + x[0].norm(-1.5, 1) +
+                x[0].norm(INFINITY, 1) * x[0].norm(-INFINITY, 1);
+       }},
+      {"any all",
+       [](In x) {
+         return stack({x[0].any(1), x[0].all(-2), (x[0] > 0).any({0, 1}, true).expand({4, 1, 5}).squeeze(1)});
+       }},
+      {"cumsum", [](In x) { return x[0].cumsum(1) * x[0].cumsum(-1); }},
+      {"cumprod", [](In x) { return x[0].cumprod(1) + x[0].cumprod(-1); }},
+      {"cumprod zeros", [](In x) { return x[0].cumprod(1); }},
+      {"cumsum cumprod integers", [](In x) { return (x[0] > 1).cumsum(0) + x[0].cumprod(1); }},
       {"max min", [](In x) { return x[0].max({0, 2}, true) * x[0].min(1, true) + x[0].max(); }},
       {"argmax argmin", [](In x) { return x[0].argmax(1) * 100 + x[0].argmin(1) * 10 + x[0].argmax(); }},
       {"argmax two axes", [](In x) { return x[0].argmax({0, 2}); }},
+  };
+}
+
+std::vector<OpCase> selection() {
+  return {
+      {"gather", [](In x) { return x[0].gather(1, x[1]); }},
+      {"gather expanded", [](In x) { return x[0].gather(-1, x[1].expand({2, 3, 6})); }},
+      {"gather one long line", [](In x) { return x[0].gather(0, x[1]); }},
+      {"scatter", [](In x) { return x[0].scatter(1, x[1], x[2]); }},
+      {"scatter number", [](In x) { return x[0].scatter(-1, x[1], 2.5); }},
+      {"scatter integers", [](In x) { return x[0].scatter(0, x[1], x[2]) + x[0].scatter_add(0, x[1], x[2]) * 10; }},
+      {"scatter_add", [](In x) { return x[0].scatter_add(2, x[1], x[2]); }},
+      {"masked_fill", [](In x) { return x[0].masked_fill(x[1] > 0, -3) * x[0].masked_fill(x[1] == 0, x[2]); }},
+      {"masked_select", [](In x) { return x[0].masked_select(x[1] > 0); }, /*reads_back=*/true},
+      {"nonzero", [](In x) { return x[0].nonzero(); }, /*reads_back=*/true},
+      {"sort", [](In x) { return x[0].sort().values * x[0].sort(1, true).values; }},
+      {"sort indices", [](In x) { return x[0].sort().indices * 100 + x[0].sort(0, true).indices; }},
+      {"topk", [](In x) { return x[0].topk(2, 1).values * x[0].topk(2, 1, false).values; }},
+      {"topk indices", [](In x) { return x[0].topk(3).indices; }},
+      {"embedding", [](In x) { return embedding(x[0], x[1]); }},
   };
 }
 
@@ -138,6 +196,11 @@ std::vector<OpCase> activations() {
       {"elu", [](In x) { return elu(x[0], 1.3); }},
       {"gelu", [](In x) { return gelu(x[0]); }},
       {"gelu tanh", [](In x) { return gelu(x[0], GeluApproximation::Tanh); }},
+      unary("hardsigmoid", hardsigmoid),
+      unary("mish", mish),
+      {"softplus", [](In x) { return softplus(x[0]) + softplus(x[0], 0.7, 2); }},
+      {"prelu", [](In x) { return prelu(x[0], x[1]); }},
+      {"prelu one slope", [](In x) { return prelu(x[0], x[1]); }},
       {"softmax", [](In x) { return softmax(x[0], 1); }},
       {"log_softmax", [](In x) { return log_softmax(x[0], -1); }},
   };
@@ -193,6 +256,12 @@ std::vector<OpCase> pooling() {
       {"adaptive_avg_pool1d", [](In x) { return adaptive_avg_pool1d(x[0], 7); }},
       {"adaptive_avg_pool2d", [](In x) { return adaptive_avg_pool2d(x[0], {3, 2}); }},
       {"adaptive_avg_pool3d", [](In x) { return adaptive_avg_pool3d(x[0], 1); }},
+      {"adaptive_max_pool1d", [](In x) { return adaptive_max_pool1d(x[0], 7); }},
+      {"adaptive_max_pool2d", [](In x) { return adaptive_max_pool2d(x[0], {3, 4}); }},
+      {"adaptive_max_pool3d", [](In x) { return adaptive_max_pool3d(x[0], {1, 2, 2}); }},
+      resize("bicubic factor", {.scale_factor = {2.3, 1.1}, .mode = InterpolateMode::Bicubic}),
+      resize("bicubic one axis", {.size = {2, 5}, .mode = InterpolateMode::Bicubic}),
+      resize("bicubic corners", {.size = {3, 19}, .mode = InterpolateMode::Bicubic, .align_corners = true}),
       resize("nearest factor", {.scale_factor = 2}),
       resize("nearest fraction", {.scale_factor = 1.7}),
       resize("nearest size", {.size = {3, 2, 5}}),
@@ -201,6 +270,27 @@ std::vector<OpCase> pooling() {
       resize("bilinear corners", {.size = {1, 7}, .mode = Bilinear, .align_corners = true}),
       resize("trilinear", {.scale_factor = 2, .mode = Trilinear, .align_corners = true}),
   };
+}
+
+std::vector<OpCase> sampling() {
+  using enum InterpolateMode;
+  std::vector<OpCase> cases{
+      {"affine_grid", [](In x) { return affine_grid(x[0], {2, 1, 3, 4}); }},
+      {"affine_grid 3d", [](In x) { return affine_grid(x[0], {1, 1, 2, 1, 3}, true); }},
+      {"grid_sample 3d", [](In x) { return grid_sample(x[0], x[1]); }},
+      {"grid_sample one row", [](In x) { return grid_sample(x[0], x[1], {Bilinear, Reflect, true}); }},
+  };
+  for (const auto& [mode_name, mode] : {std::pair{"nearest", Nearest}, {"bilinear", Bilinear}, {"bicubic", Bicubic}}) {
+    for (const auto& [padding_name, padding] :
+         {std::pair{"zeros", Constant}, {"border", Replicate}, {"reflection", Reflect}}) {
+      for (const bool corners : {false, true}) {
+        const GridSampleOptions options{mode, padding, corners};
+        cases.push_back({std::string("grid_sample ") + mode_name + " " + padding_name + (corners ? " corners" : ""),
+                         [options](In x) { return grid_sample(x[0], x[1], options); }});
+      }
+    }
+  }
+  return cases;
 }
 
 std::vector<OpCase> norms() {
@@ -234,6 +324,16 @@ std::vector<OpCase> losses() {
       {"cross_entropy weights", [](In x) { return cross_entropy(x[0], x[1], {.weight = x[2]}); }},
       {"cross_entropy smoothing",
        [](In x) { return cross_entropy(x[0], x[1], {.weight = x[2], .ignore_index = 1, .label_smoothing = 0.2}); }},
+      {"cross_entropy probabilities", [](In x) { return cross_entropy(x[0], x[1]); }},
+      {"cross_entropy probabilities weights",
+       [](In x) { return cross_entropy(x[0], x[1], {.weight = x[2], .label_smoothing = 0.2}); }},
+      {"cross_entropy probabilities unbatched",
+       [](In x) { return cross_entropy(x[0], x[1], {.weight = x[2], .reduction = None}); }},
+      {"binary_cross_entropy", [](In x) { return binary_cross_entropy(x[0], x[1]); }},
+      {"binary_cross_entropy weights",
+       [](In x) { return binary_cross_entropy(x[0], x[1], {.weight = x[2], .reduction = None}); }},
+      {"kl_div", [](In x) { return kl_div(x[0], x[1], {.reduction = BatchMean}); }},
+      {"kl_div log target", [](In x) { return kl_div(x[0], x[1], {.log_target = true}); }},
       {"nll_loss", [](In x) { return nll_loss(x[0], x[1], {.weight = x[2]}); }},
       {"nll_loss spatial", [](In x) { return nll_loss(x[0], x[1], {.reduction = Sum}); }},
   };
@@ -243,7 +343,8 @@ std::vector<OpCase> losses() {
 
 std::vector<OpCase> op_table() {
   std::vector<OpCase> table;
-  for (const auto family : {arithmetic, shaping, padding, activations, convolutions, pooling, norms, losses}) {
+  for (const auto family :
+       {arithmetic, shaping, selection, padding, activations, convolutions, pooling, sampling, norms, losses}) {
     for (OpCase& entry : family()) table.push_back(std::move(entry));
   }
   return table;

@@ -8,6 +8,7 @@ namespace test {
 struct OpCase {
   std::string name;
   std::function<hem::Tensor(const std::vector<hem::Tensor>&)> run;
+  bool reads_back = false;  // the result's size depends on values, so the op cannot be captured
 };
 
 std::vector<OpCase> op_table();

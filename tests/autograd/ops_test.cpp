@@ -89,6 +89,7 @@ TEST_CASE("every op gives PyTorch's values and gradients, in any layout", "[devi
 TEST_CASE("every op and its gradient can be replayed", "[gpu]") {
   const StateDict file = test::fixture("ops");
   for (const test::OpCase& op : test::op_table()) {
+    if (op.reads_back) continue;
     CAPTURE(op.name);
     const Expected expected{file, op.name};
     const std::vector<Tensor> wanted = expected.inputs(DType::Float32);
@@ -165,7 +166,18 @@ TEST_CASE("functions are right at the ends of the range, and keep a NaN", "[devi
                           {"leaky_relu", leaky_relu(x)},
                           {"elu", elu(x)},
                           {"silu", silu(x)},
-                          {"logsigmoid", logsigmoid(x)}};
+                          {"logsigmoid", logsigmoid(x)},
+                          {"sin", sin(x)},
+                          {"cos", cos(x)},
+                          {"atan", atan(x)},
+                          {"log1p", log1p(x)},
+                          {"rsqrt", rsqrt(x)},
+                          {"floor", floor(x)},
+                          {"round", round(x)},
+                          {"sign", sign(x)},
+                          {"hardsigmoid", hardsigmoid(x)},
+                          {"mish", mish(x)},
+                          {"softplus", softplus(x)}};
   const std::vector<float> inputs = x.to_vector<float>();
   for (const auto& entry : results) {
     const std::vector<float> found = entry.second.to_vector<float>();

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <set>
 
 #include "tests/support/support.hpp"
 
@@ -85,6 +86,12 @@ TEST_CASE("activation layers print and compute as PyTorch's", "[device]") {
   check_layer(expected, "row", nn::GELU(GeluApproximation::Tanh));
   check_layer(expected, "row", nn::SiLU());
   check_layer(expected, "row", nn::Hardswish());
+  check_layer(expected, "row", nn::Hardsigmoid());
+  check_layer(expected, "row", nn::Mish());
+  check_layer(expected, "row", nn::Softplus());
+  check_layer(expected, "row", nn::Softplus(0.5, 2));
+  check_layer(expected, "row", nn::PReLU());
+  check_layer(expected, "row", nn::PReLU(3));
   check_layer(expected, "row", nn::Tanh());
   check_layer(expected, "row", nn::Sigmoid());
   check_layer(expected, "row", nn::Softmax(0));
@@ -143,10 +150,66 @@ TEST_CASE("norm layers print, compute and keep statistics as PyTorch's", "[devic
               expected.at(printed(unbatched) + " train").squeeze(0), 1e-12));
 }
 
+TEST_CASE("Embedding picks rows, and its padding row starts as zeros and gets no gradient", "[device]") {
+  CHECK(printed(nn::Embedding(10, 3)) == "Embedding(10, 3)");
+  check_normal(nn::Embedding(100, 50).weight(), 0, 1);
+  nn::Embedding table(3, 2, {.padding_idx = -2});
+  CHECK(printed(table) == "Embedding(3, 2, padding_idx=1)");
+  CHECK(holds(table.state_dict().at("weight").select(0, 1), {0, 0}));
+  table.to(test::device());
+  table.weight().detach().copy_(test::values({1, 2, 3, 4, 5, 6}, {3, 2}));
+  const Tensor rows = table(test::values({2, 1, 2, 0}, {2, 2}, DType::Int32));
+  CHECK(identical(rows, test::values({5, 6, 3, 4, 5, 6, 1, 2}, {2, 2, 2})));
+  rows.sum().backward();
+  CHECK(holds(table.weight().grad(), {1, 1, 0, 0, 2, 2}));
+  CHECK_REFUSES(table(test::values({3}, {1}, DType::Int64)).to_vector<float>(), "embedding", "3 is out of range");
+  CHECK_REFUSES(table(test::values({1})), "embedding", "must be integers");
+  CHECK_REFUSES(nn::Embedding(3, 2, {.padding_idx = 3}), "padding_idx 3");
+  CHECK_REFUSES(nn::Embedding(0, 2), "must be positive");
+}
+
+TEST_CASE("channel dropout and stochastic depth draw once for each channel, sample or batch", "[device]") {
+  const auto check_draws = [](nn::Dropout&& layer, const Shape& shape, int64_t drawn_axes) {
+    CAPTURE(printed(layer), shape);
+    const Tensor x = ones(shape, test::on_device()).requires_grad_();
+    const Tensor y = layer(x);
+    CHECK(identical(grad(y.sum(), {x})[0], y));
+    const Tensor groups = y.detach().flatten(drawn_axes).flatten(0, -2);
+    CHECK(identical(groups.min(1), groups.max(1)));
+    CHECK(((groups == 0) + (groups == 4)).all().item<bool>());
+    check_moments(groups.select(1, 0), 1, std::sqrt(3));
+    // Neighbours on the last axis with draws are independent.
+    const Tensor kept = y.detach().flatten(drawn_axes).select(-1, 0);
+    CHECK((kept != kept.roll(1, -1)).any().item<bool>());
+    layer.eval();
+    CHECK(layer(x).is_same(x));
+  };
+  check_draws(nn::Dropout1d(0.75), {40, 50, 3}, 2);
+  check_draws(nn::Dropout1d(0.75), {2000, 3}, 1);
+  check_draws(nn::Dropout3d(0.75), {40, 50, 2, 1, 2}, 2);
+  check_draws(nn::Dropout3d(0.75), {2000, 2, 1, 2}, 1);
+  check_draws(nn::StochasticDepth(0.75), {2000, 2, 1, 2}, 1);
+
+  nn::StochasticDepth whole(0.5, StochasticDepthMode::Batch);
+  CHECK(printed(whole) == "StochasticDepth(p=0.5, mode=batch)");
+  std::set<double> sums;
+  for (int call = 0; call < 40; ++call) sums.insert(whole(ones({5, 2}, test::on_device())).sum().item<double>());
+  CHECK(sums == std::set<double>{0, 20});
+  CHECK_REFUSES(dropout1d(ones({2, 2, 2, 2})), "dropout1d", "(N, C, L) or (C, L)");
+  CHECK_REFUSES(dropout3d(ones({2, 2, 2})), "dropout3d", "(C, D, H, W)");
+  CHECK_REFUSES(stochastic_depth(ones({2}), 1.5), "p must be from 0 to 1");
+}
+
 TEST_CASE("pooling and resizing layers print and compute as PyTorch's", "[device]") {
   const StateDict expected = test::fixture("training");
   check_layer(expected, "line", nn::MaxPool1d(2, {.ceil_mode = true}));
   check_layer(expected, "image", nn::MaxPool2d(2));
+  check_layer(expected, "line", nn::AdaptiveMaxPool1d(2));
+  check_layer(expected, "image", nn::AdaptiveMaxPool2d({3, 2}));
+  check_layer(expected, "volume", nn::AdaptiveMaxPool3d(2));
+  check_layer(expected, "deep", nn::PixelShuffle(2));
+  check_layer(expected, "volume", nn::PixelUnshuffle(2));
+  check_layer(expected, "image", nn::Upsample({.size = {6, 4}, .mode = InterpolateMode::Bicubic}));
   check_layer(expected, "image", nn::MaxPool2d({2, 3}, {.stride = {1, 2}, .padding = {0, 1}, .dilation = {2, 1}}));
   check_layer(expected, "volume", nn::MaxPool3d(2, {.stride = 1}));
   check_layer(expected, "line", nn::AvgPool1d(2, {.stride = 1, .padding = 1, .count_include_pad = false}));

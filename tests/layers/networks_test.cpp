@@ -1,5 +1,6 @@
 // Real networks, retyped from fixtures/make_networks.py.
 
+#include <cmath>
 #include <cstdlib>
 
 #include "tests/support/support.hpp"
@@ -150,6 +151,80 @@ Sequential mobilenet() {
   return model;
 }
 
+class ConvNeXtBlock : public Layer {
+ public:
+  Tensor forward(const Tensor& x) override {
+    Tensor y = norm_(dwconv_(x).permute({0, 2, 3, 1}));
+    y = pwconv2_(gelu(pwconv1_(y)));
+    const Tensor response = y.norm(2, {1, 2}, true);
+    y = y * response / (response.mean(-1, true) + 1e-6);
+    return x + drop_path_((gamma_ * y).permute({0, 3, 1, 2}));
+  }
+
+ private:
+  Tensor& gamma_ = register_parameter("gamma", full({6}, 0.5));
+  Layer& dwconv_ = register_module("dwconv", Conv2d(6, 6, 7, {.padding = 3, .groups = 6}));
+  Layer& norm_ = register_module("norm", LayerNorm(6, {.eps = 1e-6}));
+  Layer& pwconv1_ = register_module("pwconv1", Linear(6, 24));
+  Layer& pwconv2_ = register_module("pwconv2", Linear(24, 6));
+  Layer& drop_path_ = register_module("drop_path", StochasticDepth(0));
+};
+
+class MobileNetV3Block : public Layer {
+ public:
+  Tensor forward(const Tensor& x) override {
+    const Tensor y = expand_(x);
+    return x + project_(y * squeeze_(y));
+  }
+
+ private:
+  Layer& expand_ = register_module("expand", Sequential(Conv2d(4, 12, 1, {.bias = false}), BatchNorm2d(12), Hardswish(),
+                                                        Conv2d(12, 12, 5, {.padding = 2, .groups = 12, .bias = false}),
+                                                        BatchNorm2d(12), Hardswish()));
+  Layer& squeeze_ = register_module(
+      "squeeze", Sequential(AdaptiveAvgPool2d(1), Conv2d(12, 4, 1), ReLU(), Conv2d(4, 12, 1), Hardsigmoid()));
+  Layer& project_ = register_module("project", Sequential(Conv2d(12, 4, 1, {.bias = false}), BatchNorm2d(4)));
+};
+
+class DiffusionBlock : public Layer {
+ public:
+  Tensor forward(const Tensor& input) override {
+    const Tensor kept = (1 - linspace(1e-4, 0.02, 100, input.options())).cumprod(0);
+    Tensor x = input * kept.gather(0, steps_).sqrt().reshape({-1, 1, 1, 1});
+    const Tensor angles = steps_.unsqueeze(1) * exp(arange(4, x.options()) * (-std::log(10000) / 3));
+    const Tensor embedded = cat({angles.sin(), angles.cos()}, 1) + label_(classes_);
+    const std::vector<Tensor> scale_shift = time_(embedded).reshape({-1, 16, 1, 1}).chunk(2, 1);
+    x = x + second_(first_(x) * (1 + scale_shift[0]) + scale_shift[1]);
+    const std::vector<Tensor> qkv = qkv_(x).reshape({x.size(0), 3, 2, 4, -1}).transpose(-1, -2).unbind(1);
+    return x + out_(scaled_dot_product_attention(qkv[0], qkv[1], qkv[2]).transpose(-1, -2).reshape(x.shape()));
+  }
+
+ private:
+  Tensor& steps_ = register_buffer("steps", tensor<int64_t>({3, 70}));
+  Tensor& classes_ = register_buffer("classes", tensor<int64_t>({2, 0}));
+  Layer& label_ = register_module("label", Embedding(3, 8));
+  Layer& time_ = register_module("time", Sequential(Linear(8, 8), Mish(), Linear(8, 16)));
+  Layer& first_ = register_module("first", Sequential(Conv2d(8, 8, 3, {.padding = 1}), GroupNorm(2, 8)));
+  Layer& second_ = register_module("second", Sequential(SiLU(), Conv2d(8, 8, 3, {.padding = 1})));
+  Layer& qkv_ = register_module("qkv", Sequential(GroupNorm(2, 8), Conv2d(8, 24, 1, {.bias = false})));
+  Layer& out_ = register_module("out", Conv2d(8, 8, 1));
+};
+
+class SpatialTransformer : public Layer {
+ public:
+  Tensor forward(const Tensor& x) override {
+    const Tensor identity = tensor({1, 0, 0, 0, 1, 0}, x.options());
+    const Tensor theta = (locate_(x) / 4 + identity).reshape({-1, 2, 3});
+    return classify_(grid_sample(x, affine_grid(theta, x.shape())));
+  }
+
+ private:
+  Layer& locate_ =
+      register_module("locate", Sequential(Conv2d(2, 4, 3), PReLU(4), AdaptiveMaxPool2d(3), Flatten(), Linear(36, 6)));
+  Layer& classify_ =
+      register_module("classify", Sequential(Conv2d(2, 3, 3, {.stride = 2}), Softplus(), Flatten(), Linear(36, 4)));
+};
+
 class BasicBlock : public Layer {
  public:
   BasicBlock(int64_t in, int64_t out, int64_t stride)
@@ -251,6 +326,24 @@ TEST_CASE("a 3d U-Net matches PyTorch", "[device]") {
 TEST_CASE("MobileNetV2's blocks match PyTorch", "[device]") {
   check_network<optim::SGD>("mobilenet", mobilenet(), cross_entropy,
                             optim::SGDOptions{.lr = 0.05, .weight_decay = 1e-2});
+}
+
+TEST_CASE("a ConvNeXt block matches PyTorch", "[device]") {
+  check_network<optim::AdamW>("convnext", ConvNeXtBlock(), mse_loss, optim::AdamWOptions{.lr = 1e-3});
+}
+
+TEST_CASE("a MobileNetV3 block matches PyTorch", "[device]") {
+  check_network<optim::SGD>("mobilenet_v3", MobileNetV3Block(), mse_loss,
+                            optim::SGDOptions{.lr = 0.05, .momentum = 0.9});
+}
+
+TEST_CASE("a DDPM block with attention matches PyTorch", "[device]") {
+  check_network<optim::SGD>("ddpm", DiffusionBlock(), mse_loss, optim::SGDOptions{.lr = 0.05, .momentum = 0.9});
+}
+
+TEST_CASE("a spatial transformer matches PyTorch", "[device]") {
+  check_network<optim::SGD>("spatial_transformer", SpatialTransformer(), cross_entropy,
+                            optim::SGDOptions{.lr = 0.05, .momentum = 0.9});
 }
 
 // Outside the default suite. HEM_RESNET18 names the file that fixtures/make_resnet18.py writes.

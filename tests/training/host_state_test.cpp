@@ -30,16 +30,19 @@ const Variables kept_on_device{{"parameter_group.hpp", {"lr", "momentum"}}};
 
 // These are set when their owner is made, and never again.
 const Variables fixed{
-    {"activation.hpp", {"activation_", "description_", "function_", "p_"}},
+    {"activation.hpp",
+     {"activation_", "beta_", "depth_mode_", "description_", "function_", "p_", "threshold_", "weight_"}},
     {"array.hpp", {"bytes", "data", "device", "external"}},
     {"containers.hpp", {"end_dim_", "function_", "start_dim_"}},
     {"convolution.hpp", {"description_", "dims_", "options_"}},
+    {"embedding.hpp", {"options_", "weight_"}},
     {"linear.hpp", {"bias_", "weight_"}},
     {"normalization.hpp",
      {"bias_", "dims_", "eps_", "momentum_", "normalized_shape_", "num_batches_tracked_", "num_channels_",
       "num_features_", "num_groups_", "per_instance_", "running_mean_", "running_var_", "weight_"}},
     {"padding.hpp", {"has_pytorch_limits_", "padding_"}},
     {"parameter_group.hpp", {"parameter", "rule"}},
+    {"pooling.hpp", {"factor_", "output_size_"}},
     {"slot.hpp", {"is_parameter", "name"}},
     {"tensor_impl.hpp", {"base", "node"}}};
 

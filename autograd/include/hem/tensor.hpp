@@ -14,6 +14,7 @@
 namespace hem {
 
 class TensorOrScalar;
+struct ValuesAndIndices;
 
 namespace detail {
 struct TensorImpl;
@@ -140,6 +141,12 @@ class Tensor {
   /// `x[start:end:step]` along an axis, with Python's rules for the bounds. The step is positive.
   Tensor slice(int64_t axis, std::optional<int64_t> start, std::optional<int64_t> end = std::nullopt,
                int64_t step = 1) const;
+  /// Slices of the listed sizes, or for a bare number all of that size, but for a shorter last one.
+  std::vector<Tensor> split(const Ints& sizes, int64_t axis = 0) const;
+  /// At most `chunks` slices of one size, but for a shorter last one.
+  std::vector<Tensor> chunk(int64_t chunks, int64_t axis = 0) const;
+  /// Each `select` of the axis.
+  std::vector<Tensor> unbind(int64_t axis = 0) const;
 
   // Copies.
 
@@ -147,20 +154,55 @@ class Tensor {
   Tensor index_select(int64_t axis, const Tensor& indices) const;
   /// Reverses the given axes.
   Tensor flip(const Ints& axes) const;
+  /// Tiles each axis that many times. More counts than axes add axes in front.
+  Tensor repeat(const Shape& repeats) const;
+  /// Moves the elements along each axis, and around its ends. With no axes, it moves them in row-major order.
+  Tensor roll(const Ints& shifts, const Ints& axes = {}) const;
+
+  // Copies by index or by mask. `indices` has this tensor's rank, and is no larger on the other axes. A mask is Bool.
+
+  /// For axis 1, `result[i][j] = x[i][indices[i][j]]`.
+  Tensor gather(int64_t axis, const Tensor& indices) const;
+  /// A copy in which, for axis 1, `result[i][indices[i][j]] = source[i][j]`. Of equal indices, the last wins.
+  Tensor scatter(int64_t axis, const Tensor& indices, const TensorOrScalar& source) const;
+  /// The same with `+=`, in a fixed order.
+  Tensor scatter_add(int64_t axis, const Tensor& indices, const Tensor& source) const;
+  /// `value` where the mask holds, in this tensor's dtype.
+  Tensor masked_fill(const Tensor& mask, const TensorOrScalar& value) const;
+  /// The elements where the mask holds, and the (count, rank) places of those that are not 0, in row-major order.
+  /// These two wait for a GPU, since the result's size depends on the values.
+  Tensor masked_select(const Tensor& mask) const;
+  Tensor nonzero() const;
+
+  // Along one axis.
+
+  /// Equal values keep their order, and NaN is the largest.
+  ValuesAndIndices sort(int64_t axis = -1, bool descending = false) const;
+  /// The first `k` of that order. They are sorted whether or not `sorted` asks for it.
+  ValuesAndIndices topk(int64_t k, int64_t axis = -1, bool largest = true, bool sorted = true) const;
+  /// Running sums and products. Integers and bools give Int64.
+  Tensor cumsum(int64_t axis) const;
+  Tensor cumprod(int64_t axis) const;
 
   // Reductions, over one axis or several; over all of them if the list is empty.
 
   /// Integers and bools add up in Int64.
   Tensor sum(const Ints& axes = {}, bool keepdim = false) const;
-  /// These two refuse integers and bools.
+  /// These four refuse integers and bools.
   Tensor mean(const Ints& axes = {}, bool keepdim = false) const;
   Tensor var(const Ints& axes = {}, const VarOptions& options = {}) const;
+  Tensor std(const Ints& axes = {}, const VarOptions& options = {}) const;
+  /// The vector norm, for any `p`: 0 counts the elements that are not 0, and `INFINITY` gives the largest magnitude.
+  Tensor norm(double p = 2, const Ints& axes = {}, bool keepdim = false) const;
   /// The values alone, like `torch.amax`. Equal maxima share the gradient.
   Tensor max(const Ints& axes = {}, bool keepdim = false) const;
   Tensor min(const Ints& axes = {}, bool keepdim = false) const;
   /// The row-major position of the first maximum among the reduced axes.
   Tensor argmax(const Ints& axes = {}, bool keepdim = false) const;
   Tensor argmin(const Ints& axes = {}, bool keepdim = false) const;
+  /// Whether any element is other than 0, and whether all are, as Bool.
+  Tensor any(const Ints& axes = {}, bool keepdim = false) const;
+  Tensor all(const Ints& axes = {}, bool keepdim = false) const;
 
   // Shorthand for the functions of the same names.
 
@@ -168,6 +210,15 @@ class Tensor {
   Tensor sqrt() const;
   Tensor exp() const;
   Tensor log() const;
+  Tensor rsqrt() const;
+  Tensor log1p() const;
+  Tensor sin() const;
+  Tensor cos() const;
+  Tensor atan() const;
+  Tensor floor() const;
+  Tensor round() const;
+  Tensor sign() const;
+  Tensor lerp(const Tensor& end, const TensorOrScalar& weight) const;
   Tensor pow(const TensorOrScalar& exponent) const;
   Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = std::nullopt) const;
 
@@ -213,6 +264,12 @@ class Tensor {
   void* raw_data(DType dtype, bool writes) const;
 
   std::shared_ptr<detail::TensorImpl> impl_;
+};
+
+/// What `sort` and `topk` give: `const auto [values, indices] = x.topk(5);`.
+struct ValuesAndIndices {
+  Tensor values;
+  Tensor indices;  ///< Int64: where each value was on the axis
 };
 
 /// An operand of an elementwise op. Tensors and numbers both convert to it.

@@ -148,6 +148,12 @@ Tensor unary(std::string_view name, MapOp op, const Tensor& input, bool reads_ou
                         });
 }
 
+// A function that is flat between its jumps.
+Tensor stepwise(std::string_view name, MapOp op, const Tensor& x) {
+  return record_builtin(name, elementwise(name, op, x.dtype(), {x}), {.inputs = {x}},
+                        [](const Tensor& grad, const Context&) { return Gradients{zeros_like(grad)}; });
+}
+
 }  // namespace
 
 Tensor operator+(const TensorOrScalar& a, const TensorOrScalar& b) {
@@ -273,10 +279,68 @@ Tensor erf(const Tensor& x) {
   });
 }
 
+Tensor rsqrt(const Tensor& x) {
+  return unary("rsqrt", MapOp::ReciprocalSqrt, x, /*reads_output=*/true,
+               [](const Tensor& grad, const Tensor& result) { return -0.5 * grad * pow(result, 3); });
+}
+
+Tensor log1p(const Tensor& x) {
+  return unary("log1p", MapOp::Log1p, x, /*reads_output=*/false,
+               [](const Tensor& grad, const Tensor& input) { return grad / (1 + input); });
+}
+
+Tensor sin(const Tensor& x) {
+  return unary("sin", MapOp::Sin, x, /*reads_output=*/false,
+               [](const Tensor& grad, const Tensor& input) { return grad * cos(input); });
+}
+
+Tensor cos(const Tensor& x) {
+  return unary("cos", MapOp::Cos, x, /*reads_output=*/false,
+               [](const Tensor& grad, const Tensor& input) { return grad * -sin(input); });
+}
+
+Tensor atan(const Tensor& x) {
+  return unary("atan", MapOp::Atan, x, /*reads_output=*/false,
+               [](const Tensor& grad, const Tensor& input) { return grad / (1 + input * input); });
+}
+
+Tensor floor(const Tensor& x) { return is_floating_point(x.dtype()) ? stepwise("floor", MapOp::Floor, x) : x.clone(); }
+Tensor round(const Tensor& x) { return is_floating_point(x.dtype()) ? stepwise("round", MapOp::Round, x) : x.clone(); }
+Tensor sign(const Tensor& x) { return stepwise("sign", MapOp::Sign, x); }
+
+Tensor lerp(const Tensor& start, const Tensor& end, const TensorOrScalar& weight) {
+  const DType dtype = floating_type(result_type({start, end, weight}));
+  const Tensor a = start.to(dtype);
+  const Tensor b = end.to(dtype);
+  const TensorOrScalar share = cast(weight, dtype);
+  const Tensor& w = share.tensor();
+  return record_builtin("lerp", elementwise("lerp", MapOp::Lerp, dtype, {a, b, share}),
+                        {.inputs = {a, b, w}, .saved = {saved_if_needed_by(w, a), saved_if_needed_by(w, b), w}},
+                        [number = share.scalar()](const Tensor& grad, const Context& context) {
+                          const Tensor toward_end =
+                              context.saved(2).defined() ? context.saved(2) : full({}, number, grad.options());
+                          Gradients grads(3);
+                          if (context.needs_grad(0)) grads[0] = sum_to(grad * (1 - toward_end), context.input_shape(0));
+                          if (context.needs_grad(1)) grads[1] = sum_to(grad * toward_end, context.input_shape(1));
+                          if (context.needs_grad(2))
+                            grads[2] = sum_to(grad * (context.saved(1) - context.saved(0)), context.input_shape(2));
+                          return grads;
+                        });
+}
+
 Tensor Tensor::abs() const { return hem::abs(*this); }
 Tensor Tensor::sqrt() const { return hem::sqrt(*this); }
 Tensor Tensor::exp() const { return hem::exp(*this); }
 Tensor Tensor::log() const { return hem::log(*this); }
+Tensor Tensor::rsqrt() const { return hem::rsqrt(*this); }
+Tensor Tensor::log1p() const { return hem::log1p(*this); }
+Tensor Tensor::sin() const { return hem::sin(*this); }
+Tensor Tensor::cos() const { return hem::cos(*this); }
+Tensor Tensor::atan() const { return hem::atan(*this); }
+Tensor Tensor::floor() const { return hem::floor(*this); }
+Tensor Tensor::round() const { return hem::round(*this); }
+Tensor Tensor::sign() const { return hem::sign(*this); }
+Tensor Tensor::lerp(const Tensor& end, const TensorOrScalar& weight) const { return hem::lerp(*this, end, weight); }
 Tensor Tensor::pow(const TensorOrScalar& exponent) const { return hem::pow(*this, exponent); }
 Tensor Tensor::clamp(std::optional<Scalar> min, std::optional<Scalar> max) const { return hem::clamp(*this, min, max); }
 

@@ -105,11 +105,30 @@ Tensor class_loss(const char* op, bool takes_logits, const Tensor& input, const 
   return reduced(losses.reshape(labels.shape()), options.reduction);
 }
 
+Tensor cross_entropy_of_probabilities(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {
+  constexpr const char* op = "cross_entropy";
+  require_real(op, logits, {options.weight});
+  require_same_device(op, logits, target);
+  require(options.ignore_index < 0, op, ": ignore_index has no meaning for a target of probabilities");
+  const int64_t axis = logits.dim() == 1 ? 0 : 1;
+  const int64_t classes = logits.size(axis);
+  const double smoothing = options.label_smoothing;
+  Tensor shares = smoothing == 0 ? target : target * (1 - smoothing) + smoothing / static_cast<double>(classes);
+  if (options.weight.defined()) {
+    require(options.weight.shape() == Shape{classes}, op, ": needs one weight for each of ", classes,
+            " classes, got shape ", options.weight.shape());
+    shares = shares * along_channels(options.weight, logits.dim() + 1 - axis);
+  }
+  return reduced(-(log_softmax(logits, axis) * shares).sum(axis), options.reduction);
+}
+
 }  // namespace
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options) {
   const double smoothing = options.label_smoothing;
   require(smoothing >= 0 && smoothing <= 1, "cross_entropy: label_smoothing must be from 0 to 1, got ", smoothing);
+  if (is_floating_point(labels.dtype()) && labels.shape() == logits.shape() && logits.dim() > 0)
+    return cross_entropy_of_probabilities(logits, labels, options);
   return class_loss("cross_entropy", /*takes_logits=*/true, logits, labels, options);
 }
 

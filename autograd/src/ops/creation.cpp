@@ -145,6 +145,18 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
 Tensor arange(Scalar start, Scalar end, const TensorOptions& options) { return arange(start, end, 1, options); }
 Tensor arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
 
+Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options) {
+  const DType dtype = options.dtype.value_or(DType::Float32);
+  require(steps >= 0, "linspace: steps must not be negative, got ", steps);
+  require(Scalar(start).fits(dtype) && Scalar(end).fits(dtype), "linspace: the values from ", start, " to ", end,
+          " do not fit ", dtype);
+  const double step = steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0;
+  Tensor result =
+      with_range(empty({steps}, options), {.kind = Sequence::Kind::RealRange, .real_start = start, .real_scale = step});
+  if (steps > 1) fill(array_of(result).select(0, steps - 1), end);  // which the rounded steps may miss
+  return result;
+}
+
 Tensor rand(const Shape& shape, const TensorOptions& options, Generator& generator) {
   return floating_draw("rand", shape, options, {.kind = Sequence::Kind::Uniform}, generator);
 }

@@ -8,10 +8,13 @@ using namespace detail;
 
 namespace {
 
-Tensor drop(std::string_view op, const Tensor& x, const Shape& mask_shape, double p, bool training) {
+// There is one draw for each index of the first `drawn_axes` axes.
+Tensor drop(std::string_view op, const Tensor& x, int64_t drawn_axes, double p, bool training) {
   require(p >= 0 && p <= 1, op, ": p must be from 0 to 1, got ", p);
   if (!training || p == 0) return x;
   require(is_floating_point(x.dtype()), op, ": needs a floating-point tensor, got ", x.dtype());
+  Shape mask_shape = x.shape();
+  for (int64_t axis = drawn_axes; axis < x.dim(); ++axis) mask_shape[axis] = 1;
   const Array mask = array_of(x).empty_like(mask_shape);
   draw(
       mask,
@@ -23,14 +26,31 @@ Tensor drop(std::string_view op, const Tensor& x, const Shape& mask_shape, doubl
 
 }  // namespace
 
-Tensor dropout(const Tensor& x, double p, bool training) { return drop("dropout", x, x.shape(), p, training); }
+Tensor dropout(const Tensor& x, double p, bool training) { return drop("dropout", x, x.dim(), p, training); }
 
 Tensor dropout2d(const Tensor& x, double p, bool training) {
   require(x.dim() == 3 || x.dim() == 4, "dropout2d: needs (N, C, H, W) or (N, C, L), got shape ", x.shape());
-  Shape mask = Shape::filled(x.dim(), 1);
-  mask[0] = x.size(0);
-  mask[1] = x.size(1);
-  return drop("dropout2d", x, mask, p, training);
+  return drop("dropout2d", x, 2, p, training);
+}
+
+Tensor dropout1d(const Tensor& x, double p, bool training) {
+  require(x.dim() == 2 || x.dim() == 3, "dropout1d: needs (N, C, L) or (C, L), got shape ", x.shape());
+  return drop("dropout1d", x, x.dim() - 1, p, training);
+}
+
+Tensor dropout3d(const Tensor& x, double p, bool training) {
+  require(x.dim() == 4 || x.dim() == 5, "dropout3d: needs (N, C, D, H, W) or (C, D, H, W), got shape ", x.shape());
+  return drop("dropout3d", x, x.dim() - 3, p, training);
+}
+
+Tensor stochastic_depth(const Tensor& x, double p, StochasticDepthMode mode, bool training) {
+  switch (mode) {
+    case StochasticDepthMode::Row:
+      return drop("stochastic_depth", x, 1, p, training);
+    case StochasticDepthMode::Batch:
+      return drop("stochastic_depth", x, 0, p, training);
+  }
+  unhandled("StochasticDepthMode", mode);
 }
 
 }  // namespace hem

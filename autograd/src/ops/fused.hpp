@@ -37,6 +37,7 @@ Tensor transposed_convolution(int64_t dims, const Tensor& x, const Tensor& weigh
 Tensor max_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const MaxPoolOptions& options);
 Tensor avg_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const AvgPoolOptions& options);
 Tensor adaptive_avg_pool(int64_t dims, const Tensor& x, const Ints& output_size);
+Tensor adaptive_max_pool(int64_t dims, const Tensor& x, const Ints& output_size);
 
 // `batch_norm`, `instance_norm` and `group_norm`, with any activation in the same pass. Batch norm uses the input's
 // `moments` if they are defined.

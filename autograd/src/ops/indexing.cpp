@@ -101,6 +101,22 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
   return (checked.unsqueeze(-1) == classes).to(DType::Int64);
 }
 
+Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int64_t> padding_idx) {
+  require(weight.dim() == 2, "embedding: the weight must be (num_embeddings, embedding_dim), got shape ",
+          weight.shape());
+  const int64_t count = weight.size(0);
+  const int64_t padding = padding_idx.value_or(0);
+  require(!padding_idx || (padding >= -count && padding < count), "embedding: padding_idx ", padding,
+          " is not one of the ", count, " rows");
+  const Tensor flat = indices.flatten();
+  Tensor rows = index_select("embedding", weight, 0, flat);
+  if (padding_idx && rows.requires_grad())
+    rows = where(flat.to(DType::Int64).unsqueeze(1) == (padding + count) % count, rows.detach(), rows);
+  Shape shape = indices.shape();
+  shape.push_back(weight.size(1));
+  return rows.reshape(shape);
+}
+
 Tensor cat(const std::vector<Tensor>& tensors, int64_t axis) {
   require(!tensors.empty(), "cat: there are no tensors");
   const Tensor& first = tensors.front();

@@ -17,6 +17,12 @@ void require_pair(std::string_view op, const Tensor& input, const Tensor& target
           array_of(target).shape, "; reshape or expand one of them");
 }
 
+void require_weight(std::string_view op, const Tensor& input, const Tensor& weight) {
+  if (!weight.defined()) return;
+  require(broadcast_shapes(op, input.shape(), weight.shape()) == input.shape(), op, ": a weight of shape ",
+          weight.shape(), " does not broadcast to the input's ", input.shape());
+}
+
 // `parameter` is the kernels' last operand. `formula` is the same loss in recorded ops, for second derivatives.
 struct PairLoss {
   const char* name;
@@ -53,6 +59,7 @@ Tensor pair_loss(const PairLoss& kind, const Tensor& input, const Tensor& given_
         }
         return grads;
       });
+  if (reduction == Reduction::BatchMean) return (result / batch_size(x)).to(dtype);
   return (reduction == Reduction::Mean ? result / x.numel() : reduced(result, reduction)).to(dtype);
 }
 
@@ -72,6 +79,19 @@ Tensor smooth_l1(const Tensor& x, const Tensor& target, const TensorOrScalar& pa
 
 Tensor logistic_loss(const Tensor& x, const Tensor& target, const TensorOrScalar& pos_weight) {
   return (target - 1) * logsigmoid(-x) - pos_weight * target * logsigmoid(x);
+}
+
+Tensor probability_loss(const Tensor& x, const Tensor& target, const TensorOrScalar& /*parameter*/) {
+  // The logarithm of 0 is not taken at all, since its gradient would be NaN.
+  constexpr double least = formula::bce_least_log;
+  const Tensor log_yes = where(x == 0, least, clamp(log(where(x == 0, 1, x)), least));
+  const Tensor log_no = where(x == 1, least, log1p(-where(x == 1, 0, x)));
+  return (target - 1) * log_no - target * log_yes;
+}
+
+void require_probabilities(const Tensor& x, const char* message) {
+  const NoGrad no_grad;
+  if (x.numel() > 0) backend(x.device()).refuse_unless(array_of((x.min() >= 0) * (x.max() <= 1)), message);
 }
 
 }  // namespace
@@ -100,11 +120,8 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
                           logistic_loss};
   const char* op = kind.name;
   require_pair(op, input, target);
-  for (const Tensor& weight : {options.weight, options.pos_weight}) {
-    if (!weight.defined()) continue;
-    require(broadcast_shapes(op, input.shape(), weight.shape()) == input.shape(), op, ": a weight of shape ",
-            weight.shape(), " does not broadcast to the input's ", input.shape());
-  }
+  require_weight(op, input, options.weight);
+  require_weight(op, input, options.pos_weight);
   const Tensor truth = is_floating_point(target.dtype()) ? target : target.to(input.dtype());
   const TensorOrScalar pos_weight = options.pos_weight.defined() ? TensorOrScalar(options.pos_weight) : 1;
   const bool is_fused = !truth.requires_grad() && !options.pos_weight.requires_grad();
@@ -112,6 +129,28 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
   const Tensor losses =
       is_fused ? pair_loss(kind, input, truth, pos_weight, Reduction::None) : logistic_loss(input, truth, pos_weight);
   return reduced(options.weight.defined() ? losses * options.weight : losses, options.reduction);
+}
+
+Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const BceLossOptions& options) {
+  constexpr PairLoss kind{"binary_cross_entropy", MapOp::BinaryCrossEntropy, MapOp::BinaryCrossEntropyBackward,
+                          probability_loss};
+  require_pair(kind.name, input, target);
+  require_weight(kind.name, input, options.weight);
+  const Tensor truth = is_floating_point(target.dtype()) ? target : target.to(input.dtype());
+  require_probabilities(
+      input, "binary_cross_entropy: the input must be from 0 to 1; for logits, use binary_cross_entropy_with_logits");
+  require_probabilities(truth, "binary_cross_entropy: the target must be from 0 to 1");
+  if (!truth.requires_grad() && !options.weight.defined()) return pair_loss(kind, input, truth, 0, options.reduction);
+  const Tensor losses =
+      truth.requires_grad() ? probability_loss(input, truth, 0) : pair_loss(kind, input, truth, 0, Reduction::None);
+  return reduced(options.weight.defined() ? losses * options.weight : losses, options.reduction);
+}
+
+Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options) {
+  require_pair("kl_div", input, target);
+  require(is_floating_point(target.dtype()), "kl_div: needs a floating-point target, got ", target.dtype());
+  if (options.log_target) return reduced(exp(target) * (target - input), options.reduction);
+  return reduced(target * (log(where(target == 0, 1, target)) - input), options.reduction);
 }
 
 }  // namespace hem

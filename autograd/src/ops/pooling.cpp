@@ -139,8 +139,18 @@ Resampling::Kind resampling_kind(InterpolateMode mode) {
     case InterpolateMode::Bilinear:
     case InterpolateMode::Trilinear:
       return Resampling::Kind::Linear;
+    case InterpolateMode::Bicubic:
+      return Resampling::Kind::Cubic;
   }
   unhandled("InterpolateMode", mode);
+}
+
+// The inputs of each of `out` adaptive windows, with its last one repeated up to `longest`. They are computed on the
+// device, which a captured step needs.
+Tensor adaptive_windows(int64_t size, int64_t out, int64_t longest, Device device) {
+  const TensorOptions exact{.dtype = DType::Float64, .device = device};
+  const Tensor starts = arange(0, size * out, size, exact).unsqueeze(1);
+  return floor(minimum(starts / out + arange(longest, exact), (starts + (size - 1)) / out)).to(DType::Int64).flatten();
 }
 
 }  // namespace
@@ -202,6 +212,25 @@ Tensor detail::adaptive_avg_pool(int64_t dims, const Tensor& x, const Ints& outp
   return resample("adaptive_avg_pool", x, maps);
 }
 
+// Windows that overlap or differ in length are first copied side by side, all as long as the longest.
+Tensor detail::adaptive_max_pool(int64_t dims, const Tensor& x, const Ints& output_size) {
+  const std::string op = op_name("adaptive_max_pool", dims);
+  require_real(op, x);
+  const Shape input = batched_shape(op, dims, x.shape());
+  const Shape sizes = expand_sizes(op, "output_size", output_size, dims, 1);
+  Tensor windows = x;
+  std::vector<int64_t> kernel;
+  for (int64_t axis = 0; axis < dims; ++axis) {
+    const int64_t size = input[axis + 2];
+    const int64_t out = sizes[axis];
+    require(out <= (int64_t{1} << 50) / size, op, ": output_size ", sizes, " is too large");
+    kernel.push_back(ceil_div(size + out - std::gcd(size, out), out));
+    if (size % out != 0)
+      windows = windows.index_select(axis - dims, adaptive_windows(size, out, kernel.back(), x.device()));
+  }
+  return max_pool(dims, windows, kernel, {});
+}
+
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   constexpr std::string_view op = "interpolate";
   require_real(op, x);
@@ -213,9 +242,9 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   require(by_size == options.scale_factor.values().empty(), op, ": needs either a size or a scale_factor");
   require(kind != Resampling::Kind::Nearest || !options.align_corners, op,
           ": align_corners has no meaning in nearest mode");
-  require((options.mode != InterpolateMode::Bilinear || dims == 2) &&
+  require(((options.mode != InterpolateMode::Bilinear && options.mode != InterpolateMode::Bicubic) || dims == 2) &&
               (options.mode != InterpolateMode::Trilinear || dims == 3),
-          op, ": bilinear mode needs 4 axes and trilinear mode 5, got shape ", input);
+          op, ": bilinear and bicubic modes need 4 axes and trilinear mode 5, got shape ", input);
 
   const Shape sizes = by_size ? expand_sizes(op, "size", options.size, dims, 1) : Shape();
   const std::vector<double> factors =
@@ -260,5 +289,8 @@ Tensor avg_pool3d(const Tensor& x, const Ints& kernel_size, const AvgPoolOptions
 Tensor adaptive_avg_pool1d(const Tensor& x, const Ints& output_size) { return adaptive_avg_pool(1, x, output_size); }
 Tensor adaptive_avg_pool2d(const Tensor& x, const Ints& output_size) { return adaptive_avg_pool(2, x, output_size); }
 Tensor adaptive_avg_pool3d(const Tensor& x, const Ints& output_size) { return adaptive_avg_pool(3, x, output_size); }
+Tensor adaptive_max_pool1d(const Tensor& x, const Ints& output_size) { return adaptive_max_pool(1, x, output_size); }
+Tensor adaptive_max_pool2d(const Tensor& x, const Ints& output_size) { return adaptive_max_pool(2, x, output_size); }
+Tensor adaptive_max_pool3d(const Tensor& x, const Ints& output_size) { return adaptive_max_pool(3, x, output_size); }
 
 }  // namespace hem

@@ -60,6 +60,20 @@ Tensor extreme(std::string_view name, ReduceOp op, const Tensor& x, const Ints& 
       });
 }
 
+// The p-th root. At 0 its slope is infinite, and PyTorch passes no gradient.
+Tensor root(const Tensor& x, double p) {
+  if (!needs_record(x) || p < 0) return pow(x, 1 / p);
+  const Tensor vanishes = x == 0;
+  return where(vanishes, 0, pow(where(vanishes, 1, x), 1 / p));
+}
+
+// About how many elements pass the test against 0. It counts in floats, which have vector kernels.
+Tensor count_where(std::string_view name, MapOp test, const Tensor& x, const Ints& axes, bool keepdim) {
+  const Reduced reduced(name, x, axes);
+  const DType dtype = x.dtype() == DType::Float64 ? DType::Float64 : DType::Float32;
+  return elementwise_sum(name, test, dtype, {x, 0}, reduced.keepdim_shape).reshape(reduced.shape(keepdim));
+}
+
 }  // namespace
 
 Tensor detail::sum_to(Tensor x, const Shape& shape) {
@@ -109,6 +123,35 @@ Tensor Tensor::var(const Ints& axes, const VarOptions& options) const {
             elementwise("var", MapOp::SquaredErrorBackward, input.dtype(), {grad, input, context.saved(1)})};
       });
   return (recorded / divisor).reshape(reduced.shape(options.keepdim)).to(dtype());
+}
+
+Tensor Tensor::std(const Ints& axes, const VarOptions& options) const {
+  require(is_floating_point(dtype()), "std: needs a floating-point tensor, got ", dtype(),
+          "; convert it with to(DType::Float32)");
+  return root(to(compute_type(dtype())).var(axes, options), 2).to(dtype());
+}
+
+Tensor Tensor::norm(double p, const Ints& axes, bool keepdim) const {
+  require(is_floating_point(dtype()), "norm: needs a floating-point tensor, got ", dtype(),
+          "; convert it with to(DType::Float32)");
+  const Reduced reduced("norm", *this, axes);
+  if (std::isinf(p)) return extreme("norm", p > 0 ? ReduceOp::Max : ReduceOp::Min, abs(), axes, keepdim);
+  if (p == 0) return (*this != 0).sum(axes, keepdim).to(dtype());
+  if (p == 1) return abs().sum(axes, keepdim);
+  const Tensor x = to(compute_type(dtype()));
+  if (p != 2) return root(x.abs().pow(p).sum(axes, keepdim), p).to(dtype());
+  const Tensor squares = record_builtin(
+      "norm", elementwise_sum("norm", MapOp::Square, x.dtype(), {x}, reduced.keepdim_shape),
+      {.inputs = {x}, .saved = {x}},
+      [](const Tensor& grad, const Context& context) { return Gradients{context.saved(0) * (2 * grad)}; });
+  return root(squares, 2).reshape(reduced.shape(keepdim)).to(dtype());
+}
+
+Tensor Tensor::any(const Ints& axes, bool keepdim) const {
+  return count_where("any", MapOp::NotEqual, *this, axes, keepdim) > 0;
+}
+Tensor Tensor::all(const Ints& axes, bool keepdim) const {
+  return count_where("all", MapOp::Equal, *this, axes, keepdim) == 0;
 }
 
 Tensor Tensor::max(const Ints& axes, bool keepdim) const { return extreme("max", ReduceOp::Max, *this, axes, keepdim); }

@@ -13,6 +13,7 @@ enum class MapOp : std::uint8_t {
   Multiply,
   Negate,
   Abs,
+  Sign,
   Power,
   Maximum,
   Minimum,
@@ -26,6 +27,9 @@ enum class MapOp : std::uint8_t {
   // From here on, for floating-point types only.
   Divide,
   Product,  // of three factors
+  Lerp,
+  Floor,
+  Round,
   Sqrt,
   SqrtBackward,  // takes the output
   Square,
@@ -35,6 +39,10 @@ enum class MapOp : std::uint8_t {
   ReciprocalSquare,
   Exp,
   Log,
+  Log1p,
+  Sin,
+  Cos,
+  Atan,
   Erf,
   AbsBackward,
   ClampBackward,     // a bound of NaN stands for none
@@ -53,6 +61,12 @@ enum class MapOp : std::uint8_t {
   SiluBackward,
   Hardswish,
   HardswishBackward,
+  Hardsigmoid,
+  HardsigmoidBackward,
+  Mish,
+  MishBackward,
+  Softplus,
+  SoftplusBackward,
   LogSigmoid,
   LogSigmoidBackward,
   Tanh,
@@ -66,6 +80,8 @@ enum class MapOp : std::uint8_t {
   SmoothL1Backward,
   LogisticLoss,  // and the weight of a positive target
   LogisticLossBackward,
+  BinaryCrossEntropy,
+  BinaryCrossEntropyBackward,
 };
 
 inline constexpr int max_operands = 4;
@@ -76,6 +92,10 @@ namespace formula {
 inline constexpr double gelu_linear = 1.5957691216057308;
 inline constexpr double gelu_cubic = 0.044715 * gelu_linear;
 inline constexpr double gelu_reach = 30;
+
+// PyTorch's bounds for the binary cross-entropy: on a logarithm, and on the denominator of the gradient.
+inline constexpr double bce_least_log = -100;
+inline constexpr float bce_least_variance = 1e-12F;
 
 // Calls `body` with the formula of `op`, a function of one to four values of type V.
 template <class V, class Body>
@@ -101,6 +121,8 @@ HEM_PORTABLE void with_formula(MapOp op, const Body& body) {
       return body([](V a) { return V(wrapping(a) * wrapping(V(-1))); });
     case MapOp::Abs:
       return body([](V a) { return magnitude(a); });
+    case MapOp::Sign:
+      return body([](V a) { return select(a > V(0), V(1), select(a < V(0), V(-1), V(0))); });
     case MapOp::Power:
       return body([](V a, V b) { return power(a, b); });
     case MapOp::Maximum:
@@ -125,6 +147,15 @@ HEM_PORTABLE void with_formula(MapOp op, const Body& body) {
       return real_only([](auto a, auto b) { return a / b; });
     case MapOp::Product:
       return real_only([](auto a, auto b, auto c) { return a * b * c; });
+    case MapOp::Lerp:  // from the nearer end, so that both ends are exact
+      return real_only([](auto start, auto end, auto weight) {
+        const auto is_near_start = abs(weight) < V(0.5);
+        return select(is_near_start, start, end) + select(is_near_start, weight, weight - V(1)) * (end - start);
+      });
+    case MapOp::Floor:
+      return real_only([](auto x) { return floor(x); });
+    case MapOp::Round:
+      return real_only([](auto x) { return nearbyint(x); });
     case MapOp::Sqrt:
       return real_only([](auto x) { return sqrt(x); });
     case MapOp::SqrtBackward:
@@ -143,6 +174,14 @@ HEM_PORTABLE void with_formula(MapOp op, const Body& body) {
       return real_only([](auto x) { return exponential(x); });
     case MapOp::Log:
       return real_only([](auto x) { return logarithm(x); });
+    case MapOp::Log1p:
+      return real_only([](auto x) { return logarithm_of_one_plus(x); });
+    case MapOp::Sin:
+      return real_only([](auto x) { return wave<Wave::Sine>(x); });
+    case MapOp::Cos:
+      return real_only([](auto x) { return wave<Wave::Cosine>(x); });
+    case MapOp::Atan:
+      return real_only([](auto x) { return keeping_nan(x, atan(x)); });
     case MapOp::Erf:
       return real_only([](auto x) { return keeping_nan(x, error_function(x)); });
     case MapOp::AbsBackward:
@@ -195,6 +234,26 @@ HEM_PORTABLE void with_formula(MapOp op, const Body& body) {
       return real_only([](auto grad, auto x) {
         return select(x <= V(-3), V(0), select(x >= V(3), grad, grad * (x / V(3) + V(0.5))));
       });
+    case MapOp::Hardsigmoid:
+      return real_only([](auto x) { return clamped(x + V(3), V(0), V(6)) / V(6); });
+    case MapOp::HardsigmoidBackward:
+      return real_only([](auto grad, auto x) { return select(abs(x) < V(3), grad * V(1.0 / 6), V(0)); });
+    case MapOp::Mish:
+      return real_only([](auto x) { return x * MishGate(x).value(); });
+    case MapOp::MishBackward:
+      return real_only([](auto grad, auto x) {
+        const MishGate gate(x);
+        return grad * (gate.value() + x * gate.slope());
+      });
+    case MapOp::Softplus:
+      return real_only([](auto x, auto beta, auto threshold) {
+        const V scaled = x * beta;
+        return select(scaled > threshold, x, (at_least(scaled, V(0)) + log_one_plus(decay(-abs(scaled)))) / beta);
+      });
+    case MapOp::SoftplusBackward:
+      return real_only([](auto grad, auto x, auto beta, auto threshold) {
+        return select(x * beta > threshold, grad, grad * sigmoid(x * beta));
+      });
     case MapOp::LogSigmoid:
       return real_only([](auto x) { return at_most(x, V(0)) - log_one_plus(decay(-abs(x))); });
     case MapOp::LogSigmoidBackward:
@@ -233,6 +292,15 @@ HEM_PORTABLE void with_formula(MapOp op, const Body& body) {
         const V up = (V(1) - target) * select(x < V(0), small, V(1));
         const V down = weight * target * select(x < V(0), V(1), small);
         return grad * (up - down) / (V(1) + small);
+      });
+    case MapOp::BinaryCrossEntropy:
+      return real_only([](auto x, auto target) {
+        return (target - V(1)) * at_least(logarithm_of_one_plus(-x), V(bce_least_log)) -
+               target * at_least(logarithm(x), V(bce_least_log));
+      });
+    case MapOp::BinaryCrossEntropyBackward:
+      return real_only([](auto grad, auto x, auto target) {
+        return grad * (x - target) / at_least((V(1) - x) * x, V(bce_least_variance));
       });
   }
   unhandled("MapOp", op);

@@ -9,7 +9,8 @@
 // xsimd vector. The vector forms of `exp`, `select` and the rest are found by argument-dependent lookup.
 namespace hem::detail::formula {
 
-using std::abs, std::erf, std::exp, std::expm1, std::log, std::log1p, std::sqrt, std::tanh;
+using std::abs, std::atan, std::erf, std::exp, std::expm1, std::floor, std::log, std::log1p, std::nearbyint, std::sqrt,
+    std::tanh;
 
 template <class T>
   requires std::is_arithmetic_v<T>
@@ -255,6 +256,51 @@ HEM_PORTABLE V logarithm(V x) {
   }
 }
 
+// log(1 + x) for any x. The quotient makes up for what rounding the sum has lost.
+template <class V>
+HEM_PORTABLE V logarithm_of_one_plus(V x) {
+  if constexpr (std::is_arithmetic_v<V>) {
+    return log1p(x);
+  } else {
+    const V sum = V(1) + x;
+    return select(sum == V(1), x, logarithm(sum) * select(x > V(1), V(1), x / (sum - V(1))));
+  }
+}
+
+// The values are the quarter turns by which each is ahead of the sine.
+enum class Wave : std::uint8_t { Sine, Cosine };
+
+template <Wave Kind, class V>
+HEM_PORTABLE V wave(V x) {
+  if constexpr (std::is_arithmetic_v<V>) {
+    return Kind == Wave::Sine ? std::sin(x) : std::cos(x);
+  } else {
+    // Floats below `reach` are n quarter turns and a small r. Pi / 2 is subtracted in parts with so few digits that
+    // their products with n are exact. The other lanes are left to the standard library.
+    constexpr float reach = FloatVector<V> ? 0x1p15F : 0;
+    V result(0);
+    if constexpr (FloatVector<V>) {
+      const V n = fma(x, V(0.63661977F), rounder<V>()) - rounder<V>();
+      V r = x;
+      for (const float part : {0x1.92p0F, 0x1.fbp-12F, 0x1.51p-22F, 0x1.0b4612p-34F}) r = fma(n, V(-part), r);
+      const V sine = r * polynomial(r * r, 1.0F, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880);
+      const V cosine = polynomial(r * r, 1.0F, -1.0F / 2, 1.0F / 24, -1.0F / 720, 1.0F / 40320, -1.0F / 3628800);
+      const V turns = (n + V(static_cast<float>(Kind))) * V(0.25F);
+      const V phase = turns - ((turns + rounder<V>()) - rounder<V>());
+      result =
+          select(abs(phase) == V(0.25F), select(phase < V(0), -cosine, cosine), select(phase == V(0), sine, -sine));
+      if (all(abs(x) < V(reach))) return result;
+    }
+    typename V::value_type angles[V::size], results[V::size];
+    x.store_unaligned(angles);
+    result.store_unaligned(results);
+    for (std::size_t lane = 0; lane < V::size; ++lane) {
+      if (!(abs(angles[lane]) < reach)) results[lane] = wave<Kind>(angles[lane]);
+    }
+    return V::load_unaligned(results);
+  }
+}
+
 // |base|^exponent for floats, where both are finite and the base is not 0. The logarithm and its product with the
 // exponent are formed in double, so the result is rounded from far more digits than it has, and whole powers are exact.
 template <template <class, class> class Batch, class Architecture>
@@ -325,6 +371,26 @@ HEM_PORTABLE V sigmoid(V x) {
   const V small = decay(-abs(x));
   return select(x < V(0), small, V(1)) / (V(1) + small);
 }
+
+// tanh(softplus(x)) is a rational function of exp(x), which is held as `over / under` so that neither overflows.
+template <class V>
+struct MishGate {
+  HEM_PORTABLE explicit MishGate(V x) {
+    const V small = decay(-abs(x));
+    over = select(x < V(0), small, V(1));
+    under = select(x < V(0), V(1), small);
+  }
+
+  HEM_PORTABLE V value() const { return numerator() / denominator(); }
+  HEM_PORTABLE V slope() const {
+    return V(4) * over * under * under * (over + under) / (denominator() * denominator());
+  }
+  HEM_PORTABLE V numerator() const { return over * (over + V(2) * under); }
+  HEM_PORTABLE V denominator() const { return numerator() + V(2) * under * under; }
+
+  V over;
+  V under;
+};
 
 template <class V>
 HEM_PORTABLE V error_function(V x) {

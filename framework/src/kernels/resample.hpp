@@ -10,21 +10,39 @@ namespace hem::detail {
 // A float holds every whole number up to this one.
 inline constexpr int64_t most_exact_float = 1 << 24;
 
-// The run of inputs that one output is a weighted sum of. All but the first have the same weight.
+// The run of inputs that one output is a weighted sum of. All but the first have the same weight, unless the band
+// is cubic.
 struct Band {
   int64_t first;
   int64_t count;
   double first_weight;
   double other_weight;
+  bool is_cubic = false;
+  double third_weight = 0;
+  double fourth_weight = 0;
 
-  HEM_PORTABLE double weight(int64_t input) const { return input == first ? first_weight : other_weight; }
+  HEM_PORTABLE double weight(int64_t input) const {
+    if (is_cubic && input > first + 1) return input == first + 2 ? third_weight : fourth_weight;
+    return input == first ? first_weight : other_weight;
+  }
 };
+
+// The weight of one of the four inputs around a place that is t past the second: Keys's cubic, with PyTorch's
+// parameter. `powers` holds 1, t, t^2 and t^3, or their derivatives for that of the weight.
+template <class T>
+HEM_PORTABLE T cubic_weight(int tap, const T (&powers)[4]) {
+  constexpr T a = -0.75;
+  if (tap == 0) return a * (powers[3] - 2 * powers[2] + powers[1]);
+  if (tap == 1) return (a + 2) * powers[3] - (a + 3) * powers[2] + powers[0];
+  if (tap == 2) return (2 * a + 3) * powers[2] - (a + 2) * powers[3] - a * powers[1];
+  return a * (powers[2] - powers[3]);
+}
 
 // Average pooling or resizing along one axis, as a banded matrix of (out, size): each output has a Band of inputs. A
 // later output's band never starts or ends earlier, so the backward pass can find the outputs of one input by
 // bisection.
 struct Resampling {
-  enum class Kind : std::uint8_t { Average, Adaptive, Nearest, Linear };
+  enum class Kind : std::uint8_t { Average, Adaptive, Nearest, Linear, Cubic };
 
   Kind kind = Kind::Adaptive;
   int64_t size = 1;  // of the input
@@ -33,7 +51,7 @@ struct Resampling {
   int64_t stride = 1;
   int64_t padding = 0;
   bool count_padding = true;
-  double scale = 1;  // these two are for Nearest and Linear: input steps in an output step
+  double scale = 1;  // these two are for resizing: input steps in an output step
   bool align_corners = false;
 
   HEM_PORTABLE Band band(int64_t output) const {
@@ -53,6 +71,8 @@ struct Resampling {
         return nearest_band(output);
       case Kind::Linear:
         return linear_band(output);
+      case Kind::Cubic:
+        return cubic_band(output);
     }
     unhandled("Resampling::Kind", kind);
   }
@@ -122,6 +142,19 @@ struct Resampling {
     if (first >= size - 1) return copy_band(size - 1);
     const double fraction = place - static_cast<double>(first);
     return {.first = first, .count = 2, .first_weight = 1 - fraction, .other_weight = fraction};
+  }
+
+  // A tap beyond an end reads the input at that end, so their weights add up.
+  HEM_PORTABLE Band cubic_band(int64_t output) const {
+    const double centre = align_corners ? 0 : 0.5;
+    const double place = (static_cast<double>(output) + centre) * scale - centre;
+    const int64_t below = place < 0 ? -1 : static_cast<int64_t>(place);
+    const double t = place - static_cast<double>(below);
+    const double powers[4] = {1, t, t * t, t * t * t};
+    const auto input = [&](int tap) { return lesser(greater<int64_t>(below - 1 + tap, 0), size - 1); };
+    double weights[4] = {};
+    for (int tap = 0; tap < 4; ++tap) weights[input(tap) - input(0)] += cubic_weight(tap, powers);
+    return {input(0), input(3) - input(0) + 1, weights[0], weights[1], true, weights[2], weights[3]};
   }
 };
 

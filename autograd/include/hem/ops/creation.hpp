@@ -70,6 +70,8 @@ Tensor randn_like(const Tensor& other, Generator& generator = default_generator(
 Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options = {});
 Tensor arange(Scalar start, Scalar end, const TensorOptions& options = {});
 Tensor arange(Scalar end, const TensorOptions& options = {});
+/// `steps` evenly spaced values from `start` to `end`, both included. Float32 by default.
+Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options = {});
 
 /// Uniform in [0, 1).
 Tensor rand(const Shape& shape, const TensorOptions& options = {}, Generator& generator = default_generator());

@@ -20,8 +20,8 @@ struct AvgPoolOptions {
   bool count_include_pad = true;  ///< the padding's zeros count in the mean
 };
 
-/// Bilinear and Trilinear are the same as Linear, but need two and three spatial axes.
-enum class InterpolateMode : std::uint8_t { Nearest, Linear, Bilinear, Trilinear };
+/// Bilinear and Trilinear are the same as Linear, but need two and three spatial axes. Bicubic needs two.
+enum class InterpolateMode : std::uint8_t { Nearest, Linear, Bilinear, Trilinear, Bicubic };
 
 /// Give either a size or a scale factor.
 struct InterpolateOptions {
@@ -47,6 +47,11 @@ Tensor avg_pool3d(const Tensor& x, const Ints& kernel_size, const AvgPoolOptions
 Tensor adaptive_avg_pool1d(const Tensor& x, const Ints& output_size);
 Tensor adaptive_avg_pool2d(const Tensor& x, const Ints& output_size);
 Tensor adaptive_avg_pool3d(const Tensor& x, const Ints& output_size);
+
+/// The maxima of the same windows.
+Tensor adaptive_max_pool1d(const Tensor& x, const Ints& output_size);
+Tensor adaptive_max_pool2d(const Tensor& x, const Ints& output_size);
+Tensor adaptive_max_pool3d(const Tensor& x, const Ints& output_size);
 
 /// Resizes the one to three axes after (N, C). In any layout, nearest mode picks the elements that PyTorch picks from a
 /// row-major input on the CPU, and the gradient goes to those elements.

@@ -71,6 +71,44 @@ class Hardswish : public detail::FunctionLayer {
   Hardswish();
 };
 
+/// relu6(x + 3) / 6.
+class Hardsigmoid : public detail::FunctionLayer {
+ public:
+  Hardsigmoid();
+};
+
+/// x * tanh(softplus(x)).
+class Mish : public detail::FunctionLayer {
+ public:
+  Mish();
+};
+
+/// log(1 + exp(beta * x)) / beta, or x itself where beta * x is above the threshold.
+class Softplus : public detail::FunctionLayer {
+ public:
+  explicit Softplus(double beta = 1, double threshold = 20);
+  /// As given.
+  double beta() const { return beta_; }
+  double threshold() const { return threshold_; }
+
+ private:
+  double beta_;
+  double threshold_;
+};
+
+/// LeakyReLU with a trained slope, or one for each channel.
+class PReLU : public Layer {
+ public:
+  explicit PReLU(int64_t num_parameters = 1, double init = 0.25);
+  Tensor forward(const Tensor& x) override;
+  std::string extra_repr() const override;
+  /// The slopes.
+  Tensor& weight() const { return *weight_; }
+
+ private:
+  Tensor* weight_;
+};
+
 /// The hyperbolic tangent.
 class Tanh : public detail::FunctionLayer {
  public:
@@ -108,11 +146,38 @@ class Dropout : public Layer {
   double p_;
 };
 
-/// Dropout of whole channels.
+/// Dropout of whole channels of (N, C, L) or (C, L).
+class Dropout1d : public Dropout {
+ public:
+  using Dropout::Dropout;
+  Tensor forward(const Tensor& x) override;
+};
+
+/// Dropout of whole channels of (N, C, H, W) or (N, C, L).
 class Dropout2d : public Dropout {
  public:
   using Dropout::Dropout;
   Tensor forward(const Tensor& x) override;
+};
+
+/// Dropout of whole channels of (N, C, D, H, W) or (C, D, H, W).
+class Dropout3d : public Dropout {
+ public:
+  using Dropout::Dropout;
+  Tensor forward(const Tensor& x) override;
+};
+
+/// Dropout of whole samples, as in torchvision: it goes on a residual branch.
+class StochasticDepth : public Dropout {
+ public:
+  explicit StochasticDepth(double p, StochasticDepthMode mode = StochasticDepthMode::Row);
+  Tensor forward(const Tensor& x) override;
+  std::string extra_repr() const override;
+  /// As given.
+  StochasticDepthMode mode() const { return depth_mode_; }
+
+ private:
+  StochasticDepthMode depth_mode_;
 };
 
 }  // namespace hem::nn

@@ -80,10 +80,64 @@ class AdaptiveAvgPool3d : public AdaptiveAvgPool {
   explicit AdaptiveAvgPool3d(const Ints& output_size) : AdaptiveAvgPool(3, output_size) {}
 };
 
+/// The base of AdaptiveMaxPool1d, 2d and 3d.
+class AdaptiveMaxPool : public detail::FunctionLayer {
+ public:
+  /// As given.
+  const Ints& output_size() const { return output_size_; }
+
+ protected:
+  /// `dims` counts the spatial axes.
+  AdaptiveMaxPool(int64_t dims, const Ints& output_size);
+
+ private:
+  Ints output_size_;
+};
+
+/// Max-pools (N, C, L) or (C, L) down to a size.
+class AdaptiveMaxPool1d : public AdaptiveMaxPool {
+ public:
+  explicit AdaptiveMaxPool1d(const Ints& output_size) : AdaptiveMaxPool(1, output_size) {}
+};
+
+/// Max-pools (N, C, H, W) or (C, H, W) down to a size.
+class AdaptiveMaxPool2d : public AdaptiveMaxPool {
+ public:
+  explicit AdaptiveMaxPool2d(const Ints& output_size) : AdaptiveMaxPool(2, output_size) {}
+};
+
+/// Max-pools (N, C, D, H, W) or (C, D, H, W) down to a size.
+class AdaptiveMaxPool3d : public AdaptiveMaxPool {
+ public:
+  explicit AdaptiveMaxPool3d(const Ints& output_size) : AdaptiveMaxPool(3, output_size) {}
+};
+
 /// Resizes the axes after (N, C), by a factor or to a size.
 class Upsample : public detail::FunctionLayer {
  public:
   explicit Upsample(const InterpolateOptions& options);
+};
+
+/// Trades channels for pixels: from (..., C * r * r, H, W) to (..., C, H * r, W * r).
+class PixelShuffle : public detail::FunctionLayer {
+ public:
+  explicit PixelShuffle(int64_t upscale_factor);
+  /// As given.
+  int64_t upscale_factor() const { return factor_; }
+
+ private:
+  int64_t factor_;
+};
+
+/// The inverse of PixelShuffle.
+class PixelUnshuffle : public detail::FunctionLayer {
+ public:
+  explicit PixelUnshuffle(int64_t downscale_factor);
+  /// As given.
+  int64_t downscale_factor() const { return factor_; }
+
+ private:
+  int64_t factor_;
 };
 
 }  // namespace hem::nn
