@@ -18,7 +18,8 @@ namespace {
 // The constructor checks all that can be checked, so that most errors come before any rule has freed its tensors.
 class BackwardPass {
  public:
-  // `wanted` are the tensors whose gradients the caller will ask for. An empty list stands for all leaves.
+  // `wanted` are the tensors whose gradients the caller will ask for. An empty list stands for all leaves,
+  // and all tensors that retain their gradients.
   BackwardPass(std::string_view op, const Tensor& output, const std::vector<Tensor>& wanted) : root_(output) {
     require(
         output.requires_grad(), op,
@@ -28,6 +29,7 @@ class BackwardPass {
     for (const Tensor& tensor : wanted) {
       const Edge edge(tensor);
       slots_[edge.key()].wanted = true;
+      wanted_.push_back(tensor);
       earliest = std::min(earliest, edge.node ? edge.node->number : 0);
     }
     collect(earliest, wanted.empty());
@@ -49,23 +51,29 @@ class BackwardPass {
     slots_[root_.key()].grad = seed;
     for (; !pending_.empty(); pending_.pop_back()) {
       const PendingNode& pending = pending_.back();
+      run_hooks(pending.node, *pending.slot);
       if (!pending.slot->runs || !pending.slot->grad.defined()) continue;
       const Tensor grad = pending.slot->wanted ? pending.slot->grad : std::move(pending.slot->grad);
       propagate(pending, grad, create_graph);
       if (!retain_graph) release(*pending.node);
     }
+    for (const Tensor& tensor : wanted_) {
+      const TensorHandle& handle = TensorAccess::handle(tensor);
+      handle->node ? run_hooks(handle->node, slot_of(tensor)) : run_hooks(handle, slot_of(tensor));
+    }
   }
 
-  const std::vector<Tensor>& leaves() const { return leaves_; }
-  Tensor& grad_of(const Tensor& tensor) { return slots_[Edge(tensor).key()].grad; }
-  bool reaches(const Tensor& tensor) { return slots_[Edge(tensor).key()].seen; }
+  const std::vector<Tensor>& wanted() const { return wanted_; }
+  Tensor& grad_of(const Tensor& tensor) { return slot_of(tensor).grad; }
+  bool reaches(const Tensor& tensor) { return slot_of(tensor).seen; }
 
  private:
   struct Slot {
     Tensor grad;
-    bool seen = false;    // the output depends on it
-    bool wanted = false;  // the caller will ask for this gradient
-    bool runs = false;    // the node's rule must run, since it leads to a wanted gradient
+    bool seen = false;      // the output depends on it
+    bool wanted = false;    // the caller will ask for this gradient
+    bool runs = false;      // the node's rule must run, since it leads to a wanted gradient
+    bool is_final = false;  // the hooks have seen the gradient
   };
   // A node whose rule may run.
   struct PendingNode {
@@ -74,6 +82,28 @@ class BackwardPass {
     std::size_t first_input;  // in `inputs_`
   };
 
+  Slot& slot_of(const Tensor& tensor) {
+    const TensorImpl& impl = impl_of(tensor);
+    return slots_[impl.node ? static_cast<const void*>(impl.node.get()) : &impl];
+  }
+
+  // `owner` is a node or a leaf.
+  template <class Owner>
+  static void run_hooks(const std::shared_ptr<Owner>& owner, Slot& slot) {
+    if (!slot.grad.defined() || std::exchange(slot.is_final, true)) return;
+    const auto hooks = owner->hooks.get(owner);
+    if (!hooks) return;
+    for (const auto& hook : *hooks) {
+      const Tensor given = (*hook)(slot.grad);
+      if (!given.defined()) continue;
+      require(given.shape() == slot.grad.shape() && given.dtype() == slot.grad.dtype() &&
+                  given.device() == slot.grad.device(),
+              "backward: a hook must give a gradient of ", slot.grad.dtype(), " ", slot.grad.shape(), " on ",
+              slot.grad.device(), ", but gave ", given.dtype(), " ", given.shape(), " on ", given.device());
+      slot.grad = given;
+    }
+  }
+
   // Fills `pending_` by a breadth-first search from the output, and then sorts them.
   void collect(std::uint64_t earliest, bool wants_leaves) {
     const auto visit = [&](const Edge& edge) -> Slot* {
@@ -81,9 +111,10 @@ class BackwardPass {
       Slot& slot = slots_[edge.key()];
       if (std::exchange(slot.seen, true)) return &slot;
       if (edge.node && edge.node->number > earliest) pending_.push_back({edge.node, &slot, 0});
-      if (!edge.node && wants_leaves && edge.leaf.requires_grad()) {
+      const Tensor keeper = edge.node ? TensorAccess::tensor(edge.node->retainer.lock()) : edge.leaf;
+      if (wants_leaves && keeper.requires_grad()) {
         slot.wanted = true;
-        leaves_.push_back(edge.leaf);
+        wanted_.push_back(keeper);
       }
       return &slot;
     };
@@ -178,7 +209,7 @@ class BackwardPass {
   Edge root_;
   std::vector<PendingNode> pending_;  // in the order of recording
   std::vector<Slot*> inputs_;         // for each edge of each pending
-  std::vector<Tensor> leaves_;
+  std::vector<Tensor> wanted_;
   std::unordered_map<const void*, Slot, std::hash<const void*>, std::equal_to<>,
                      Recycler<std::pair<const void* const, Slot>>>
       slots_;
@@ -220,7 +251,7 @@ void Tensor::backward(const Tensor& grad, const BackwardOptions& options) const 
   pass.run(seed, options.retain_graph, false);
 
   // The leaves change only once nothing more can fail.
-  for (const Tensor& leaf : pass.leaves()) {
+  for (const Tensor& leaf : pass.wanted()) {
     Tensor& result = pass.grad_of(leaf);
     if (!result.defined()) continue;
     detail::require(result.dtype() == leaf.dtype() && result.device() == leaf.device(),
@@ -228,7 +259,7 @@ void Tensor::backward(const Tensor& grad, const BackwardOptions& options) const 
     result = detail::as_leaf_gradient(leaf, result);
   }
   const NoGrad no_grad;
-  for (const Tensor& leaf : pass.leaves()) {
+  for (const Tensor& leaf : pass.wanted()) {
     const Tensor& result = pass.grad_of(leaf);
     if (!result.defined()) continue;
     const Tensor sum = leaf.grad();

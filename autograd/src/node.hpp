@@ -32,11 +32,13 @@ struct Edge {
 class SavedTensor {
  public:
   SavedTensor() = default;
-  explicit SavedTensor(Tensor tensor);
+  explicit SavedTensor(const Tensor& tensor);
 
   const Tensor& tensor() const { return tensor_; }
   // Throws if the elements were written to, or moved by Module::to, since they were saved.
   void require_unchanged(const std::string& op) const;
+  // From here on it holds a copy, so that the original may change.
+  void take_copy();
 
  private:
   Tensor tensor_;
@@ -60,8 +62,12 @@ struct Node {
   std::vector<SavedTensor, Recycler<SavedTensor>> saved;
   SavedTensor output;
   BackwardRule rule;
-  AddingRule adding_rule;  // usually empty
+  AddingRule adding_rule;              // usually empty
+  HookList<Tensor> hooks;              // for the gradient of the result
+  std::weak_ptr<TensorImpl> retainer;  // the result, after `retain_grad`
   bool differentiable = false;
+  // PyTorch's op does not keep its result, so programs change that in place. `output` is then copied first.
+  bool output_may_change = false;
   bool released = false;  // a backward pass has freed what the rule needs
   Node* next_to_free = nullptr;
 };
@@ -88,6 +94,14 @@ Tensor with_adding_rule(Tensor result, const Rule& rule) {
 // sum += term, unseen by the tape.
 void add_into(const Array& sum, const Array& term);
 
+// Sets `output_may_change` for the op that made `result`, if that was recorded.
+inline Tensor with_changeable_output(Tensor result) {
+  if (Node* node = impl_of(result).node.get()) node->output_may_change = true;
+  return result;
+}
+
+// Makes the tensor the output of `node`.
+void set_node(const TensorHandle& output, std::shared_ptr<Node> node);
 // A fresh handle to the array, as the output of `node`.
 Tensor attach(const Array& array, std::shared_ptr<Node> node);
 

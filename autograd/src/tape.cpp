@@ -26,14 +26,17 @@ void free_node(detail::Node* node) {
   freeing = false;
 }
 
-void set_node(const detail::TensorHandle& output, std::shared_ptr<detail::Node> node) {
-  output->node = std::move(node);
-  output->requires_grad.set(output, true);
+// A view of a view points to the first tensor, unless the one in between is a leaf that requires a gradient.
+void mark_as_view(const detail::TensorHandle& view, const detail::TensorHandle& parent) {
+  const bool is_origin = parent->base.expired() || (!parent->node && requires_grad(parent));
+  view->base = is_origin ? parent : parent->base;
+  view->is_view = true;
+  ++view->array.storage->views;
 }
 
 // Whether the handle is as good as a new one: nobody else has it, it is no view, and it has no place on the tape.
 bool is_fresh(const detail::TensorHandle& handle) {
-  return handle.use_count() == 1 && handle->base.expired() && !requires_grad(handle) &&
+  return handle.use_count() == 1 && !handle->is_view && !requires_grad(handle) &&
          !read_state(handle, &detail::TensorImpl::grad).defined();
 }
 
@@ -69,10 +72,18 @@ Edge::Edge(const Tensor& input) {
   device = handle->array.device();
 }
 
-SavedTensor::SavedTensor(Tensor tensor) : tensor_(std::move(tensor)) {
-  if (!tensor_.defined()) return;
-  storage_ = array_of(tensor_).storage;
-  version_ = array_of(tensor_).storage->version;
+// An in-place op can give the tensor a later node, which leads here: holding its handle would then close a cycle. A
+// parameter cannot get one, and its own handle shows whether it has moved.
+SavedTensor::SavedTensor(const Tensor& tensor) {
+  if (!tensor.defined()) return;
+  const TensorHandle& handle = TensorAccess::handle(tensor);
+  tensor_ = handle->node ? attach(handle->array, handle->node) : requires_grad(handle) ? tensor : tensor.detach();
+  storage_ = handle->array.storage;
+  version_ = handle->array.storage->version;
+}
+
+void SavedTensor::take_copy() {
+  if (tensor_.defined() && array_of(tensor_).storage->version == version_) *this = SavedTensor(tensor_.clone());
 }
 
 void SavedTensor::require_unchanged(const std::string& op) const {
@@ -91,6 +102,11 @@ std::shared_ptr<Node> Node::make(std::string_view name, BackwardRule rule) {
   node->number = ++recorded;
   node->rule = std::move(rule);
   return node;
+}
+
+void set_node(const TensorHandle& output, std::shared_ptr<Node> node) {
+  output->node = std::move(node);
+  output->requires_grad.set(output, true);
 }
 
 Tensor attach(const Array& array, std::shared_ptr<Node> node) {
@@ -138,13 +154,16 @@ Tensor detail::record_op(std::string_view name, Tensor result, const RecordView&
   }
   if (!is_fresh(TensorAccess::handle(result))) result = result.detach();
   const TensorHandle& output = TensorAccess::handle(result);
+  const auto parent = std::ranges::find_if(
+      inputs, [&](const Tensor& input) { return input.defined() && array_of(input).storage == output->array.storage; });
+  if (parent != inputs.end()) mark_as_view(output, TensorAccess::handle(*parent));
   if (!grad_enabled || !is_floating_point(output->array.dtype) || std::ranges::none_of(inputs, &Tensor::requires_grad))
     return result;
 
   std::shared_ptr<Node> node = Node::make(name, std::move(rule));
   node->edges = decltype(Node::edges)(inputs.begin(), inputs.end());
   node->saved = decltype(Node::saved)(saved.begin(), saved.end());
-  if (keep_output) node->output = SavedTensor(result.detach());
+  if (keep_output) node->output = SavedTensor(result);
   node->differentiable = differentiable;
   set_node(output, std::move(node));
   return result;

@@ -16,7 +16,17 @@ int64_t Tensor::numel() const { return array_of(*this).numel(); }
 DType Tensor::dtype() const { return array_of(*this).dtype; }
 Device Tensor::device() const { return array_of(*this).device(); }
 TensorOptions Tensor::options() const { return {.dtype = dtype(), .device = device()}; }
-bool Tensor::is_contiguous() const { return array_of(*this).is_contiguous(); }
+bool Tensor::is_contiguous(MemoryFormat format) const { return array_of(*this).is_dense(layout_of(format, dim())); }
+
+Shape detail::layout_of(MemoryFormat format, int64_t rank) {
+  switch (format) {
+    case MemoryFormat::Contiguous:
+      return row_major(rank);
+    case MemoryFormat::ChannelsLast:
+      return channels_last(rank);
+  }
+  unhandled("MemoryFormat", format);
+}
 
 Scalar Tensor::scalar() const {
   require(numel() == 1, "item: needs a tensor with one element, got shape ", array_of(*this).shape);
@@ -26,12 +36,13 @@ Scalar Tensor::scalar() const {
 
 void Tensor::read(void* target, DType dtype) const { read_back(target, array_of(*this), dtype); }
 
-void* Tensor::raw_data(DType dtype, bool writes) const {
+void* Tensor::raw_data(DType dtype, MemoryFormat format, bool writes) const {
   const Array& array = array_of(*this);
   const char* op = writes ? "mutable_data" : "data";
   require(array.dtype == dtype, op, ": asked for ", dtype, ", but the tensor is ", array.dtype);
-  require(array.is_contiguous(), op, ": the tensor is not row-major (shape ", array.shape, ", strides ", array.strides,
-          "); call contiguous() first");
+  require(is_contiguous(format), op, ": the tensor is not ",
+          format == MemoryFormat::Contiguous ? "row-major" : "channels-last", " (shape ", array.shape, ", strides ",
+          array.strides, "); read it with elements<T>(format), or keep the result of contiguous(format)");
   if (writes) {
     require_writable(op, *this);
     array.count_write();
@@ -62,7 +73,10 @@ Tensor copy_in_layout(const Tensor& x, const Shape& layout) {
 
 }  // namespace
 
-Tensor Tensor::contiguous() const { return is_contiguous() ? *this : copy_in_layout(*this, row_major(dim())); }
+Tensor Tensor::contiguous(MemoryFormat format) const {
+  return is_contiguous(format) ? *this : copy_in_layout(*this, layout_of(format, dim()));
+}
+
 Tensor Tensor::clone() const { return copy_in_layout(*this, array_of(*this).layout()); }
 
 bool Tensor::requires_grad() const { return impl_ && detail::requires_grad(impl_); }
@@ -79,6 +93,18 @@ Tensor Tensor::requires_grad_(bool requires_grad) const {
 }
 
 Tensor Tensor::grad() const { return read_state(TensorAccess::handle(*this), &TensorImpl::grad); }
+
+void Tensor::retain_grad() const {
+  const std::shared_ptr<Node>& node = impl_of(*this).node;
+  require(requires_grad(), "retain_grad: the tensor does not require a gradient");
+  if (node) node->retainer = impl_;
+}
+
+RemovableHandle Tensor::register_hook(Hook<Tensor> hook) const {
+  const std::shared_ptr<Node>& node = impl_of(*this).node;
+  require(requires_grad(), "register_hook: the tensor does not require a gradient, so the hook would never run");
+  return node ? node->hooks.add(node, std::move(hook)) : impl_->hooks.add(impl_, std::move(hook));
+}
 
 void detail::store_grad(const Tensor& tensor, Tensor grad) {
   const TensorHandle& handle = TensorAccess::handle(tensor);

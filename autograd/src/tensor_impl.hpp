@@ -3,6 +3,7 @@
 #include <hem/tape.hpp>
 #include <hem/tensor.hpp>
 
+#include "autograd/src/hook_list.hpp"
 #include "framework/src/array.hpp"
 #include "framework/src/check.hpp"
 #include "framework/src/recycler.hpp"
@@ -16,12 +17,29 @@ struct IsSameTensor {
 // What a Tensor is a handle to.
 struct TensorImpl {
   explicit TensorImpl(Array&& array) : array(std::move(array)) {}
+  TensorImpl(const TensorImpl&) = delete;
+  TensorImpl& operator=(const TensorImpl&) = delete;
+  ~TensorImpl() {
+    if (is_view) --array.storage->views;
+  }
+
+  // Gives the tensor other elements, as Module::to does.
+  void replace(const Array& elements) {
+    if (is_view && elements.storage != array.storage) {
+      --array.storage->views;
+      is_view = false;
+      base.reset();
+    }
+    array = elements;
+  }
 
   Array array;
   std::shared_ptr<Node> node;  // the op that made it; empty for a leaf
   // These two are plain values behind `get` and `set`.
   HostState<Tensor, StateKind::Gradient, IsSameTensor> grad;
   HostState<bool, StateKind::RequiresGrad> requires_grad;
+  HookList<Tensor> hooks;          // a leaf's; those of other tensors are in their nodes
+  bool is_view = false;            // it is counted in its storage's `views`
   std::weak_ptr<TensorImpl> base;  // the tensor that this one is a view of
 };
 
@@ -33,6 +51,12 @@ struct TensorAccess {
     require(tensor.defined(), "the tensor is undefined; a gradient, for one, is undefined until backward() reaches it");
     if (StepObserver* observer = StepObserver::current()) report(*observer, tensor.impl_, /*is_new=*/false);
     return tensor.impl_;
+  }
+
+  static Tensor tensor(TensorHandle handle) {
+    Tensor tensor;
+    tensor.impl_ = std::move(handle);
+    return tensor;
   }
 
   static Tensor wrap(Array&& array) {
@@ -71,7 +95,9 @@ void clear_grad(const Tensor& parameter, const ZeroGradOptions& options);
 // Makes `grad` itself the tensor's gradient.
 void store_grad(const Tensor& tensor, Tensor grad);
 
-// Throws unless an in-place op may write to the tensor now.
+Shape layout_of(MemoryFormat format, int64_t rank);
+
+// Throws unless the tensor may be written to now, unseen by the tape.
 void require_writable(std::string_view op, const Tensor& target);
 
 }  // namespace hem::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -41,6 +42,7 @@ struct Storage {
   int64_t bytes;
   Device device;
   std::uint64_t version = 0;                 // counts writes, so that the tape can tell that a saved tensor is stale
+  std::atomic<int> views = 0;                // the live tensors that are views of another one in this memory
   std::unique_ptr<ExternalBuffer> external;  // empty for memory from hem's allocator
 };
 

@@ -100,6 +100,19 @@ void parallel_for(int64_t tasks, int64_t cost, FunctionRef<int64_t, int64_t> bod
 
 }  // namespace detail
 
+void parallel_for(int64_t begin, int64_t end, int64_t grain_size, const std::function<void(int64_t, int64_t)>& body) {
+  int64_t count = 0;
+  detail::require(grain_size >= 0 && body && !__builtin_sub_overflow(end, begin, &count),
+                  "parallel_for: needs a function, a grain size of 0 or more and a range that Int64 can count");
+  if (count <= 0) return;
+  const int64_t grain = std::max<int64_t>(grain_size, 1);
+  const int64_t grains = std::max<int64_t>(count / grain, 1);
+  constexpr int64_t worth_a_range = 1 << 14;  // the caller has judged that a grain is
+  detail::parallel_for(grains, worth_a_range, [&](int64_t first, int64_t last) {
+    body(begin + first * grain, last == grains ? end : begin + last * grain);
+  });
+}
+
 void set_num_threads(int count) {
   detail::require(count >= 1 && count <= detail::most_threads, "the number of threads must be from 1 to ",
                   detail::most_threads, ", got ", count);

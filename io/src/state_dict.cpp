@@ -25,7 +25,7 @@ Tensor& StateDict::operator[](const std::string& name) {
   return found->second->second;
 }
 
-const Tensor& StateDict::at(const std::string& name) const {
+const Tensor& StateDict::at(const std::string& name) const& {
   const auto found = index_.find(name);
   detail::require(found != index_.end(), "the state dict has no \"", name, "\" among its ", size(), " entries");
   return found->second->second;

@@ -15,6 +15,11 @@ detail::FunctionLayer::FunctionLayer(std::function<Tensor(const Tensor&)> functi
       description_(std::move(description)),
       activation_(std::make_shared<Activation>(activation)) {}
 
+Tensor detail::FunctionLayer::forward(const Tensor& x) {
+  require_not_moved_from();
+  return function_(x);
+}
+
 namespace nn {
 
 using detail::activation_of, detail::MapOp, detail::text;
@@ -44,16 +49,19 @@ Sigmoid::Sigmoid() : FunctionLayer(sigmoid, activation_of(MapOp::Sigmoid)) {}
 
 LeakyReLU::LeakyReLU(double negative_slope)
     : FunctionLayer([=](const Tensor& x) { return leaky_relu(x, negative_slope); },
-                    activation_of(MapOp::LeakyRelu, negative_slope), text("negative_slope=", Scalar(negative_slope))) {}
+                    activation_of(MapOp::LeakyRelu, negative_slope), text("negative_slope=", Scalar(negative_slope))),
+      negative_slope_(negative_slope) {}
 
 ELU::ELU(double alpha)
     : FunctionLayer([=](const Tensor& x) { return elu(x, alpha); }, activation_of(MapOp::Elu, alpha),
-                    text("alpha=", Scalar(alpha))) {}
+                    text("alpha=", Scalar(alpha))),
+      alpha_(alpha) {}
 
 GELU::GELU(GeluApproximation approximate)
     : FunctionLayer([=](const Tensor& x) { return gelu(x, approximate); },
                     activation_of(approximate == GeluApproximation::Tanh ? MapOp::GeluTanh : MapOp::Gelu),
-                    describe(approximate)) {}
+                    describe(approximate)),
+      approximate_(approximate) {}
 
 Softplus::Softplus(double beta, double threshold)
     : FunctionLayer([=](const Tensor& x) { return softplus(x, beta, threshold); },
@@ -68,10 +76,11 @@ PReLU::PReLU(int64_t num_parameters, double init) {
 Tensor PReLU::forward(const Tensor& x) { return prelu(x, weight()); }
 std::string PReLU::extra_repr() const { return text("num_parameters=", weight().numel()); }
 
-Softmax::Softmax(int64_t dim) : FunctionLayer([=](const Tensor& x) { return softmax(x, dim); }, text("dim=", dim)) {}
+Softmax::Softmax(int64_t dim)
+    : FunctionLayer([=](const Tensor& x) { return softmax(x, dim); }, text("dim=", dim)), dim_(dim) {}
 
 LogSoftmax::LogSoftmax(int64_t dim)
-    : FunctionLayer([=](const Tensor& x) { return log_softmax(x, dim); }, text("dim=", dim)) {}
+    : FunctionLayer([=](const Tensor& x) { return log_softmax(x, dim); }, text("dim=", dim)), dim_(dim) {}
 
 Dropout::Dropout(double p) : p_(p) { detail::require(p >= 0 && p <= 1, "Dropout: p must be from 0 to 1, got ", p); }
 Tensor Dropout::forward(const Tensor& x) { return dropout(x, p_, is_training()); }

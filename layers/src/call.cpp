@@ -1,95 +1,109 @@
-// Calling a layer, and the summary of a model's calls.
+// Calling a layer: its hooks, its name in errors, and the check that the caller owns it.
 
 #include "layers/src/call.hpp"
 
 #include <algorithm>
-#include <array>
-#include <hem/tape.hpp>
+#include <iostream>
 #include <utility>
 
 #include "framework/src/check.hpp"
+#include "layers/src/module_state.hpp"
+#include "layers/src/summary.hpp"
 
-namespace hem {
+namespace hem::detail {
 namespace {
 
-using Row = std::array<std::string, 3>;
+// One call of a layer on this thread, for as long as it lasts.
+struct Call {
+  static inline thread_local Call* innermost = nullptr;
 
-std::string with_commas(int64_t count) {
-  std::string digits = std::to_string(count);
-  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(digits.begin() + at, ',');
-  return digits;
-}
+  explicit Call(const nn::Module& layer) : layer(layer), outer(std::exchange(innermost, this)) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() { innermost = outer; }
 
-int64_t count_parameters(const nn::Module& module, bool only_trainable = false) {
-  int64_t count = 0;
-  for (const Tensor& parameter : module.parameters())
-    count += !only_trainable || parameter.requires_grad() ? parameter.numel() : 0;
-  return count;
-}
-
-// Puts a model in eval mode and collects a row for each call, for as long as it lives.
-class SummaryRows {
- public:
-  static inline thread_local SummaryRows* active = nullptr;
-
-  explicit SummaryRows(nn::Module& model) : outer_(std::exchange(active, this)) {
-    for (const auto& [name, module] : model.named_modules()) modes_.emplace_back(module, module->is_training());
-    model.eval();
-  }
-  SummaryRows(const SummaryRows&) = delete;
-  SummaryRows& operator=(const SummaryRows&) = delete;
-  ~SummaryRows() {
-    for (const auto& [module, training] : modes_) module->train(training);
-    active = outer_;
-  }
-
-  Tensor call(nn::Layer& layer, const Tensor& x) {
-    const std::size_t row = rows.size();
-    rows.push_back({std::string(2 * depth_++, ' ') + layer.path() + (layer.path().empty() ? "" : " ") + layer.name(),
-                    "", with_commas(count_parameters(layer))});
-    Tensor result = layer.forward(x);
-    rows[row][1] = detail::text(result.shape());
-    --depth_;
-    return result;
-  }
-
-  std::vector<Row> rows{{"Layer", "Output shape", "Parameters"}};
-
- private:
-  SummaryRows* outer_;
-  std::vector<std::pair<nn::Module*, bool>> modes_;  // parents first
-  std::size_t depth_ = 0;
+  const nn::Module& layer;
+  Call* outer;
+  bool runs_hooks = false;  // what a hook calls is no part of the model
 };
+
+std::string layer_title(const nn::Module& layer) {
+  return layer.path().empty() ? layer.name() : text("layer \"", layer.path(), "\" (", layer.name(), ")");
+}
+
+// A frozen layer, such as a teacher, may well live outside the model. So this is a warning, and only for the others.
+void warn_if_unregistered(const nn::Module& layer, const Call* call) {
+  if (call == nullptr || call->runs_hooks) return;
+  ModuleState& caller = *ModuleState::of(call->layer);
+  if (caller.root == ModuleState::of(layer)->root || caller.has_warned) return;
+  std::vector<Tensor> strays = layer.parameters();
+  std::erase_if(strays, [](const Tensor& parameter) { return !parameter.requires_grad(); });
+  if (strays.empty()) return;
+  for (; call != nullptr; call = call->outer) {
+    for (const Tensor& owned : ModuleState::of(call->layer)->root->parameters())
+      std::erase_if(strays, [&](const Tensor& parameter) { return parameter.is_same(owned); });
+  }
+  if (strays.empty() || caller.has_warned.exchange(true)) return;
+  std::cerr << text("hem: ", layer_title(*caller.module), " runs a ", layer.name(),
+                    " that it never registered, so the model's parameters(), state_dict(), to() and train() miss it. "
+                    "Pass it to register_module or append, or freeze it with requires_grad_(false).\n");
+}
+
+auto hooks_of(const nn::Module& layer) {
+  const std::shared_ptr<ModuleState>& state = ModuleState::of(layer);
+  return state->forward_hooks.get(state);
+}
 
 }  // namespace
 
-detail::LayerError::LayerError(const nn::Module& layer, const Error& cause)
-    : Error(layer.path().empty() ? text(layer.name(), ": ", cause.what())
-                                 : text("layer \"", layer.path(), "\" (", layer.name(), "): ", cause.what())) {}
+LayerError::LayerError(const nn::Module& layer, const Error& cause)
+    : Error(text(layer_title(layer), ": ", cause.what())) {}
 
-bool detail::is_summarizing() { return SummaryRows::active != nullptr; }
-
-Tensor nn::Layer::operator()(const Tensor& x) {
-  return detail::as_layer(*this,
-                          [&] { return SummaryRows::active ? SummaryRows::active->call(*this, x) : forward(x); });
+bool is_running(const nn::Module& layer) {
+  for (const Call* call = Call::innermost; call != nullptr; call = call->outer) {
+    if (&call->layer == &layer) return true;
+  }
+  return false;
 }
 
-std::string nn::summary(Layer& model, const Tensor& input) {
-  const NoGrad no_grad;
-  SummaryRows calls(model);
-  model(input);
-  std::array<std::size_t, 3> widths{};
-  for (const Row& row : calls.rows) {
-    for (std::size_t column = 0; column < row.size(); ++column)
-      widths[column] = std::max(widths[column], row[column].size() + 2);
-  }
-  std::string table;
-  for (const Row& row : calls.rows) {
-    const auto gap = [&](std::size_t column) { return std::string(widths[column] - row[column].size(), ' '); };
-    table += detail::text(row[0], gap(0), row[1], gap(1), gap(2), row[2], '\n');
-  }
-  return detail::text(table, with_commas(count_parameters(model)), " parameters, ",
-                      with_commas(count_parameters(model, true)), " trainable\n");
+bool needs_own_call(const nn::Module& layer) {
+  return Summary::active != nullptr || hooks_of(layer) != nullptr || ModuleState::of(layer)->is_moved_from;
 }
 
-}  // namespace hem
+Tensor LayerBase::call_forward(const Tensor& input, bool can_replace_output, const std::function<Tensor()>& forward) {
+  require_not_moved_from();
+  return as_layer(*this, [&] {
+    warn_if_unregistered(*this, Call::innermost);
+    count_edits(*this);
+    Call call(*this);
+    Tensor output = Summary::active != nullptr ? Summary::active->watch(*this, forward) : forward();
+    const auto hooks = hooks_of(*this);
+    if (!hooks) return output;
+    call.runs_hooks = true;
+    for (const auto& hook : *hooks) {
+      const Tensor given = (*hook)(input, output);
+      if (!given.defined()) continue;
+      require(can_replace_output, "a forward hook can replace only an output that is a single tensor");
+      output = given;
+    }
+    return output;
+  });
+}
+
+}  // namespace hem::detail
+
+namespace hem::nn {
+
+Tensor Layer::operator()(const Tensor& x) {
+  return call_forward(x, /*can_replace_output=*/true, [&] { return forward(x); });
+}
+
+RemovableHandle Module::register_forward_hook(Hook<Tensor, Tensor> hook) {
+  require_not_moved_from();
+  detail::require(dynamic_cast<detail::LayerBase*>(this) != nullptr, "register_forward_hook: a ", name(),
+                  " is never called as a layer, so the hook would not run; derive it from nn::Layer or nn::LayerOf, or "
+                  "hook one of its children");
+  return module_state_->forward_hooks.add(module_state_, std::move(hook));
+}
+
+}  // namespace hem::nn

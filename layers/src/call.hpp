@@ -23,7 +23,9 @@ auto as_layer(const nn::Module& layer, const Body& body) {
   }
 }
 
-// Whether `summary` is watching this thread's calls, and so needs each layer's own output.
-bool is_summarizing();
+// Whether this thread is inside a call of the layer.
+bool is_running(const nn::Module& layer);
+// Whether the layer must not be merged with its neighbours: a hook or `summary` wants its output, or its call throws.
+bool needs_own_call(const nn::Module& layer);
 
 }  // namespace hem::detail

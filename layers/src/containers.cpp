@@ -7,6 +7,7 @@
 #include <hem/nn/pooling.hpp>
 #include <optional>
 
+#include "autograd/src/node.hpp"
 #include "framework/src/backend.hpp"
 #include "framework/src/pad_map.hpp"
 #include "layers/src/call.hpp"
@@ -23,10 +24,11 @@ struct Merges {
     int64_t layers = 0;
   };
 
-  // A layer of that class, whose `forward` is final.
+  // A layer of that class that may be merged.
   template <class Layer>
   static Layer* find(nn::Sequential& model, int64_t index) {
-    return index < model.size() ? dynamic_cast<Layer*>(&model.at(index)) : nullptr;
+    auto* layer = index < model.size() ? dynamic_cast<Layer*>(&model.at(index)) : nullptr;
+    return layer != nullptr && !needs_own_call(*layer) ? layer : nullptr;
   }
   template <class... Classes>
   static bool is_exactly(const nn::Layer& layer) {
@@ -74,8 +76,8 @@ struct Merges {
 
   static Step with_activation(nn::Sequential& model, int64_t index, const Tensor& x) {
     const Activation* activation = activation_at(model, index + 1);
-    if (activation == nullptr) return {};
     nn::Layer& first = model.at(index);
+    if (activation == nullptr || needs_own_call(first)) return {};
     const auto merged = [&](const auto& body) { return Step{as_layer(first, body), 2}; };
     if (auto* norm = find<nn::ChannelNorm>(model, index)) return merged([&] { return norm->normalize(x, activation); });
     if (is_exactly<nn::GroupNorm>(first))
@@ -87,7 +89,8 @@ struct Merges {
 
   // ReLU and max pooling give the same result in either order, and pooling first leaves ReLU fewer elements.
   static Step pool_before_relu(nn::Sequential& model, int64_t index, const Tensor& x) {
-    return is_relu_and_pool(model, index) ? Step{model.at(index)(model.at(index + 1)(x)), 2} : Step{};
+    if (!is_relu_and_pool(model, index)) return {};
+    return {with_changeable_output(model.at(index)(model.at(index + 1)(x))), 2};
   }
 
   static Step run(nn::Sequential& model, int64_t index, const Tensor& x) {
@@ -97,10 +100,6 @@ struct Merges {
     return {};
   }
 };
-
-void refuse_child(const nn::Module& parent, const nn::Module& child, const std::type_info& wanted) {
-  fail(parent.name(), ": module \"", child.path(), "\" is a ", child.name(), ", not a ", class_name(wanted));
-}
 
 }  // namespace detail
 
@@ -115,7 +114,8 @@ void set_layer_merging(bool enabled) { merging = enabled; }
 bool is_layer_merging_enabled() { return merging; }
 
 Tensor Sequential::forward(const Tensor& x) {
-  const bool merges = merging && !detail::is_summarizing();
+  require_not_moved_from();
+  const bool merges = merging;
   Tensor value = x;
   for (int64_t index = 0; index < size();) {
     detail::Merges::Step step = merges ? detail::Merges::run(*this, index, value) : detail::Merges::Step{};
@@ -128,6 +128,11 @@ Tensor Sequential::forward(const Tensor& x) {
 
 Lambda::Lambda(std::function<Tensor(const Tensor&)> function) : function_(std::move(function)) {
   detail::require(function_ != nullptr, "Lambda: the function is empty");
+}
+
+Tensor Lambda::forward(const Tensor& x) {
+  require_not_moved_from();
+  return function_(x);
 }
 
 std::string Flatten::extra_repr() const { return detail::text("start_dim=", start_dim_, ", end_dim=", end_dim_); }

@@ -23,6 +23,8 @@ Shape weight_shape(const std::string& name, int64_t dims, int64_t first, int64_t
   return shape;
 }
 
+std::vector<int64_t> kernel_of(const Shape& weight_shape) { return {weight_shape.begin() + 2, weight_shape.end()}; }
+
 std::string mode_text(const std::vector<PadMode>& modes) {
   const auto name = [](PadMode mode) { return mode == PadMode::Constant ? "zeros" : text(mode); };
   if (std::ranges::count(modes, modes.front()) == std::ssize(modes)) return name(modes.front());
@@ -65,6 +67,17 @@ Conv::Conv(int64_t dims, int64_t in_channels, int64_t out_channels, const Ints& 
                .padding_mode = options.padding_mode},
       description_(describe(layer_name("Conv", dims), dims, in_channels, out_channels, kernel_size, options, 0)) {}
 
+std::vector<int64_t> Conv::kernel_size() const { return kernel_of(stored_weight_shape()); }
+
+ConvOptions Conv::options() const {
+  return {.stride = options_.stride,
+          .padding = options_.padding,
+          .dilation = options_.dilation,
+          .groups = options_.groups,
+          .bias = bias().defined(),
+          .padding_mode = options_.padding_mode};
+}
+
 Tensor Conv::convolve(const Tensor& x, const detail::PadMap* input_padding, const detail::Activation* activation,
                       detail::ChannelMoments* moments) {
   return detail::convolution(dims_, x, effective_weight(), bias(), options_, input_padding, activation, moments);
@@ -90,6 +103,18 @@ ConvTranspose::ConvTranspose(int64_t dims, int64_t in_channels, int64_t out_chan
                              .bias = options.bias,
                              .padding_mode = options.padding_mode},
                             options.output_padding)) {}
+
+std::vector<int64_t> ConvTranspose::kernel_size() const { return kernel_of(stored_weight_shape()); }
+
+ConvTransposeOptions ConvTranspose::options() const {
+  return {.stride = options_.stride,
+          .padding = options_.padding,
+          .output_padding = options_.output_padding,
+          .groups = options_.groups,
+          .bias = bias().defined(),
+          .dilation = options_.dilation,
+          .padding_mode = options_.padding_mode};
+}
 
 Tensor ConvTranspose::forward(const Tensor& x) { return convolve(x, /*activation=*/nullptr); }
 

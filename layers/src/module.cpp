@@ -8,14 +8,10 @@
 
 #include "autograd/src/ops/fused.hpp"
 #include "autograd/src/tensor_impl.hpp"
+#include "layers/src/module_state.hpp"
 #include "layers/src/repr.hpp"
-#include "layers/src/slot.hpp"
 
 namespace hem {
-
-struct detail::TrainingMode {
-  HostState<bool, StateKind::TrainingMode> is_training{true};
-};
 
 std::string detail::class_name(const std::type_info& type) {
   const std::unique_ptr<char, void (*)(void*)> readable(abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
@@ -35,20 +31,32 @@ namespace nn {
 using detail::dotted;
 using detail::require;
 
-Module::Module() : mode_(std::make_shared<detail::TrainingMode>()) {}
+Module::Module() : module_state_(std::make_shared<detail::ModuleState>(*this)) {}
 Module::~Module() = default;
 
 // The new module has an empty path, even if the old one was inside a tree.
-Module::Module(Module&& other) noexcept { *this = std::move(other); }
+Module::Module(Module&& other) noexcept : Module() { *this = std::move(other); }
 
-// The target keeps its own path, and its new children get theirs from it.
+// Each of the two keeps its place in its tree.
 Module& Module::operator=(Module&& other) noexcept {
   if (this == &other) return *this;
-  mode_ = std::exchange(other.mode_, std::make_shared<detail::TrainingMode>(*other.mode_));
+  const Module& root = *module_state_->root;
+  auto emptied = std::make_shared<detail::ModuleState>(other);
+  emptied->root = other.module_state_->root;
+  emptied->is_training = other.module_state_->is_training;
+  emptied->is_moved_from = true;
+  module_state_ = std::exchange(other.module_state_, std::move(emptied));
+  module_state_->module = this;
   slots_ = std::move(other.slots_);
   children_ = std::move(other.children_);
-  set_path(path_);
+  set_place(root, path_);
   return *this;
+}
+
+void Module::require_not_moved_from() const {
+  if (!module_state_->is_moved_from) return;
+  detail::fail("this ", name(), path_.empty() ? "" : ", \"" + path_ + "\",",
+               " has been moved from; use the one that it moved into, such as what append or register_module returned");
 }
 
 std::string Module::name() const { return detail::class_name(typeid(*this)); }
@@ -59,17 +67,6 @@ void Module::require_free(const std::string& name) const {
   const bool taken = std::ranges::any_of(slots_, [&](const auto& slot) { return slot->name == name; }) ||
                      std::ranges::any_of(children_, [&](const auto& entry) { return entry.first == name; });
   require(!taken, "cannot register \"", name, "\": the module already has something of that name");
-}
-
-Module& Module::adopt(const std::string& name, std::unique_ptr<Module> module) {
-  require_free(name);
-  module->set_path(dotted(path_, name));
-  return *children_.emplace_back(name, std::move(module)).second;
-}
-
-void Module::set_path(const std::string& path) {
-  path_ = path;
-  for (const auto& [name, module] : children_) module->set_path(dotted(path, name));
 }
 
 Tensor& Module::register_parameter(const std::string& name, const Tensor& tensor) {
@@ -87,14 +84,9 @@ Tensor& Module::register_buffer(const std::string& name, const Tensor& tensor) {
   return slots_.emplace_back(new Slot{.name = name, .tensor = tensor, .is_parameter = false})->tensor;
 }
 
-Module& Module::child(int64_t index) const {
-  if (index < -child_count() || index >= child_count())
-    detail::fail(name(), " has ", child_count(), " modules, and none at index ", index);
-  return *children_[index < 0 ? index + child_count() : index].second;
-}
-
 // In PyTorch's order: parameters, buffers, children.
 void Module::visit_slots(const std::string& prefix, const SlotVisitor& visit) const {
+  require_not_moved_from();
   for (const bool parameters : {true, false}) {
     for (const auto& slot : slots_) {
       if (slot->is_parameter == parameters && slot->tensor.defined()) visit(dotted(prefix, slot->name), *slot);
@@ -144,12 +136,13 @@ void Module::apply(const std::function<void(Module&)>& visit) {
 }
 
 void Module::train(bool training) {
-  apply([&](Module& module) { module.mode_->is_training.set(module.mode_, training); });
+  apply([&](Module& module) { module.module_state_->is_training.set(module.module_state_, training); });
 }
 
 bool Module::is_training() const {
-  return mode_->is_training.get(
-      mode_, [this](bool training) { return detail::text(name(), " under ", training ? "train()" : "eval()"); });
+  return module_state_->is_training.get(module_state_, [this](bool training) {
+    return detail::text(name(), " under ", training ? "train()" : "eval()");
+  });
 }
 
 // Converts everything before it swaps anything, so that running out of memory leaves the model whole.
@@ -161,7 +154,7 @@ void Module::convert(const std::function<Tensor(const Tensor&)>& conversion) {
       if (tensor.defined()) changes.emplace_back(tensor, conversion(tensor));
     }
   });
-  for (const auto& [tensor, converted] : changes) detail::impl_of(tensor).array = detail::array_of(converted);
+  for (const auto& [tensor, converted] : changes) detail::impl_of(tensor).replace(detail::array_of(converted));
 }
 
 // A convolution's weight arrives in the layout that the device's kernels take, so that no step has to reorder it.
@@ -170,7 +163,7 @@ void Module::to(Device device) {
   apply([&](Module& module) {
     if (dynamic_cast<Conv*>(&module) == nullptr && dynamic_cast<ConvTranspose*>(&module) == nullptr) return;
     for (const auto& slot : module.slots_) {
-      if (!slot->tensor.defined() || (slot->name != "weight" && slot->name != "weight_v")) continue;
+      if (!slot->tensor.defined() || !slot->name.starts_with("weight")) continue;
       for (const Tensor& tensor : {slot->tensor, slot->tensor.grad()}) {
         if (tensor.defined() && tensor.device() != device && tensor.dim() > 2) filters.insert(&detail::impl_of(tensor));
       }

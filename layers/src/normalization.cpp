@@ -49,7 +49,7 @@ Tensor ChannelNorm::normalize(const Tensor& x, const detail::Activation* activat
   require(batch.size(1) == num_features_, "needs ", num_features_, " channels, but the input of shape ", x.shape(),
           " has ", batch.size(1));
 
-  const bool tracks = running_mean_->defined();
+  const bool tracks = running_mean().defined();
   const Tensor result =
       detail::channel_norm(per_instance_ ? detail::NormScope::Instance : detail::NormScope::Batch, batch,
                            {.running_mean = *running_mean_,
@@ -68,7 +68,7 @@ Tensor ChannelNorm::normalize(const Tensor& x, const detail::Activation* activat
 std::string ChannelNorm::extra_repr() const {
   return text(num_features_, ", eps=", Scalar(eps()), ", momentum=", Scalar(momentum_),
               ", affine=", Scalar(weight().defined()), ", bias=", Scalar(bias().defined()),
-              ", track_running_stats=", Scalar(running_mean_->defined()));
+              ", track_running_stats=", Scalar(running_mean().defined()));
 }
 
 GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options)

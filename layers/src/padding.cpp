@@ -50,6 +50,7 @@ Pad::Pad(int64_t dims, const Ints& padding, PadMode mode, Scalar value)
       has_pytorch_limits_(true) {}
 
 detail::PadMap Pad::checked_map(const Tensor& x) const {
+  require_not_moved_from();
   if (has_pytorch_limits_) require_pytorch_limits(padding_, x.shape());
   return {"pad", padding_, x.shape(), x.dtype()};
 }
@@ -57,6 +58,7 @@ detail::PadMap Pad::checked_map(const Tensor& x) const {
 Tensor Pad::forward(const Tensor& x) { return detail::pad(x, checked_map(x)); }
 
 std::string Pad::extra_repr() const {
+  require_not_moved_from();
   if (has_pytorch_limits_) {
     const bool fills = padding_.axes().front().mode == PadMode::Constant;
     return fills ? text("padding=", amounts_of(*this), ", value=", padding_.fill()) : amounts_of(*this);

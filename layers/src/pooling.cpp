@@ -55,18 +55,23 @@ MaxPool::MaxPool(int64_t dims, const Ints& kernel_size, const MaxPoolOptions& op
     : FunctionLayer([=](const Tensor& x) { return detail::max_pool(dims, x, kernel_size, options); },
                     text(describe_window(text("MaxPool", dims, "d"), dims, kernel_size, options.stride, options.padding,
                                          /*as_tuples=*/false),
-                         ", dilation=", repr(options.dilation), ", ceil_mode=", Scalar(options.ceil_mode))) {
+                         ", dilation=", repr(options.dilation), ", ceil_mode=", Scalar(options.ceil_mode))),
+      kernel_size_(kernel_size),
+      options_(options) {
   detail::expand_sizes(text("MaxPool", dims, "d"), "dilation", options.dilation, dims, 1);
 }
 
 AvgPool::AvgPool(int64_t dims, const Ints& kernel_size, const AvgPoolOptions& options)
     : FunctionLayer(
           [=](const Tensor& x) { return detail::avg_pool(dims, x, kernel_size, options); },
-          describe_window(text("AvgPool", dims, "d"), dims, kernel_size, options.stride, options.padding, dims == 1)) {}
+          describe_window(text("AvgPool", dims, "d"), dims, kernel_size, options.stride, options.padding, dims == 1)),
+      kernel_size_(kernel_size),
+      options_(options) {}
 
 AdaptiveAvgPool::AdaptiveAvgPool(int64_t dims, const Ints& output_size)
     : FunctionLayer([=](const Tensor& x) { return detail::adaptive_avg_pool(dims, x, output_size); },
-                    "output_size=" + repr(output_size)) {
+                    "output_size=" + repr(output_size)),
+      output_size_(output_size) {
   detail::expand_sizes(text("AdaptiveAvgPool", dims, "d"), "output_size", output_size, dims, 1);
 }
 
@@ -78,7 +83,8 @@ AdaptiveMaxPool::AdaptiveMaxPool(int64_t dims, const Ints& output_size)
 }
 
 Upsample::Upsample(const InterpolateOptions& options)
-    : FunctionLayer([=](const Tensor& x) { return interpolate(x, options); }, describe_resizing(options)) {}
+    : FunctionLayer([=](const Tensor& x) { return interpolate(x, options); }, describe_resizing(options)),
+      options_(options) {}
 
 PixelShuffle::PixelShuffle(int64_t upscale_factor)
     : FunctionLayer([=](const Tensor& x) { return pixel_shuffle(x, upscale_factor); },

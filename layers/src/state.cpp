@@ -1,5 +1,7 @@
 // A module's `state_dict` and `load_state_dict`.
 
+#include "layers/src/state.hpp"
+
 #include <algorithm>
 #include <array>
 #include <hem/ops/creation.hpp>
@@ -8,9 +10,9 @@
 
 #include "autograd/src/tensor_impl.hpp"
 #include "layers/src/mismatch.hpp"
-#include "layers/src/slot.hpp"
+#include "layers/src/module_state.hpp"
 
-namespace hem::nn {
+namespace hem {
 namespace {
 
 bool ends_in(const std::string& key, std::string_view name) {
@@ -30,8 +32,12 @@ std::string unwrapped(std::string key, const StateDict& own) {
 
 // The model's key for one of the file's.
 std::string own_key(const std::string& key, const StateDict& own) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 2> spellings{
-      {{"parametrizations.weight.original0", "weight_g"}, {"parametrizations.weight.original1", "weight_v"}}};
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 5> spellings{
+      {{"parametrizations.weight.original0", "weight_g"},
+       {"parametrizations.weight.original1", "weight_v"},
+       {"parametrizations.weight.original", "weight_orig"},
+       {"parametrizations.weight.0._u", "weight_u"},
+       {"parametrizations.weight.0._v", "weight_v"}}};
   std::string result = key;
   for (const auto& [theirs, ours] : spellings) {
     if (!own.contains(result) && ends_in(result, theirs))
@@ -42,19 +48,23 @@ std::string own_key(const std::string& key, const StateDict& own) {
 
 }  // namespace
 
-StateDict Module::state_dict() const {
+StateDict nn::Module::state_dict() const {
   StateDict state;
   visit_slots({}, [&](const std::string& key, const Slot& slot) { state[key] = slot.tensor.detach(); });
   return state;
 }
 
-LoadResult Module::load_state_dict(const StateDict& state, const LoadOptions& options) {
+nn::LoadResult nn::Module::load_state_dict(const StateDict& state, const LoadOptions& options) {
+  const detail::PreparedLoad load(state_dict(), name(), state, options);
+  load();
+  return load.result;
+}
+
+detail::PreparedLoad::PreparedLoad(const StateDict& own, const std::string& owner, const StateDict& state,
+                                   const nn::LoadOptions& options) {
   const NoGrad no_grad;
-  const StateDict own = state_dict();
-  LoadResult result;
   std::vector<std::string> misshapen;
   std::set<std::string> found;
-  std::vector<std::pair<Tensor, Tensor>> copies;
   for (const auto& [given, value] : state) {
     const std::string key = own_key(given, own);
     if (!own.contains(key) || (key != given && state.contains(key)) || !found.insert(key).second) {
@@ -71,7 +81,7 @@ LoadResult Module::load_state_dict(const StateDict& state, const LoadOptions& op
   }
   const bool keys_fit = !options.strict || (result.missing_keys.empty() && result.unexpected_keys.empty());
   if (!keys_fit || !misshapen.empty()) {
-    detail::fail("load_state_dict: the state does not fit this ", name(), ", which is unchanged",
+    detail::fail("load_state_dict: the state does not fit this ", owner, ", which is unchanged",
                  keys_fit ? "" : detail::describe_key_mismatch(result, state, own),
                  detail::listed_briefly("wrong shape", misshapen));
   }
@@ -81,8 +91,10 @@ LoadResult Module::load_state_dict(const StateDict& state, const LoadOptions& op
     detail::require_writable("load_state_dict", target);
     value = empty_like(target).copy_(value);
   }
-  for (const auto& [target, value] : copies) target.copy_(value);
-  return result;
 }
 
-}  // namespace hem::nn
+void detail::PreparedLoad::operator()() const {
+  for (const auto& [target, value] : copies) target.copy_(value);
+}
+
+}  // namespace hem

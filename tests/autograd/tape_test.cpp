@@ -78,7 +78,6 @@ TEST_CASE("a stale saved tensor is an error that names the op, and no gradient c
 TEST_CASE("in-place ops refuse what the tape would miss") {
   const Tensor w = values({1, 2}).requires_grad_();
   CHECK_REFUSES(w.add_(1), "a = a + b");
-  CHECK_REFUSES(values({1, 2}).add_(w), "operand requires a gradient");
   CHECK_REFUSES(values({1}).expand({3}).fill_(0), "expanded");
   Tensor view;
   {
@@ -86,7 +85,7 @@ TEST_CASE("in-place ops refuse what the tape would miss") {
     view = w.select(0, 0);
     w.mul_(2);
   }
-  CHECK_REFUSES(view.zero_(), "base");
+  CHECK_REFUSES(view.zero_(), "is a view");
   CHECK(holds(w, {2, 4}));
 }
 

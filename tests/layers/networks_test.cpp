@@ -253,13 +253,7 @@ Sequential resnet18() {
   return model;
 }
 
-StateDict entries_under(const StateDict& file, const std::string& prefix) {
-  StateDict part;
-  for (const auto& [key, tensor] : file) {
-    if (key.starts_with(prefix)) part[key.substr(prefix.size())] = tensor;
-  }
-  return part;
-}
+using test::entries_under;
 
 template <class Optimizer, class Options, class LossOptions>
 void check_network(const std::string& name, Layer&& model,

@@ -70,6 +70,14 @@ StateDict fixture(const std::string& name) {
   return load(source_folder() / "tests/fixtures" / (name + ".safetensors"));
 }
 
+StateDict entries_under(const StateDict& file, const std::string& prefix) {
+  StateDict part;
+  for (const auto& [key, tensor] : file) {
+    if (key.starts_with(prefix)) part[key.substr(prefix.size())] = tensor;
+  }
+  return part;
+}
+
 std::ostream& operator<<(std::ostream& stream, const Verdict& verdict) { return stream << verdict.failure; }
 
 Verdict close(const Tensor& actual, const Tensor& expected, double tolerance) {

@@ -32,6 +32,8 @@ hem::Tensor channels_last(const hem::Tensor& tensor);
 std::filesystem::path source_folder();
 // A file of tests/fixtures, by its stem.
 hem::StateDict fixture(const std::string& name);
+// The entries under a prefix, without it.
+hem::StateDict entries_under(const hem::StateDict& file, const std::string& prefix);
 
 // A check that says why it failed.
 struct Verdict {

@@ -18,12 +18,12 @@ using Variables = std::map<std::string, std::set<std::string>>;
 const Variables observed{{"array.hpp", {"version"}},
                          {"generator.cpp", {"generator"}},
                          {"generator.hpp", {"offset", "seed", "state_"}},
-                         {"module.cpp", {"is_training"}},
-                         {"module.hpp", {"mode_"}},
-                         {"parameter_group.hpp", {"first_moment", "rates", "second_moment", "steps"}},
-                         {"slot.hpp", {"tensor"}},
+                         {"module.hpp", {"children_", "module_state_"}},
+                         {"module_state.hpp", {"edits", "forward_hooks", "is_training", "tensor"}},
+                         {"moving_average.hpp", {"averages_", "updates_"}},
+                         {"parameter_group.hpp", {"buffers", "first_moment", "rates", "second_moment", "steps"}},
                          {"tape.cpp", {"detecting_anomalies", "grad_enabled"}},
-                         {"tensor_impl.hpp", {"array", "grad", "requires_grad"}}};
+                         {"tensor_impl.hpp", {"array", "grad", "hooks", "requires_grad"}}};
 
 // A step may not change these. A change between steps is written to the device, where a replay reads it.
 const Variables kept_on_device{{"parameter_group.hpp", {"lr", "momentum"}}};
@@ -31,7 +31,7 @@ const Variables kept_on_device{{"parameter_group.hpp", {"lr", "momentum"}}};
 // These are set when their owner is made, and never again.
 const Variables fixed{
     {"activation.hpp",
-     {"activation_", "beta_", "depth_mode_", "description_", "function_", "p_", "threshold_", "weight_"}},
+     {"activation_", "alpha_", "approximate_", "description_", "dim_", "function_", "negative_slope_", "p_", "beta_", "depth_mode_", "threshold_", "weight_"}},
     {"array.hpp", {"bytes", "data", "device", "external"}},
     {"containers.hpp", {"end_dim_", "function_", "start_dim_"}},
     {"convolution.hpp", {"description_", "dims_", "options_"}},
@@ -42,22 +42,28 @@ const Variables fixed{
       "num_features_", "num_groups_", "per_instance_", "running_mean_", "running_var_", "weight_"}},
     {"padding.hpp", {"has_pytorch_limits_", "padding_"}},
     {"parameter_group.hpp", {"parameter", "rule"}},
-    {"pooling.hpp", {"factor_", "output_size_"}},
-    {"slot.hpp", {"is_parameter", "name"}},
-    {"tensor_impl.hpp", {"base", "node"}}};
+    {"module_state.hpp", {"is_parameter", "name"}},
+    {"moving_average.hpp", {"model_", "options_"}},
+    {"optim.hpp", {"custom_name_", "group_", "lr_", "momentum_", "record_"}},
+    {"pooling.hpp", {"factor_", "kernel_size_", "options_", "output_size_"}}};
 
 // docs/gpu.md says that a captured step keeps these as they were: the settings, and the structure of model and
 // optimizer.
 const Variables kept_as_captured{{"device.cpp", {"tf32_convolution", "tf32_matmul", "uses_cudnn"}},
                                  {"generator.hpp", {"may_pack"}},
-                                 {"linear.hpp", {"norm_axes_", "weight_g_", "weight_v_"}},
-                                 {"module.hpp", {"children_", "slots_"}},
+                                 {"linear.hpp", {"reparametrization_"}},
+                                 {"module.hpp", {"slots_"}},
                                  {"optim.hpp", {"groups_"}},
                                  {"parameter_group.hpp", {"states"}}};
 
-// No result on a GPU depends on these: caches, locks, counters, reports, and capture's own records.
+// No result on a GPU depends on these: caches, locks, counters, reports, the tape, and capture's own records.
 const Variables without_effect{{"allocator.cpp", {"allocators"}},
-                               {"call.cpp", {"active"}},
+                               {"array.hpp", {"views"}},
+                               {"call.cpp", {"innermost"}},
+                               {"module_state.hpp", {"has_warned", "is_moved_from", "module", "root"}},
+                               {"optim.hpp", {"addresses_"}},
+                               {"summary.hpp", {"active"}},
+                               {"tensor_impl.hpp", {"base", "is_view", "node"}},
                                {"containers.cpp", {"merging"}},
                                {"cuda_backend.cpp", {"instances", "mutex"}},
                                {"cudnn.cpp", {"Contexts", "mutex", "spare"}},
@@ -91,7 +97,7 @@ std::string declared_variable(std::string line) {
 
 bool starts_lasting_type(const std::string& path, const std::string& line) {
   static const std::regex lasting(
-      R"((struct|class) (\w+::)?(Storage|TensorImpl|Generator\w*|TrainingMode|Slot|Optimizer|Parameter(State|Group))\b.*\{)");
+      R"((struct|class) (\w+::)?(Storage|TensorImpl|Generator\w*|ModuleState|Slot|Optimizer|MovingAverage|Parameter(State|Record|Group))\b.*\{)");
   return (path.starts_with("layers/include/") && line.starts_with("class ")) || std::regex_match(line, lasting);
 }
 

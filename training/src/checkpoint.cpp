@@ -5,6 +5,8 @@
 #include "io/src/file.hpp"
 #include "io/src/save.hpp"
 #include "io/src/state_fields.hpp"
+#include "layers/src/state.hpp"
+#include "training/src/parameter_group.hpp"
 
 namespace hem {
 
@@ -39,13 +41,34 @@ StateDict state_of(const Generator& generator) {
           {"offset", detail::field(static_cast<int64_t>(generator.offset()))}};
 }
 
-template <class Part>
-void restore(Part& part, const StateDict& state) {
-  part.load_state_dict(state);
+using Load = std::function<void()>;
+
+// Each checks a state and changes nothing. The call that it returns does the loading.
+Load prepare(nn::Module& model, const StateDict& state) {
+  return detail::PreparedLoad(model.state_dict(), model.name(), state, {});
 }
-void restore(StateDict& extra, const StateDict& state) { extra = state; }
-void restore(Generator& generator, const StateDict& state) {
-  generator = Generator(detail::integer_field(state, "seed"), detail::integer_field(state, "offset"));
+Load prepare(optim::MovingAverage& average, const StateDict& state) {
+  return detail::PreparedLoad(average.state_dict(), "MovingAverage", state, {});
+}
+Load prepare(optim::Optimizer& optimizer, const StateDict& state) { return detail::OptimizerLoad(optimizer, state); }
+Load prepare(optim::Schedule& schedule, const StateDict& state) {
+  detail::count_field(state, "steps");
+  return [&schedule, state] { schedule.load_state_dict(state); };
+}
+Load prepare(StateDict& extra, const StateDict& state) {
+  return [&extra, state] { extra = state; };
+}
+Load prepare(Generator& generator, const StateDict& state) {
+  const Generator loaded(detail::integer_field(state, "seed"), detail::integer_field(state, "offset"));
+  return [&generator, loaded] { generator = loaded; };
+}
+// A part that holds a few numbers is loaded on trial.
+template <class Part>
+Load prepare(Part& part, const StateDict& state) {
+  const StateDict before = part.state_dict();
+  part.load_state_dict(state);
+  part.load_state_dict(before);
+  return [&part, state] { part.load_state_dict(state); };
 }
 
 void require_known_format(const std::filesystem::path& path, const StateDict& file) {
@@ -67,21 +90,14 @@ template <class Part>
 CheckpointPart::CheckpointPart(const char* kind, Part& part)
     : name_(kind),
       save_([&part] { return state_of(part); }),
-      load_([&part](const StateDict& state) { restore(part, state); }),
-      snapshot_([&part]() -> std::function<void()> {
-        if constexpr (std::is_copy_assignable_v<Part>) {
-          return [&part, copy = part] { part = copy; };
-        } else {
-          return [&part, state = state_of(part).clone()] { restore(part, state); };
-        }
-      }) {}
+      prepare_([&part](const StateDict& state) { return prepare(part, state); }) {}
 
 CheckpointPart::CheckpointPart(nn::Module& model) : CheckpointPart("model", model) {}
 CheckpointPart::CheckpointPart(optim::Optimizer& optimizer) : CheckpointPart("optimizer", optimizer) {}
 CheckpointPart::CheckpointPart(optim::Schedule& schedule) : CheckpointPart("schedule", schedule) {}
 CheckpointPart::CheckpointPart(optim::ReduceLROnPlateau& schedule) : CheckpointPart("plateau", schedule) {}
+CheckpointPart::CheckpointPart(optim::MovingAverage& average) : CheckpointPart("average", average) {}
 CheckpointPart::CheckpointPart(data::DataLoader& loader) : CheckpointPart("loader", loader) {}
-
 CheckpointPart::CheckpointPart(Generator& generator) : CheckpointPart("generator", generator) {}
 CheckpointPart::CheckpointPart(StateDict& extra) : CheckpointPart("extra", extra) {}
 
@@ -110,17 +126,15 @@ void save_checkpoint(const std::filesystem::path& path, const std::vector<Checkp
 void load_checkpoint(const std::filesystem::path& path, const std::vector<CheckpointPart>& parts) {
   const StateDict file = load(path);
   require_known_format(path, file);
-  std::vector<std::function<void()>> undo;
+  std::vector<Load> loads;
   for (const CheckpointPart& part : CheckpointPart::named(parts)) {
     try {
-      std::function<void()> put_back = part.snapshot_();
-      part.load_(part_of(file, part.name_));
-      undo.push_back(std::move(put_back));
+      loads.push_back(part.prepare_(part_of(file, part.name_)));
     } catch (const Error& error) {
-      for (; !undo.empty(); undo.pop_back()) undo.back()();
       require_of(path, false, "cannot resume the ", part.name_, ": ", error.what());
     }
   }
+  for (const Load& load_part : loads) load_part();
 }
 
 }  // namespace hem

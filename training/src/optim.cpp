@@ -9,10 +9,50 @@ namespace hem::optim {
 
 using namespace detail;
 
-Optimizer::Optimizer() = default;
-Optimizer::Optimizer(Optimizer&& other) noexcept = default;
-Optimizer& Optimizer::operator=(Optimizer&& other) noexcept = default;
-Optimizer::~Optimizer() = default;
+namespace {
+
+// Whether a step updates the parameter. Throws if it should, and cannot.
+bool check_if_stepped(const Tensor& parameter) {
+  if (!parameter.grad().defined() || parameter.numel() == 0) return false;
+  require_real("optimizer", parameter, {parameter.grad()});
+  require_writable("optimizer", parameter);
+  return true;
+}
+
+}  // namespace
+
+Optimizer::Optimizer() : addresses_{std::make_shared<Optimizer*>(this)} {}
+Optimizer::Optimizer(Optimizer&& other) noexcept { *this = std::move(other); }
+
+Optimizer::Optimizer(const std::string& name, const std::vector<Tensor>& parameters, double lr, double momentum)
+    : Optimizer() {
+  require(!name.empty(), "optimizer: the name is empty");
+  custom_name_ = name;
+  add_group(parameters, {}, lr, momentum);
+}
+
+Optimizer& Optimizer::operator=(Optimizer&& other) noexcept {
+  if (this == &other) return *this;
+  groups_ = std::move(other.groups_);
+  custom_name_ = std::move(other.custom_name_);
+  std::erase_if(addresses_, [](const auto& address) { return address.use_count() == 1; });
+  for (std::shared_ptr<Optimizer*>& address : std::exchange(other.addresses_, {}))
+    *addresses_.emplace_back(std::move(address)) = this;
+  return *this;
+}
+
+Optimizer::~Optimizer() {
+  for (const std::shared_ptr<Optimizer*>& address : addresses_) *address = nullptr;
+}
+
+const std::vector<std::unique_ptr<ParameterGroup>>& Optimizer::checked_groups() const {
+  require(!addresses_.empty(), "this optimizer has been moved from; use the one that it moved into");
+  return groups_;
+}
+
+void Optimizer::add_param_group(const std::vector<Tensor>& parameters, double lr, std::optional<double> momentum) {
+  add_group(parameters, at(0).rule, lr, momentum.value_or(at(0).momentum));
+}
 
 void Optimizer::add_group(const std::vector<Tensor>& parameters, const UpdateRule& rule, double lr, double momentum) {
   require(!parameters.empty(), "optimizer: there are no parameters; are they registered with the module?");
@@ -29,8 +69,8 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters, const UpdateRul
   group->set_rates(lr, momentum);
 
   std::unordered_set<const TensorImpl*> elsewhere;
-  for (const auto& other : groups_) {
-    for (const ParameterState& state : other->states) elsewhere.insert(&impl_of(state.parameter));
+  for (const auto& other : checked_groups()) {
+    for (const ParameterRecord& state : other->states) elsewhere.insert(&impl_of(state.parameter));
   }
   std::unordered_set<const TensorImpl*> seen;
   for (const Tensor& parameter : parameters) {
@@ -43,8 +83,37 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters, const UpdateRul
   groups_.push_back(std::move(group));
 }
 
+void Optimizer::update(const Tensor& /*parameter*/, ParameterState& /*state*/) {
+  fail("optimizer: ", custom_name_, " does not override update(const Tensor&, ParameterState&)");
+}
+
+void Optimizer::update_each_parameter() {
+  for (const auto& group : groups_) {
+    for (const ParameterRecord& record : group->states) check_if_stepped(record.parameter);
+  }
+  const ProfileScope scope("optimizer", {});
+  for (std::size_t number = 0; number < groups_.size(); ++number) {
+    Tensor rates;
+    for (ParameterRecord& record : groups_[number]->states) {
+      const Tensor& parameter = record.parameter;
+      if (!check_if_stepped(parameter)) continue;
+      if (!rates.defined() || rates.device() != parameter.device() || rates.dtype() != parameter.dtype()) {
+        const Array lasting = groups_[number]->rates_on(parameter.device());
+        note_lasting(lasting);
+        rates = wrap(lasting).to(parameter.dtype());
+      }
+      record.prepare_steps();
+      note_lasting(record.steps);
+      wrap(record.steps).add_(1);
+      ParameterState state(record, number, rates);
+      update(parameter, state);
+    }
+  }
+}
+
 void Optimizer::step() {
   const NoGrad no_grad;
+  if (!checked_groups().empty() && !custom_name_.empty()) return update_each_parameter();
   // Neighbours of one group, device and dtype, which a GPU updates together.
   struct Run {
     const ParameterGroup* group;
@@ -54,11 +123,9 @@ void Optimizer::step() {
   // All that can fail comes before the first update.
   std::vector<Run> runs;
   for (const auto& group : groups_) {
-    for (ParameterState& state : group->states) {
+    for (ParameterRecord& state : group->states) {
       const Tensor& parameter = state.parameter;
-      if (!parameter.grad().defined() || parameter.numel() == 0) continue;
-      require_real("optimizer", parameter, {parameter.grad()});
-      require_writable("optimizer", parameter);
+      if (!check_if_stepped(parameter)) continue;
       const Tensor* last = runs.empty() || runs.back().group != group.get() ? nullptr : runs.back().parameters.back();
       if (last == nullptr || last->device() != parameter.device() || last->dtype() != parameter.dtype())
         runs.push_back({group.get()});
@@ -74,24 +141,24 @@ void Optimizer::step() {
 }
 
 void Optimizer::zero_grad(const ZeroGradOptions& options) {
-  for (const auto& group : groups_) {
-    for (const ParameterState& state : group->states) clear_grad(state.parameter, options);
+  for (const auto& group : checked_groups()) {
+    for (const ParameterRecord& state : group->states) clear_grad(state.parameter, options);
   }
 }
 
 ParameterGroup& Optimizer::at(std::size_t group) const {
-  require(group < groups_.size(), "optimizer: there is no group ", group, " among its ", groups_.size());
+  require(group < group_count(), "optimizer: there is no group ", group, " among its ", groups_.size());
   return *groups_[group];
 }
 
-std::size_t Optimizer::group_count() const { return groups_.size(); }
+std::size_t Optimizer::group_count() const { return checked_groups().size(); }
 double Optimizer::lr(std::size_t group) const { return at(group).lr; }
 double Optimizer::momentum(std::size_t group) const { return at(group).momentum; }
 void Optimizer::set_lr(double lr, std::size_t group) { at(group).set_rates(lr, momentum(group)); }
 void Optimizer::set_momentum(double momentum, std::size_t group) { at(group).set_rates(lr(group), momentum); }
 
 void Optimizer::set_lr(double lr) {
-  for (std::size_t group = 0; group < groups_.size(); ++group) set_lr(lr, group);
+  for (std::size_t group = 0; group < group_count(); ++group) set_lr(lr, group);
 }
 
 double Optimizer::initial_lr(std::size_t group) {
@@ -142,3 +209,18 @@ void RMSprop::add_param_group(const std::vector<Tensor>& parameters, const RMSpr
 }
 
 }  // namespace hem::optim
+
+namespace hem::detail {
+
+OptimizerLink::OptimizerLink(optim::Optimizer& optimizer) {
+  optimizer.checked_groups();
+  address_ = optimizer.addresses_.front();
+}
+
+optim::Optimizer* OptimizerLink::operator->() const {
+  require(address_ != nullptr, "this schedule has been moved from; use the one that it moved into");
+  require(*address_ != nullptr, "the schedule's optimizer has been destroyed; keep it for as long as the schedule");
+  return *address_;
+}
+
+}  // namespace hem::detail

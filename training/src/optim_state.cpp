@@ -6,16 +6,17 @@
 #include "io/src/state_fields.hpp"
 #include "training/src/parameter_group.hpp"
 
-namespace hem::optim {
+namespace hem {
+namespace optim {
 
 using namespace detail;
 
 namespace {
 
-constexpr std::array<std::pair<const char*, Array ParameterState::*>, 3> state_arrays{
-    {{"first_moment", &ParameterState::first_moment},
-     {"second_moment", &ParameterState::second_moment},
-     {"steps", &ParameterState::steps}}};
+constexpr std::array<std::pair<const char*, Array ParameterRecord::*>, 3> state_arrays{
+    {{"first_moment", &ParameterRecord::first_moment},
+     {"second_moment", &ParameterRecord::second_moment},
+     {"steps", &ParameterRecord::steps}}};
 
 const char* name_of(UpdateRule::Kind kind) {
   switch (kind) {
@@ -32,74 +33,108 @@ const char* name_of(UpdateRule::Kind kind) {
 }
 
 // Such as "AdamW of 12, AdamW of 2": each group's rule and number of parameters.
-std::string outline(const std::vector<std::unique_ptr<ParameterGroup>>& groups) {
+std::string outline(const std::vector<std::unique_ptr<ParameterGroup>>& groups, const std::string& custom_name) {
   std::string result;
   for (const auto& group : groups)
-    result += text(result.empty() ? "" : ", ", name_of(group->rule.kind), " of ", group->states.size());
+    result +=
+        text(result.empty() ? "" : ", ", custom_name.empty() ? name_of(group->rule.kind) : "your own " + custom_name,
+             " of ", group->states.size());
   return result;
 }
 
-ParameterGroup loaded(const ParameterGroup& old, const StateDict& state, std::size_t number) {
-  ParameterGroup group = old;
-  group.rates.clear();
-  group.set_rates(real_field(state, text(number, ".lr")), real_field(state, text(number, ".momentum")));
-  group.initial_lr.reset();
-  if (const std::string key = text(number, ".initial_lr"); state.contains(key))
-    group.initial_lr = real_field(state, key);
-  for (std::size_t index = 0; index < group.states.size(); ++index) {
-    ParameterState& own = group.states[index];
-    for (const auto& [name, member] : state_arrays) {
-      const std::string key = text(number, '.', index, '.', name);
-      own.*member = {};
-      // Adam keeps all three for a parameter that it has stepped, and RMSprop all but perhaps the first.
-      const bool kept =
-          group.is_adam() || (group.rule.kind == UpdateRule::Kind::RMSprop && member != &ParameterState::first_moment);
-      if (!state.contains(key) && !(kept && state.contains(text(number, '.', index, ".steps")))) continue;
-      const Tensor& value = state.at(key);
-      if (member == &ParameterState::steps) {
-        const double steps = real_field(state, key);
-        require(steps >= 0 && std::isfinite(steps), '"', key, "\" is out of range: ", steps);
-      } else {
-        require(value.shape() == own.parameter.shape(), '"', key, "\" has shape ", value.shape(),
-                ", and its parameter has ", own.parameter.shape());
-        require(member == &ParameterState::first_moment || group.rule.kind != UpdateRule::Kind::SGD, "SGD has no \"",
-                key, '"');
-      }
-      own.*member = array_of(value.detach().clone());
+Array loaded_steps(const StateDict& state, const std::string& key) {
+  const double steps = real_field(state, key);
+  require(steps >= 0 && std::isfinite(steps), '"', key, "\" is out of range: ", steps);
+  return array_of(field(steps));
+}
+
+void load_moments(ParameterRecord& own, const ParameterGroup& group, const StateDict& state,
+                  const std::string& prefix) {
+  for (const auto& [name, member] : state_arrays) {
+    const std::string key = prefix + name;
+    // Adam keeps all three for a parameter that it has stepped, and RMSprop all but perhaps the first.
+    const bool kept =
+        group.is_adam() || (group.rule.kind == UpdateRule::Kind::RMSprop && member != &ParameterRecord::first_moment);
+    if (!state.contains(key) && !(kept && state.contains(prefix + "steps"))) continue;
+    if (member == &ParameterRecord::steps) {
+      own.steps = loaded_steps(state, key);
+      continue;
+    }
+    const Tensor& value = state.at(key);
+    require(value.shape() == own.parameter.shape(), '"', key, "\" has shape ", value.shape(),
+            ", and its parameter has ", own.parameter.shape());
+    require(member == &ParameterRecord::first_moment || group.rule.kind != UpdateRule::Kind::SGD, "SGD has no \"", key,
+            '"');
+    own.*member = array_of(value.detach().clone());
+  }
+}
+
+// A buffer may have any shape, so the parameter's own stands in the metadata.
+void load_buffers(ParameterRecord& own, const StateDict& state, const std::string& prefix) {
+  const auto shape = state.metadata.find(prefix + "shape");
+  require(shape != state.metadata.end() && shape->second == text(own.parameter.shape()), "the state \"", prefix,
+          "*\" is not for a parameter of shape ", own.parameter.shape());
+  for (const auto& [key, value] : state) {
+    if (!key.starts_with(prefix)) continue;
+    if (key == prefix + "steps") {
+      own.steps = loaded_steps(state, key);
+    } else {
+      own.buffers[key.substr(prefix.size())] = array_of(value.detach().clone());
     }
   }
-  return group;
 }
 
 }  // namespace
 
 StateDict Optimizer::state_dict() const {
   StateDict state;
-  state.metadata["groups"] = outline(groups_);
+  state.metadata["groups"] = outline(checked_groups(), custom_name_);
   for (std::size_t number = 0; number < groups_.size(); ++number) {
     const ParameterGroup& group = *groups_[number];
     state[text(number, ".lr")] = field(group.lr);
     state[text(number, ".momentum")] = field(group.momentum);
     if (group.initial_lr) state[text(number, ".initial_lr")] = field(*group.initial_lr);
     for (std::size_t index = 0; index < group.states.size(); ++index) {
+      const ParameterRecord& record = group.states[index];
+      const std::string prefix = text(number, '.', index, '.');
       for (const auto& [name, member] : state_arrays) {
-        if (const Array& array = group.states[index].*member; array.defined())
-          state[text(number, '.', index, '.', name)] = wrap(array);
+        if ((record.*member).defined()) state[prefix + name] = wrap(record.*member);
       }
+      for (const auto& [name, buffer] : record.buffers) state[prefix + name] = wrap(buffer);
+      if (!custom_name_.empty()) state.metadata[prefix + "shape"] = text(record.parameter.shape());
     }
   }
   return state;
 }
 
-void Optimizer::load_state_dict(const StateDict& state) {
+void Optimizer::load_state_dict(const StateDict& state) { OptimizerLoad(*this, state)(); }
+
+}  // namespace optim
+
+detail::OptimizerLoad::OptimizerLoad(optim::Optimizer& optimizer, const StateDict& state) : optimizer(&optimizer) {
+  const std::string outline = optim::outline(optimizer.checked_groups(), optimizer.custom_name_);
   const auto found = state.metadata.find("groups");
   require(found != state.metadata.end(), "this is not the state of one of hem's optimizers");
-  require(found->second == outline(groups_), "the state is for ", found->second, " parameters, and this is ",
-          outline(groups_));
-  std::vector<ParameterGroup> groups;
-  groups.reserve(groups_.size());
-  for (const auto& group : groups_) groups.push_back(loaded(*group, state, groups.size()));
-  for (std::size_t number = 0; number < groups.size(); ++number) *groups_[number] = std::move(groups[number]);
+  require(found->second == outline, "the state is for ", found->second, " parameters, and this is ", outline);
+  for (const auto& old : optimizer.groups_) {
+    const std::size_t number = groups.size();
+    ParameterGroup& group = groups.emplace_back();
+    group.rule = old->rule;
+    group.set_rates(real_field(state, text(number, ".lr")), real_field(state, text(number, ".momentum")));
+    if (const std::string key = text(number, ".initial_lr"); state.contains(key))
+      group.initial_lr = real_field(state, key);
+    for (const ParameterRecord& record : old->states) {
+      const std::string prefix = text(number, '.', group.states.size(), '.');
+      ParameterRecord& own = group.states.emplace_back(ParameterRecord{record.parameter});
+      optimizer.custom_name_.empty() ? optim::load_moments(own, group, state, prefix)
+                                     : optim::load_buffers(own, state, prefix);
+    }
+  }
 }
 
-}  // namespace hem::optim
+void detail::OptimizerLoad::operator()() {
+  for (std::size_t number = 0; number < groups.size(); ++number)
+    *optimizer->groups_[number] = std::move(groups[number]);
+}
+
+}  // namespace hem

@@ -3,16 +3,40 @@
 #include <algorithm>
 #include <cmath>
 #include <hem/optim.hpp>
+#include <map>
 
 #include "autograd/src/op.hpp"
 
 namespace hem::detail {
 
-struct ParameterState {
+inline void note_lasting(const Array& array) {
+  if (StepObserver* observer = StepObserver::current()) observer->on_lasting_array(array);
+}
+
+// A parameter and what its optimizer keeps for it.
+struct ParameterRecord {
+  // `kept` in the parameter's device and dtype, and in its layout if it has its shape; or zeros, if that is undefined.
+  Array following(const Array& kept, const Shape& shape) const {
+    const Array& like = array_of(parameter);
+    const Shape layout = shape == like.shape ? like.layout() : row_major(shape.rank());
+    if (kept.defined()) return dense(to_device(to_dtype(kept, like.dtype), like.device()), layout);
+    Array made = like.empty_like(shape, layout);
+    fill(made, 0);
+    return made;
+  }
+
+  // Brings the count to the parameter's device. It starts again at 0 if asked, or if there is none.
+  void prepare_steps(bool restarts = false) {
+    if (!steps.defined() || restarts)
+      steps = array_of(zeros({}, {.dtype = DType::Float64, .device = parameter.device()}));
+    steps = to_device(steps, parameter.device());
+  }
+
   Tensor parameter;
   Array first_moment = {};
   Array second_moment = {};
   Array steps = {};
+  std::map<std::string, Array> buffers = {};  // those of a user's optimizer, which has no moments
 };
 
 struct ParameterGroup {
@@ -47,41 +71,40 @@ struct ParameterGroup {
   }
 
   // Brings the state to the parameter's device, dtype and layout, making what is missing.
-  ParameterUpdate prepare(ParameterState& state) {
+  ParameterUpdate prepare(ParameterRecord& state) {
     const Array& parameter = array_of(state.parameter);
     const Shape layout = parameter.layout();
-    const auto follow = [&](Array& moment) {
-      const bool is_new = !moment.defined();
-      moment = is_new ? parameter.empty_like()
-                      : dense(to_device(to_dtype(moment, parameter.dtype), parameter.device()), layout);
-      if (is_new) fill(moment, 0);
-    };
     const bool has_momentum = is_adam() || momentum != 0;
     // SGD's first step with momentum is not dampened.
-    if (!state.steps.defined() || (has_momentum && !state.first_moment.defined()))
-      state.steps = array_of(zeros({}, {.dtype = DType::Float64, .device = parameter.device()}));
-    state.steps = to_device(state.steps, parameter.device());
-    if (has_momentum) follow(state.first_moment);
-    if (rule.kind != UpdateRule::Kind::SGD) follow(state.second_moment);
+    state.prepare_steps(/*restarts=*/has_momentum && !state.first_moment.defined());
+    if (has_momentum) state.first_moment = state.following(state.first_moment, parameter.shape);
+    if (rule.kind != UpdateRule::Kind::SGD) state.second_moment = state.following(state.second_moment, parameter.shape);
     ParameterUpdate update{.parameter = dense(parameter, layout),
                            .grad = dense(array_of(state.parameter.grad()), layout),
                            .first_moment = has_momentum ? state.first_moment : Array{},
                            .second_moment = state.second_moment,
                            .steps = state.steps,
                            .rates = rates_on(parameter.device())};
-    if (StepObserver* observer = StepObserver::current()) {
-      for (const Array& lasting : {update.first_moment, update.second_moment, update.steps, update.rates})
-        observer->on_lasting_array(lasting);
-    }
+    for (const Array* lasting : {&update.first_moment, &update.second_moment, &update.steps, &update.rates})
+      note_lasting(*lasting);
     return update;
   }
 
   UpdateRule rule;
-  std::vector<ParameterState> states;
+  std::vector<ParameterRecord> states;
   double lr = 0;
   double momentum = 0;
   std::optional<double> initial_lr;
   std::vector<Array> rates;  // one copy for each device
+};
+
+// An optimizer's state that has been checked and copied. The call puts it in place, and cannot fail.
+struct OptimizerLoad {
+  OptimizerLoad(optim::Optimizer& optimizer, const StateDict& state);
+  void operator()();
+
+  optim::Optimizer* optimizer;
+  std::vector<ParameterGroup> groups;
 };
 
 }  // namespace hem::detail

@@ -39,6 +39,12 @@ OneCycleOptions checked(const OneCycleOptions& options) {
   return options;
 }
 
+std::vector<double> rates_of(const detail::OptimizerLink& optimizer) {
+  std::vector<double> rates(optimizer->group_count());
+  for (std::size_t group = 0; group < rates.size(); ++group) rates[group] = optimizer->lr(group);
+  return rates;
+}
+
 double worst_metric(PlateauMode mode) {
   switch (mode) {
     case PlateauMode::Min:
@@ -61,13 +67,17 @@ bool is_better(double metric, double best, const PlateauOptions& options) {
 
 }  // namespace
 
-Schedule::Schedule(Optimizer& optimizer, Curve curve) : optimizer_(&optimizer), curve_(std::move(curve)) { apply(0); }
+Schedule::Schedule(Optimizer& optimizer, Curve curve) : optimizer_(optimizer), curve_(std::move(curve)) { apply(0); }
 
 void Schedule::step() { apply(steps_ + 1); }
 
 StateDict Schedule::state_dict() const { return {{"steps", detail::field(steps_)}}; }
 
-void Schedule::load_state_dict(const StateDict& state) { steps_ = detail::count_field(state, "steps"); }
+void Schedule::load_state_dict(const StateDict& state) {
+  const int64_t steps = detail::count_field(state, "steps");
+  if (rates_of(optimizer_) == rates_set_) apply(steps);
+  steps_ = steps;
+}
 
 void Schedule::apply(int64_t step) {
   for (std::size_t group = 0; group < optimizer_->group_count(); ++group) {
@@ -76,6 +86,7 @@ void Schedule::apply(int64_t step) {
     if (setting.momentum) optimizer_->set_momentum(*setting.momentum, group);
   }
   steps_ = step;
+  rates_set_ = rates_of(optimizer_);
 }
 
 OneCycleLR::OneCycleLR(Optimizer& optimizer, const OneCycleOptions& options)
@@ -108,11 +119,11 @@ CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, int64_t t_max, double
 
 LinearLR::LinearLR(Optimizer& optimizer, const LinearOptions& options)
     : Schedule(optimizer,
-               [line = checked(options, options.total_iters > 0 && options.start_factor >= 0 && options.end_factor >= 0,
-                               "LinearLR: total_iters must be positive, and the factors not negative")](
-                   int64_t step, double initial_lr) {
+               [line = checked(
+                    options, options.total_iters >= 0 && options.start_factor >= 0 && options.end_factor >= 0,
+                    "LinearLR: total_iters and the factors must not be negative")](int64_t step, double initial_lr) {
                  return Setting{initial_lr * std::lerp(line.start_factor, line.end_factor,
-                                                       std::min(ratio(step, line.total_iters), 1.0))};
+                                                       step < line.total_iters ? ratio(step, line.total_iters) : 1)};
                }) {}
 
 LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(int64_t)> factor)
@@ -132,7 +143,8 @@ Schedule::Curve SequentialLR::joined(const Optimizer& optimizer, const std::vect
           "SequentialLR: needs milestones rising from 0, one fewer than the ", schedules.size(), " schedules; got ",
           Shape(milestones));
   for (const Schedule& schedule : schedules)
-    require(schedule.optimizer_ == &optimizer, "SequentialLR: one of the schedules belongs to another optimizer");
+    require(schedule.optimizer_.operator->() == &optimizer,
+            "SequentialLR: one of the schedules belongs to another optimizer");
   return [schedules, milestones](int64_t step, double initial_lr) {
     const int64_t passed = std::ranges::upper_bound(milestones, step) - milestones.begin();
     return schedules[passed].curve_(step - (passed > 0 ? milestones[passed - 1] : 0), initial_lr);
@@ -140,7 +152,7 @@ Schedule::Curve SequentialLR::joined(const Optimizer& optimizer, const std::vect
 }
 
 ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions& options)
-    : optimizer_(&optimizer), options_(options), best_(worst_metric(options.mode)) {
+    : optimizer_(optimizer), options_(options), best_(worst_metric(options.mode)) {
   require(options.factor >= 0 && options.factor < 1, "ReduceLROnPlateau: the factor must be in [0, 1), got ",
           options.factor);
   require(options.patience >= 0 && options.cooldown >= 0,
@@ -163,14 +175,15 @@ void ReduceLROnPlateau::load_state_dict(const StateDict& state) {
 }
 
 void ReduceLROnPlateau::step(double metric) {
+  const std::vector<double> rates = rates_of(optimizer_);
   const bool better = is_better(metric, best_, options_);
   if (better) best_ = metric;
   bad_steps_ = better || cooldown_left_ > 0 ? 0 : bad_steps_ + 1;
   if (cooldown_left_ > 0) --cooldown_left_;
   if (bad_steps_ <= options_.patience) return;
-  for (std::size_t group = 0; group < optimizer_->group_count(); ++group) {
-    const double lower = std::max(optimizer_->lr(group) * options_.factor, options_.min_lr);
-    if (optimizer_->lr(group) - lower > options_.eps) optimizer_->set_lr(lower, group);
+  for (std::size_t group = 0; group < rates.size(); ++group) {
+    const double lower = std::max(rates[group] * options_.factor, options_.min_lr);
+    if (rates[group] - lower > options_.eps) optimizer_->set_lr(lower, group);
   }
   cooldown_left_ = options_.cooldown;
   bad_steps_ = 0;

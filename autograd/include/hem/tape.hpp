@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <hem/hook.hpp>
 #include <hem/tensor.hpp>
 #include <string>
 #include <string_view>
@@ -18,7 +19,7 @@ bool is_grad_enabled();
 /// Turns recording on or off on this thread, for as long as it lives.
 class GradMode {
  public:
-  explicit GradMode(bool enabled);
+  [[nodiscard]] explicit GradMode(bool enabled);
   GradMode(const GradMode&) = delete;
   GradMode& operator=(const GradMode&) = delete;
   ~GradMode();
@@ -30,14 +31,14 @@ class GradMode {
 /// Turns recording off on this thread, for as long as it lives.
 class NoGrad : public GradMode {
  public:
-  NoGrad() : GradMode(false) {}
+  [[nodiscard("give it a name, or it ends at once: const hem::NoGrad no_grad;")]] NoGrad() : GradMode(false) {}
 };
 
 /// While it lives, the first op or backward rule on this thread that makes a NaN throws, giving its name. Slow.
 class DetectAnomaly {
  public:
   /// False pauses an outer one.
-  explicit DetectAnomaly(bool enabled = true);
+  [[nodiscard]] explicit DetectAnomaly(bool enabled = true);
   DetectAnomaly(const DetectAnomaly&) = delete;
   DetectAnomaly& operator=(const DetectAnomaly&) = delete;
   ~DetectAnomaly();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <hem/device.hpp>
 #include <hem/dtype.hpp>
 #include <hem/error.hpp>
@@ -13,8 +14,13 @@
 
 namespace hem {
 
+class RemovableHandle;
 class TensorOrScalar;
 struct ValuesAndIndices;
+template <class T>
+class Elements;
+template <class... Tensors>
+class Hook;
 
 namespace detail {
 struct TensorImpl;
@@ -26,6 +32,30 @@ struct TensorOptions {
   std::optional<DType> dtype = std::nullopt;
   Device device = {};
   bool requires_grad = false;
+};
+
+/// An order of the elements in memory, for shapes (N, C, ...) of any rank. A convolution's result is ChannelsLast.
+enum class MemoryFormat : std::uint8_t {
+  Contiguous,    ///< row-major
+  ChannelsLast,  ///< (N, ..., C)
+};
+
+/// The `keepdim` argument of a reduction: a bool. A number there is most likely a second axis, and gets a warning.
+class KeepDim {
+ public:
+  KeepDim() = default;
+  template <std::convertible_to<bool> Flag>
+  KeepDim(const Flag& flag) : keeps_(flag) {}
+  template <std::convertible_to<bool> Number>
+    requires(std::integral<Number> && !std::same_as<Number, bool>)
+  [[deprecated("this argument is keepdim; several axes go in braces, as in x.mean({2, 3})")]]
+  KeepDim(const Number& number)
+      : keeps_(number != 0) {}
+
+  operator bool() const { return keeps_; }
+
+ private:
+  bool keeps_ = false;
 };
 
 /// The default gives the unbiased variance.
@@ -75,8 +105,8 @@ class Tensor {
   Device device() const;
   /// This tensor's dtype and device, for making another.
   TensorOptions options() const;
-  /// Whether the elements are dense and row-major.
-  bool is_contiguous() const;
+  /// Whether the elements lie in that order with no gaps.
+  bool is_contiguous(MemoryFormat format = MemoryFormat::Contiguous) const;
 
   // Reading elements.
 
@@ -99,23 +129,29 @@ class Tensor {
     }
   }
 
-  /// The elements in place, on the tensor's device. Refuses another dtype, and a tensor that is not contiguous.
+  /// The elements in that order, on the tensor's device, and copied only if they lie otherwise. Refuses another dtype.
   template <class T>
-  const T* data() const {
-    return static_cast<const T*>(raw_data(dtype_of<T>(), false));
+  Elements<T> elements(MemoryFormat format = MemoryFormat::Contiguous) const {
+    return Elements<T>(detach().contiguous(format), format);
+  }
+
+  /// The elements in place, for as long as the tensor lives. Refuses another dtype, and another order in memory.
+  template <class T>
+  const T* data(MemoryFormat format = MemoryFormat::Contiguous) const {
+    return static_cast<const T*>(raw_data(dtype_of<T>(), format, false));
   }
 
   /// As `data`, for writing. The call counts as an in-place op, so make it again for each later write.
   template <class T>
-  T* mutable_data() const {
-    return static_cast<T*>(raw_data(dtype_of<T>(), true));
+  T* mutable_data(MemoryFormat format = MemoryFormat::Contiguous) const {
+    return static_cast<T*>(raw_data(dtype_of<T>(), format, true));
   }
 
   // Conversions. The first three return the tensor itself if there is nothing to do.
 
   Tensor to(DType dtype) const;
   Tensor to(Device device) const;
-  Tensor contiguous() const;
+  Tensor contiguous(MemoryFormat format = MemoryFormat::Contiguous) const;
   /// Always a copy, in the same layout. It is recorded: `detach().clone()` is off the tape.
   Tensor clone() const;
 
@@ -187,22 +223,22 @@ class Tensor {
   // Reductions, over one axis or several; over all of them if the list is empty.
 
   /// Integers and bools add up in Int64.
-  Tensor sum(const Ints& axes = {}, bool keepdim = false) const;
+  Tensor sum(const Ints& axes = {}, KeepDim keepdim = false) const;
   /// These four refuse integers and bools.
-  Tensor mean(const Ints& axes = {}, bool keepdim = false) const;
+  Tensor mean(const Ints& axes = {}, KeepDim keepdim = false) const;
   Tensor var(const Ints& axes = {}, const VarOptions& options = {}) const;
   Tensor std(const Ints& axes = {}, const VarOptions& options = {}) const;
   /// The vector norm, for any `p`: 0 counts the elements that are not 0, and `INFINITY` gives the largest magnitude.
-  Tensor norm(double p = 2, const Ints& axes = {}, bool keepdim = false) const;
+  Tensor norm(double p = 2, const Ints& axes = {}, KeepDim keepdim = false) const;
   /// The values alone, like `torch.amax`. Equal maxima share the gradient.
-  Tensor max(const Ints& axes = {}, bool keepdim = false) const;
-  Tensor min(const Ints& axes = {}, bool keepdim = false) const;
+  Tensor max(const Ints& axes = {}, KeepDim keepdim = false) const;
+  Tensor min(const Ints& axes = {}, KeepDim keepdim = false) const;
   /// The row-major position of the first maximum among the reduced axes.
-  Tensor argmax(const Ints& axes = {}, bool keepdim = false) const;
-  Tensor argmin(const Ints& axes = {}, bool keepdim = false) const;
+  Tensor argmax(const Ints& axes = {}, KeepDim keepdim = false) const;
+  Tensor argmin(const Ints& axes = {}, KeepDim keepdim = false) const;
   /// Whether any element is other than 0, and whether all are, as Bool.
-  Tensor any(const Ints& axes = {}, bool keepdim = false) const;
-  Tensor all(const Ints& axes = {}, bool keepdim = false) const;
+  Tensor any(const Ints& axes = {}, KeepDim keepdim = false) const;
+  Tensor all(const Ints& axes = {}, KeepDim keepdim = false) const;
 
   // Shorthand for the functions of the same names.
 
@@ -222,7 +258,8 @@ class Tensor {
   Tensor pow(const TensorOrScalar& exponent) const;
   Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = std::nullopt) const;
 
-  // In-place ops. They are never recorded: with gradients on, they refuse tensors that require one.
+  // In-place ops. Where a gradient is required they are recorded, and then they refuse a target that is a leaf which
+  // requires one, that is a view, or that has a view.
 
   /// Broadcasts and converts, also from another device.
   Tensor copy_(const Tensor& source) const;
@@ -235,7 +272,9 @@ class Tensor {
   Tensor sub_(const TensorOrScalar& other) const;
   Tensor mul_(const TensorOrScalar& other) const;
   Tensor div_(const TensorOrScalar& other) const;
-  /// Random draws, for floating-point tensors.
+  /// Moves each element towards `end`, by that share of the way.
+  Tensor lerp_(const Tensor& end, const TensorOrScalar& weight) const;
+  /// Random draws, for floating-point tensors. They are never recorded.
   Tensor uniform_(double low = 0, double high = 1, Generator& generator = default_generator()) const;
   Tensor normal_(double mean = 0, double std = 1, Generator& generator = default_generator()) const;
 
@@ -249,6 +288,10 @@ class Tensor {
   bool is_leaf() const;
   /// A leaf's accumulated gradient; undefined until `backward` reaches it.
   Tensor grad() const;
+  /// Makes `backward` accumulate `grad()` for this tensor, although it is no leaf.
+  void retain_grad() const;
+  /// Shows the hook this tensor's gradient in each backward pass, once that is complete. See <hem/hook.hpp>.
+  RemovableHandle register_hook(Hook<Tensor> hook) const;
   /// Replaces the gradient with a copy; an undefined tensor clears it.
   void set_grad(const Tensor& grad) const;
   /// The same elements, off the tape.
@@ -261,7 +304,7 @@ class Tensor {
 
   Scalar scalar() const;
   void read(void* target, DType dtype) const;
-  void* raw_data(DType dtype, bool writes) const;
+  void* raw_data(DType dtype, MemoryFormat format, bool writes) const;
 
   std::shared_ptr<detail::TensorImpl> impl_;
 };
@@ -270,6 +313,25 @@ class Tensor {
 struct ValuesAndIndices {
   Tensor values;
   Tensor indices;  ///< Int64: where each value was on the axis
+};
+
+/// What `Tensor::elements` returns: a range that keeps its memory alive.
+template <class T>
+class Elements {
+ public:
+  Elements(Tensor tensor, MemoryFormat format) : tensor_(std::move(tensor)), data_(tensor_.data<T>(format)) {}
+
+  /// A temporary has no `data`, since the pointer would dangle.
+  const T* data() const& { return data_; }
+  const T* data() const&& = delete;
+  const T& operator[](int64_t index) const { return data_[index]; }
+  int64_t size() const { return tensor_.numel(); }
+  const T* begin() const { return data_; }
+  const T* end() const { return data_ + size(); }
+
+ private:
+  Tensor tensor_;
+  const T* data_;
 };
 
 /// An operand of an elementwise op. Tensors and numbers both convert to it.

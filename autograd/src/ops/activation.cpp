@@ -95,7 +95,7 @@ const Kind& kind_of(MapOp forward) {
 Tensor record_activation(const Kind& kind, const Activation& activation, const Tensor& x, Tensor result) {
   if (!needs_record(x)) return result;
   const bool reads_output = kind.kernels.reads_output;
-  return record_builtin(kind.name, std::move(result),
+  result = record_builtin(kind.name, std::move(result),
                         {.inputs = {x}, .saved = {reads_output ? Tensor() : x}, .keep_output = reads_output},
                         [&kind, activation](const Tensor& grad, const Context& context) {
                           const Tensor value = kind.kernels.reads_output ? context.output() : context.saved(0);
@@ -113,6 +113,7 @@ Tensor record_activation(const Kind& kind, const Activation& activation, const T
                                                    [](const Tensor&, const Context&) { return Gradients(1); });
                           return Gradients{grad * slope};
                         });
+  return kind.kernels.forward == MapOp::Clamp ? with_changeable_output(std::move(result)) : result;
 }
 
 }  // namespace

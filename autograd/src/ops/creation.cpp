@@ -88,8 +88,9 @@ Tensor detail::from_flags(const std::vector<bool>& flags, const TensorOptions& o
   return converted(host, options);
 }
 
-Tensor empty(const Shape& shape, const TensorOptions& options) {
-  return wrap(Array::empty(shape, options.dtype.value_or(DType::Float32), options.device))
+Tensor empty(const Shape& shape, const TensorOptions& options, MemoryFormat format) {
+  const Shape layout = layout_of(format, shape.rank());
+  return wrap(Array::empty(shape, options.dtype.value_or(DType::Float32), options.device, layout))
       .requires_grad_(options.requires_grad);
 }
 
@@ -104,7 +105,7 @@ Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
 
 Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(shape, 0.0, options); }
 Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shape, 1.0, options); }
-Tensor empty_like(const Tensor& other) { return empty(other.shape(), other.options()); }
+Tensor empty_like(const Tensor& other, MemoryFormat format) { return empty(other.shape(), other.options(), format); }
 Tensor zeros_like(const Tensor& other) { return full_like(other, 0); }
 Tensor ones_like(const Tensor& other) { return full_like(other, 1); }
 Tensor full_like(const Tensor& other, Scalar value) { return full(other.shape(), value, other.options()); }

@@ -86,7 +86,7 @@ Tensor detail::sum_to(Tensor x, const Shape& shape) {
   return x.sum(axes).reshape(shape);
 }
 
-Tensor Tensor::sum(const Ints& axes, bool keepdim) const {
+Tensor Tensor::sum(const Ints& axes, KeepDim keepdim) const {
   const Reduced reduced("sum", *this, axes);
   return record_builtin(
       "sum", reduce("sum", ReduceOp::Sum, *this, reduced, keepdim, is_floating_point(dtype()) ? dtype() : DType::Int64),
@@ -95,7 +95,7 @@ Tensor Tensor::sum(const Ints& axes, bool keepdim) const {
       });
 }
 
-Tensor Tensor::mean(const Ints& axes, bool keepdim) const {
+Tensor Tensor::mean(const Ints& axes, KeepDim keepdim) const {
   require(is_floating_point(dtype()), "mean: needs a floating-point tensor, got ", dtype(),
           "; convert it with to(DType::Float32)");
   const Reduced reduced("mean", *this, axes);
@@ -131,7 +131,7 @@ Tensor Tensor::std(const Ints& axes, const VarOptions& options) const {
   return root(to(compute_type(dtype())).var(axes, options), 2).to(dtype());
 }
 
-Tensor Tensor::norm(double p, const Ints& axes, bool keepdim) const {
+Tensor Tensor::norm(double p, const Ints& axes, KeepDim keepdim) const {
   require(is_floating_point(dtype()), "norm: needs a floating-point tensor, got ", dtype(),
           "; convert it with to(DType::Float32)");
   const Reduced reduced("norm", *this, axes);
@@ -147,21 +147,21 @@ Tensor Tensor::norm(double p, const Ints& axes, bool keepdim) const {
   return root(squares, 2).reshape(reduced.shape(keepdim)).to(dtype());
 }
 
-Tensor Tensor::any(const Ints& axes, bool keepdim) const {
+Tensor Tensor::any(const Ints& axes, KeepDim keepdim) const {
   return count_where("any", MapOp::NotEqual, *this, axes, keepdim) > 0;
 }
-Tensor Tensor::all(const Ints& axes, bool keepdim) const {
+Tensor Tensor::all(const Ints& axes, KeepDim keepdim) const {
   return count_where("all", MapOp::Equal, *this, axes, keepdim) == 0;
 }
 
-Tensor Tensor::max(const Ints& axes, bool keepdim) const { return extreme("max", ReduceOp::Max, *this, axes, keepdim); }
-Tensor Tensor::min(const Ints& axes, bool keepdim) const { return extreme("min", ReduceOp::Min, *this, axes, keepdim); }
+Tensor Tensor::max(const Ints& axes, KeepDim keepdim) const { return extreme("max", ReduceOp::Max, *this, axes, keepdim); }
+Tensor Tensor::min(const Ints& axes, KeepDim keepdim) const { return extreme("min", ReduceOp::Min, *this, axes, keepdim); }
 
-Tensor Tensor::argmax(const Ints& axes, bool keepdim) const {
+Tensor Tensor::argmax(const Ints& axes, KeepDim keepdim) const {
   return reduce("argmax", ReduceOp::ArgMax, *this, Reduced("argmax", *this, axes), keepdim, DType::Int64);
 }
 
-Tensor Tensor::argmin(const Ints& axes, bool keepdim) const {
+Tensor Tensor::argmin(const Ints& axes, KeepDim keepdim) const {
   return reduce("argmin", ReduceOp::ArgMin, *this, Reduced("argmin", *this, axes), keepdim, DType::Int64);
 }
 

@@ -10,14 +10,7 @@ using namespace detail;
 namespace {
 
 Tensor record_view(std::string_view name, const Tensor& x, Array view, BackwardRule rule) {
-  const bool shares = view.storage == array_of(x).storage;
-  Tensor result = record_builtin(name, wrap(std::move(view)), {.inputs = {x}}, std::move(rule));
-  if (shares) {
-    // A view of a view points to the first tensor, unless the one in between requires a gradient.
-    const TensorHandle& parent = TensorAccess::handle(x);
-    impl_of(result).base = requires_grad(parent) || parent->base.expired() ? parent : parent->base;
-  }
-  return result;
+  return record_builtin(name, wrap(std::move(view)), {.inputs = {x}}, std::move(rule));
 }
 
 // The adjoint of slicing: `x` among zeros, at every `step`-th place from `start`.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -10,6 +12,12 @@ namespace hem {
 void set_num_threads(int count);
 /// The count in force, set or default.
 int get_num_threads();
+
+/// Calls `body(first, last)` on hem's threads, for ranges that cover [begin, end) and hold at least `grain_size`
+/// indices each, unless there are fewer in all. The ranges vary with the number of threads. An exception reaches the
+/// caller, and a loop inside the body is serial.
+void parallel_for(std::int64_t begin, std::int64_t end, std::int64_t grain_size,
+                  const std::function<void(std::int64_t, std::int64_t)>& body);
 
 /// The instruction sets that both this build and this CPU have, widest last.
 std::vector<std::string> instruction_sets();

@@ -38,8 +38,10 @@ class Padding {
   static Padding from_amounts(const std::vector<int64_t>& amounts, PadMode mode = PadMode::Constant, Scalar fill = 0);
 
   /// As given: negative axes stay negative.
-  const std::vector<AxisPad>& axes() const { return axes_; }
-  const Scalar& fill() const { return fill_; }
+  const std::vector<AxisPad>& axes() const& { return axes_; }
+  std::vector<AxisPad> axes() const&& { return axes_; }
+  const Scalar& fill() const& { return fill_; }
+  Scalar fill() const&& { return fill_; }
   /// Each axis's `before` and `after`, in the order of `axes()`.
   std::vector<int64_t> amounts() const;
 

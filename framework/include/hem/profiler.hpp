@@ -35,7 +35,7 @@ struct ProductRow {
 /// While it lives, times every op and backward rule that this thread runs. On a GPU it waits for each.
 class Profiler {
  public:
-  explicit Profiler(Device device = {});
+  [[nodiscard]] explicit Profiler(Device device = {});
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;
   ~Profiler();
@@ -69,7 +69,7 @@ std::ostream& operator<<(std::ostream& stream, const Profiler& profiler);
 class ProfileScope {
  public:
   /// Scopes share a row if their name, suffix (such as " backward") and shape are the same.
-  ProfileScope(std::string_view name, const Shape& shape, std::string_view suffix = {});
+  [[nodiscard]] ProfileScope(std::string_view name, const Shape& shape, std::string_view suffix = {});
   ProfileScope(const ProfileScope&) = delete;
   ProfileScope& operator=(const ProfileScope&) = delete;
   ~ProfileScope() {

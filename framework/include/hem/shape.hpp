@@ -70,7 +70,8 @@ class OneOrList {
 
   /// False for a bare value, which `values` then holds alone; `{2}` is a list.
   bool is_list() const { return is_list_; }
-  const std::vector<T>& values() const { return values_; }
+  const std::vector<T>& values() const& { return values_; }
+  std::vector<T> values() const&& { return values_; }
 
  private:
   std::vector<T> values_;

@@ -25,7 +25,8 @@ class StateDict {
   /// Appends an undefined tensor if the name is new. References stay valid until their entry is erased.
   Tensor& operator[](const std::string& name);
   /// Throws if the name is absent.
-  const Tensor& at(const std::string& name) const;
+  const Tensor& at(const std::string& name) const&;
+  Tensor at(const std::string& name) const&& { return at(name); }
   /// Looks among the tensors, not the metadata.
   bool contains(const std::string& name) const { return index_.contains(name); }
   /// Whether there was such an entry.

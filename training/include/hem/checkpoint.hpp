@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <hem/data/loader.hpp>
+#include <hem/moving_average.hpp>
 #include <hem/nn/module.hpp>
 #include <hem/schedule.hpp>
 
@@ -16,6 +17,7 @@ class CheckpointPart {
   CheckpointPart(optim::Optimizer& optimizer);
   CheckpointPart(optim::Schedule& schedule);
   CheckpointPart(optim::ReduceLROnPlateau& schedule);
+  CheckpointPart(optim::MovingAverage& average);
   CheckpointPart(data::DataLoader& loader);
   CheckpointPart(Generator& generator);
   /// Anything of your own, such as the best score so far. Loading replaces all of it.
@@ -30,8 +32,7 @@ class CheckpointPart {
 
   std::string name_;
   std::function<StateDict()> save_;
-  std::function<void(const StateDict&)> load_;
-  std::function<std::function<void()>()> snapshot_;  // gives the call that undoes a load
+  std::function<std::function<void()>(const StateDict&)> prepare_;  // checks a state, and gives the call that loads it
 };
 
 /// Writes the parts and the default generator to a safetensors file, as in
@@ -43,7 +44,7 @@ void load_checkpoint(const std::filesystem::path& path, const std::vector<Checkp
 /// While it lives, Ctrl-C and SIGTERM only leave a note, so that a loop can save before it stops. One at a time.
 class StopSignal {
  public:
-  StopSignal();
+  [[nodiscard]] StopSignal();
   StopSignal(const StopSignal&) = delete;
   StopSignal& operator=(const StopSignal&) = delete;
   ~StopSignal();

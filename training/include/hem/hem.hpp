@@ -12,6 +12,8 @@
 #include <hem/data/image_folder.hpp>
 #include <hem/data/loader.hpp>
 #include <hem/data/transforms.hpp>
+#include <hem/hook.hpp>
+#include <hem/moving_average.hpp>
 #include <hem/nn/activation.hpp>
 #include <hem/nn/containers.hpp>
 #include <hem/nn/convolution.hpp>

@@ -7,7 +7,7 @@
 namespace hem::optim {
 
 /// Sets the rate of each of an optimizer's groups from the number of steps taken: at once for step 0, and again at
-/// each `step()`. The optimizer must outlive the schedule and stay where it is.
+/// each `step()`. The optimizer may move; once it is destroyed, the schedule throws.
 class Schedule {
  public:
   /// Call it after the optimizer's step, for each batch or each epoch: the schedule's lengths count these calls.
@@ -17,7 +17,8 @@ class Schedule {
 
   /// The steps taken. The rates are part of the optimizer's state.
   StateDict state_dict() const;
-  /// Sets no rate, so load the optimizer's state too.
+  /// Sets the rates of that step, unless something else has set them since this schedule did, as a load of the
+  /// optimizer does. So the two may be made and loaded in any order.
   void load_state_dict(const StateDict& state);
 
  protected:
@@ -35,9 +36,10 @@ class Schedule {
   friend class SequentialLR;
   void apply(int64_t step);
 
-  Optimizer* optimizer_;
+  detail::OptimizerLink optimizer_;
   Curve curve_;
   int64_t steps_ = 0;
+  std::vector<double> rates_set_;  // by the last `apply`
 };
 
 /// The optimizer's own rate is ignored, and with `cycle_momentum` so is its momentum, or Adam's first beta.
@@ -71,7 +73,7 @@ class CosineAnnealingLR : public Schedule {
   CosineAnnealingLR(Optimizer& optimizer, int64_t t_max, double eta_min = 0);
 };
 
-/// The factor goes from `start_factor` to `end_factor` in `total_iters` steps.
+/// The factor goes from `start_factor` to `end_factor` in `total_iters` steps. With none, it is `end_factor` at once.
 struct LinearOptions {
   double start_factor = 1.0 / 3;
   double end_factor = 1;
@@ -127,7 +129,7 @@ class ReduceLROnPlateau {
   void load_state_dict(const StateDict& state);
 
  private:
-  Optimizer* optimizer_;
+  detail::OptimizerLink optimizer_;
   PlateauOptions options_;
   double best_;
   int64_t bad_steps_ = 0;

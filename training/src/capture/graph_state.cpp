@@ -20,6 +20,8 @@ namespace {
     case StateKind::TrainingMode:
       fail("capture: the step was captured with its ", subject,
            "; go back to that mode first, or capture another step for this one");
+    case StateKind::Structure:
+      fail("capture: ", subject, " since the step was captured; call capture again");
   }
   unhandled("StateKind", kind);
 }
@@ -56,6 +58,7 @@ void GraphState::finish() {
     return read.state.kind == StateKind::RequiresGrad && !gradient_owners.contains(read.state.owner) &&
            !could_get_gradient;
   });
+  std::erase_if(reads_, [](const Read& read) { return read.state.owner.expired(); });
   std::erase_if(writes_, [](const auto& entry) { return entry.second.owner.expired(); });
   read_index_.clear();
   new_owners_.clear();

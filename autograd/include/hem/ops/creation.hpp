@@ -51,14 +51,14 @@ Tensor from_blob(T* data, const Shape& shape, const BlobOptions& options = {}) {
 }
 
 /// Uninitialised elements. Like `zeros`, `ones`, `rand` and `randn`, Float32 by default.
-Tensor empty(const Shape& shape, const TensorOptions& options = {});
+Tensor empty(const Shape& shape, const TensorOptions& options = {}, MemoryFormat format = MemoryFormat::Contiguous);
 Tensor zeros(const Shape& shape, const TensorOptions& options = {});
 Tensor ones(const Shape& shape, const TensorOptions& options = {});
 /// The default dtype follows the value's type: Bool, Int64 or Float32.
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {});
 
-/// These take the shape, dtype and device of `other`, and are contiguous.
-Tensor empty_like(const Tensor& other);
+/// These take the shape, dtype and device of `other`, but not its order in memory.
+Tensor empty_like(const Tensor& other, MemoryFormat format = MemoryFormat::Contiguous);
 Tensor zeros_like(const Tensor& other);
 Tensor ones_like(const Tensor& other);
 Tensor full_like(const Tensor& other, Scalar value);

@@ -14,7 +14,7 @@ Tensor operator*(const TensorOrScalar& a, const TensorOrScalar& b);
 Tensor operator/(const TensorOrScalar& a, const TensorOrScalar& b);
 Tensor operator-(const Tensor& x);
 
-/// In place, like `add_` and the rest, and so never recorded.
+/// In place, like `add_` and the rest.
 Tensor operator+=(const Tensor& target, const TensorOrScalar& other);
 Tensor operator-=(const Tensor& target, const TensorOrScalar& other);
 Tensor operator*=(const Tensor& target, const TensorOrScalar& other);

@@ -8,7 +8,7 @@ namespace hem::detail {
 /// A built-in layer with no state: a function and the arguments to print.
 class FunctionLayer : public nn::Layer {
  public:
-  Tensor forward(const Tensor& x) final { return function_(x); }
+  Tensor forward(const Tensor& x) final;
   std::string extra_repr() const override { return description_; }
 
  protected:
@@ -45,18 +45,30 @@ class ReLU6 : public detail::FunctionLayer {
 class LeakyReLU : public detail::FunctionLayer {
  public:
   explicit LeakyReLU(double negative_slope = 0.01);
+  double negative_slope() const { return negative_slope_; }
+
+ private:
+  double negative_slope_;
 };
 
 /// x where it is positive, and alpha * (exp(x) - 1) elsewhere.
 class ELU : public detail::FunctionLayer {
  public:
   explicit ELU(double alpha = 1);
+  double alpha() const { return alpha_; }
+
+ private:
+  double alpha_;
 };
 
 /// x times the standard normal distribution function of x.
 class GELU : public detail::FunctionLayer {
  public:
   explicit GELU(GeluApproximation approximate = GeluApproximation::None);
+  GeluApproximation approximate() const { return approximate_; }
+
+ private:
+  GeluApproximation approximate_;
 };
 
 /// x * sigmoid(x).
@@ -103,7 +115,7 @@ class PReLU : public Layer {
   Tensor forward(const Tensor& x) override;
   std::string extra_repr() const override;
   /// The slopes.
-  Tensor& weight() const { return *weight_; }
+  Tensor& weight() const { return registered_tensor(weight_); }
 
  private:
   Tensor* weight_;
@@ -125,12 +137,20 @@ class Sigmoid : public detail::FunctionLayer {
 class Softmax : public detail::FunctionLayer {
  public:
   explicit Softmax(int64_t dim);
+  int64_t dim() const { return dim_; }
+
+ private:
+  int64_t dim_;
 };
 
 /// The logarithm of Softmax.
 class LogSoftmax : public detail::FunctionLayer {
  public:
   explicit LogSoftmax(int64_t dim);
+  int64_t dim() const { return dim_; }
+
+ private:
+  int64_t dim_;
 };
 
 /// In training, zeroes each element with probability `p` and scales the others by `1 / (1 - p)`.

@@ -1,11 +1,8 @@
 #pragma once
 
 #include <hem/nn/module.hpp>
-#include <typeinfo>
 
 namespace hem::detail {
-
-[[noreturn]] void refuse_child(const nn::Module& parent, const nn::Module& child, const std::type_info& wanted);
 
 /// Numbered children, which are all kinds of `Base`.
 template <class Base>
@@ -21,16 +18,49 @@ class Numbered : public Base {
     return this->register_module(name, std::move(child));
   }
 
+  /// A child whose type is chosen at run time comes as a pointer, here and below.
+  template <std::derived_from<Base> Child>
+  Child& append(std::unique_ptr<Child> child) {
+    return append(std::to_string(size()), std::move(child));
+  }
+  template <std::derived_from<Base> Child>
+  Child& append(const std::string& name, std::unique_ptr<Child> child) {
+    return this->register_module(name, std::move(child));
+  }
+
+  /// Destroys the child at `index`, and puts one of any type there under the same name.
+  template <std::derived_from<Base> Child>
+  Child& replace(int64_t index, Child child) {
+    return replace(index, std::make_unique<Child>(std::move(child)));
+  }
+  template <std::derived_from<Base> Child>
+  Child& replace(int64_t index, std::unique_ptr<Child> child) {
+    return static_cast<Child&>(this->replace_child(index, std::move(child)));
+  }
+
+  /// Puts a child before the one at `index`. As after `pop`, the numbers of the later ones change, and so their keys.
+  template <std::derived_from<Base> Child>
+  Child& insert(int64_t index, Child child) {
+    return insert(index, std::make_unique<Child>(std::move(child)));
+  }
+  template <std::derived_from<Base> Child>
+  Child& insert(int64_t index, std::unique_ptr<Child> child) {
+    return static_cast<Child&>(this->insert_child(index, std::move(child)));
+  }
+
+  /// Takes a child out, and hands it over.
+  std::unique_ptr<Base> pop(int64_t index = -1) {
+    at<Base>(index);
+    return std::unique_ptr<Base>(static_cast<Base*>(this->remove_child(index).release()));
+  }
+
   /// Direct children only.
   int64_t size() const { return this->child_count(); }
 
   /// The child as a `T`; throws if it is none. A negative index counts from the end.
   template <class T = nn::Layer>
   T& at(int64_t index) const {
-    nn::Module& found = this->child(index);
-    auto* typed = dynamic_cast<T*>(&found);
-    if (typed == nullptr) refuse_child(*this, found, typeid(T));
-    return *typed;
+    return child_as<T>(*this, this->child(index));
   }
   /// The same as `at(index)`.
   nn::Layer& operator[](int64_t index) const { return at(index); }
@@ -56,7 +86,7 @@ class Numbered : public Base {
 
 namespace hem::nn {
 
-/// Runs its layers in turn. It has `append`, `size`, `at<T>`, `[]` and iteration, from Numbered above.
+/// Runs its layers in turn. Numbered, above, has the ways to reach and to change them.
 /// `Sequential(Sequential(...))` is a move in C++: to nest just one, use `append`.
 class Sequential : public detail::Numbered<Layer> {
  public:
@@ -91,7 +121,7 @@ class Lambda : public Layer {
  public:
   /// Tensors that the function captures are not registered, so they are not saved or moved.
   explicit Lambda(std::function<Tensor(const Tensor&)> function);
-  Tensor forward(const Tensor& x) override { return function_(x); }
+  Tensor forward(const Tensor& x) override;
 
  private:
   std::function<Tensor(const Tensor&)> function_;
@@ -109,6 +139,8 @@ class Flatten : public Layer {
   explicit Flatten(int64_t start_dim = 1, int64_t end_dim = -1) : start_dim_(start_dim), end_dim_(end_dim) {}
   Tensor forward(const Tensor& x) override { return x.flatten(start_dim_, end_dim_); }
   std::string extra_repr() const override;
+  int64_t start_dim() const { return start_dim_; }
+  int64_t end_dim() const { return end_dim_; }
 
  private:
   int64_t start_dim_;

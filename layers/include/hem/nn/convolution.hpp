@@ -35,6 +35,12 @@ class Conv : public WeightedLayer {
   Tensor forward(const Tensor& x) final { return convolve(x, /*input_padding=*/nullptr, /*activation=*/nullptr); }
   std::string extra_repr() const override { return description_; }
 
+  /// The constructor's arguments. The kernel has a size for each axis, and the options are as they were given.
+  int64_t in_channels() const { return stored_weight_shape()[1] * options_.groups; }
+  int64_t out_channels() const { return stored_weight_shape()[0]; }
+  std::vector<int64_t> kernel_size() const;
+  ConvOptions options() const;
+
  protected:
   /// `dims` counts the spatial axes.
   Conv(int64_t dims, int64_t in_channels, int64_t out_channels, const Ints& kernel_size, const ConvOptions& options);
@@ -75,6 +81,12 @@ class ConvTranspose : public WeightedLayer {
  public:
   Tensor forward(const Tensor& x) override;
   std::string extra_repr() const override { return description_; }
+
+  /// The constructor's arguments, as for Conv.
+  int64_t in_channels() const { return stored_weight_shape()[0]; }
+  int64_t out_channels() const { return stored_weight_shape()[1] * options_.groups; }
+  std::vector<int64_t> kernel_size() const;
+  ConvTransposeOptions options() const;
 
  protected:
   /// `dims` counts the spatial axes.

@@ -17,7 +17,7 @@ class Embedding : public Layer {
   Tensor forward(const Tensor& indices) override;
   std::string extra_repr() const override;
   /// (num_embeddings, embedding_dim), drawn from the standard normal.
-  Tensor& weight() const { return *weight_; }
+  Tensor& weight() const { return registered_tensor(weight_); }
   /// With a `padding_idx` that counts from the front.
   const EmbeddingOptions& options() const { return options_; }
 

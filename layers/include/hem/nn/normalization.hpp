@@ -41,14 +41,14 @@ struct LayerNormOptions {
 class Norm : public Layer {
  public:
   /// The scale and the shift that follow the normalisation.
-  Tensor& weight() const { return *weight_; }
-  Tensor& bias() const { return *bias_; }
+  Tensor& weight() const { return registered_tensor(weight_); }
+  Tensor& bias() const { return registered_tensor(bias_); }
+  /// Added to the variance before its root is taken.
+  double eps() const { return eps_; }
 
  protected:
   /// Registers `weight` and `bias`, both of that shape.
   Norm(const Shape& shape, bool has_weight, bool has_bias, double eps);
-  /// Added to the variance before its root is taken.
-  double eps() const { return eps_; }
 
  private:
   Tensor* weight_;
@@ -62,8 +62,10 @@ class ChannelNorm : public Norm {
   Tensor forward(const Tensor& x) final { return normalize(x, /*activation=*/nullptr); }
   std::string extra_repr() const override;
   /// One value for each channel, starting at 0 and at 1.
-  Tensor& running_mean() const { return *running_mean_; }
-  Tensor& running_var() const { return *running_var_; }
+  Tensor& running_mean() const { return registered_tensor(running_mean_); }
+  Tensor& running_var() const { return registered_tensor(running_var_); }
+  int64_t num_features() const { return num_features_; }
+  double momentum() const { return momentum_; }
 
  protected:
   /// `dims` counts the spatial axes. The options' type chooses between the two norms.
@@ -132,6 +134,8 @@ class GroupNorm : public Norm {
   explicit GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options = {});
   Tensor forward(const Tensor& x) override;
   std::string extra_repr() const override;
+  int64_t num_groups() const { return num_groups_; }
+  int64_t num_channels() const { return num_channels_; }
 
  private:
   friend struct detail::Merges;
@@ -147,6 +151,7 @@ class LayerNorm : public Norm {
   explicit LayerNorm(const Ints& normalized_shape, const LayerNormOptions& options = {});
   Tensor forward(const Tensor& x) override;
   std::string extra_repr() const override;
+  std::vector<int64_t> normalized_shape() const { return {normalized_shape_.begin(), normalized_shape_.end()}; }
 
  private:
   Shape normalized_shape_;

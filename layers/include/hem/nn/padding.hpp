@@ -14,7 +14,8 @@ class Pad : public Layer {
   Tensor forward(const Tensor& x) final;
   std::string extra_repr() const override;
   /// Its `amounts()` are what PyTorch calls `padding`, for the fifteen layers.
-  const Padding& padding() const { return padding_; }
+  const Padding& padding() const& { return padding_; }
+  Padding padding() const&& { return padding_; }
 
  protected:
   /// For the last `dims` axes, with PyTorch's limits.

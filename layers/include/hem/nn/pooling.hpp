@@ -7,9 +7,18 @@ namespace hem::nn {
 
 /// The base of MaxPool1d, 2d and 3d.
 class MaxPool : public detail::FunctionLayer {
+ public:
+  /// As they were given.
+  Ints kernel_size() const { return kernel_size_; }
+  MaxPoolOptions options() const { return options_; }
+
  protected:
   /// `dims` counts the spatial axes.
   MaxPool(int64_t dims, const Ints& kernel_size, const MaxPoolOptions& options);
+
+ private:
+  Ints kernel_size_;
+  MaxPoolOptions options_;
 };
 
 /// Each window's maximum in (N, C, L) or (C, L).
@@ -32,9 +41,18 @@ class MaxPool3d : public MaxPool {
 
 /// The base of AvgPool1d, 2d and 3d.
 class AvgPool : public detail::FunctionLayer {
+ public:
+  /// As they were given.
+  Ints kernel_size() const { return kernel_size_; }
+  AvgPoolOptions options() const { return options_; }
+
  protected:
   /// `dims` counts the spatial axes.
   AvgPool(int64_t dims, const Ints& kernel_size, const AvgPoolOptions& options);
+
+ private:
+  Ints kernel_size_;
+  AvgPoolOptions options_;
 };
 
 /// Each window's mean in (N, C, L) or (C, L).
@@ -57,9 +75,16 @@ class AvgPool3d : public AvgPool {
 
 /// The base of AdaptiveAvgPool1d, 2d and 3d.
 class AdaptiveAvgPool : public detail::FunctionLayer {
+ public:
+  /// As it was given.
+  Ints output_size() const { return output_size_; }
+
  protected:
   /// `dims` counts the spatial axes.
   AdaptiveAvgPool(int64_t dims, const Ints& output_size);
+
+ private:
+  Ints output_size_;
 };
 
 /// Averages (N, C, L) or (C, L) down to a size.
@@ -116,6 +141,10 @@ class AdaptiveMaxPool3d : public AdaptiveMaxPool {
 class Upsample : public detail::FunctionLayer {
  public:
   explicit Upsample(const InterpolateOptions& options);
+  InterpolateOptions options() const { return options_; }
+
+ private:
+  InterpolateOptions options_;
 };
 
 /// Trades channels for pixels: from (..., C * r * r, H, W) to (..., C, H * r, W * r).
