@@ -78,6 +78,8 @@ void run_indirect(const Run<T>& run) {
   const int64_t blocks = std::min(ceil_div(window.batch * pixels, plan.block_rows), stencil.task_count());
   const PanelTasks tasks(plan, blocks, /*tasks_per_thread=*/4);
   const PartMoments<T> moments = run.epilogue.moments(blocks);
+  // A block's pixels need not be neighbours, and a few channels alone leave the epilogue's vectors mostly empty.
+  const bool finishes_afterwards = run.epilogue.has_work() && !moments.is_wanted() && target_pitch < kernels<T>().lanes;
 
   parallel_for(tasks.count(), tasks.cost(), [&](int64_t first, int64_t last) {
     SlabReader<T> slabs(plan, run.weights);
@@ -104,11 +106,15 @@ void run_indirect(const Run<T>& run) {
           });
         }
       }
-      run.epilogue.finish(block.targets(), task.first_channel, task.last_channel);
+      if (!finishes_afterwards) run.epilogue.finish(block.targets(), task.first_channel, task.last_channel);
       moments.measure(task.block, 0, block.targets(), task.first_channel, task.last_channel);
     }
   });
   moments.combine();
+  if (!finishes_afterwards) return;
+  parallel_for(window.batch * pixels, target_pitch, [&](int64_t first, int64_t last) {
+    run.epilogue.finish(first * target_pitch, last - first, 0, target_pitch);
+  });
 }
 
 template void run_indirect(const Run<float>&);
