@@ -3,6 +3,7 @@
 // A, which is read in place.
 
 #include <algorithm>
+#include <hem/cpu.hpp>
 
 #include "cpu/src/cpu_backend.hpp"
 #include "cpu/src/simd/kernels.hpp"
@@ -12,13 +13,30 @@
 namespace hem::detail::cpu {
 namespace {
 
-// The cache blocking, along M, N and K.
-constexpr int64_t block_rows = 192;
-constexpr int64_t least_block_columns = 48;
-// With few rows, reading B takes the time, and longer pieces of its rows come from memory faster.
-constexpr int64_t few_rows = 8;
-constexpr int64_t wide_block_columns = 256;
-constexpr int64_t block_depth = 256;
+constexpr int64_t most_block_rows = 192;
+
+// The part of the result that a task makes, and the depth of its slabs. The order of the sums depends on that depth
+// alone, so the width may follow the number of threads.
+struct Blocks {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+};
+
+Blocks blocks_for(const Shape& result, int64_t depth, int64_t panel_width) {
+  constexpr int64_t slab_elements = 64 << 10;
+  constexpr int64_t most_columns = 1024;
+  // With few rows, reading B takes the time, and with a short sum, writing the result does. Both go faster in long
+  // pieces of fewer rows.
+  const bool has_few_rows = result[1] < 8;
+  const bool is_short = depth <= 32;
+  const int64_t slab_depth = std::min<int64_t>(depth, has_few_rows ? 64 : 256);
+  const int64_t rows = is_short ? most_block_rows / 4 : most_block_rows;
+  const int64_t tasks = int64_t{has_few_rows ? 1 : 8} * get_num_threads();
+  const int64_t parts = std::max(ceil_div(result[2], std::min(slab_elements / slab_depth, most_columns)),
+                                 ceil_div(tasks, result[0] * ceil_div(result[1], rows)));
+  return {.rows = rows, .columns = round_up(ceil_div(result[2], parts), panel_width), .depth = slab_depth};
+}
 
 // For an N of less than a vector, with both operands contiguous along K, packing does not pay: each result is a dot
 // product of a row of `many` and a column of `few`. A small M is handled as the transposed product. A long product is
@@ -86,32 +104,34 @@ void blocked_matmul(const Array& out, const Array& a, const Array& b) {
     return columns <= rows ? narrow_matmul<T>(out, a, b)
                            : narrow_matmul<T>(out.permute(transposed), b.permute(transposed), a.permute(transposed));
   }
-  const int64_t row_blocks = ceil_div(rows, block_rows);
   const int64_t panel_width = panel_width_for<T>(columns);
-  const int64_t block_columns = round_up(rows < few_rows ? wide_block_columns : least_block_columns, panel_width);
-  const int64_t column_blocks = ceil_div(columns, block_columns);
-  const int64_t panel_size = std::min(depth, block_depth) * panel_width;
-  const int64_t cost = std::min(rows, block_rows) * std::min(columns, block_columns) * depth / 16 + depth;
+  const Blocks block = blocks_for(out.shape, depth, panel_width);
+  const int64_t row_blocks = ceil_div(rows, block.rows);
+  const int64_t column_blocks = ceil_div(columns, block.columns);
+  const int64_t panel_size = block.depth * panel_width;
+  const int64_t cost = std::min(rows, block.rows) * std::min(columns, block.columns) * (depth + 16) / 16 + depth;
 
   parallel_for(out.shape[0] * row_blocks * column_blocks, cost, [&](int64_t first, int64_t last) {
-    const Scratch<T> panels(std::min(depth, block_depth) * block_columns);
-    int64_t sources[block_rows];
-    int64_t targets[block_rows];
+    const Scratch<T> panels(block.depth * block.columns);
+    int64_t sources[most_block_rows];
+    int64_t targets[most_block_rows];
     for (int64_t task = first; task < last; ++task) {
       int64_t batch = task;
-      const int64_t column = unravel(batch, column_blocks) * block_columns;
-      const int64_t row = unravel(batch, row_blocks) * block_rows;
-      const int64_t row_count = std::min(block_rows, rows - row);
-      const int64_t column_count = std::min(block_columns, columns - column);
+      const int64_t row = unravel(batch, row_blocks) * block.rows;
+      const int64_t column = unravel(batch, column_blocks) * block.columns;
+      const bool is_packed = depth == block.depth && task > first && row > 0;  // by the task before
+      const int64_t row_count = std::min(block.rows, rows - row);
+      const int64_t column_count = std::min(block.columns, columns - column);
       for (int64_t i = 0; i < row_count; ++i) {
         sources[i] = batch * a.strides[0] + (row + i) * a.strides[1];
         targets[i] = (batch * rows + row + i) * columns + column;
       }
-      for (int64_t k = 0; k < depth; k += block_depth) {
-        const int64_t slab_depth = std::min(block_depth, depth - k);
-        simd.pack(panels.data(), panel_width, panel_size,
-                  b.data<T>() + batch * b.strides[0] + k * b.strides[1] + column * b.strides[2], slab_depth,
-                  b.strides[1], column_count, b.strides[2]);
+      for (int64_t k = 0; k < depth; k += block.depth) {
+        const int64_t slab_depth = std::min(block.depth, depth - k);
+        if (!is_packed)
+          simd.pack(panels.data(), panel_width, panel_size,
+                    b.data<T>() + batch * b.strides[0] + k * b.strides[1] + column * b.strides[2], slab_depth,
+                    b.strides[1], column_count, b.strides[2]);
         const Tap slab{k * a.strides[2], 0};
         simd.gemm({.rows = {.sources = sources, .targets = targets, .count = row_count, .taps = &slab, .tap_count = 1},
                    .a = a.data<T>(),
