@@ -31,7 +31,8 @@ const Variables kept_on_device{{"parameter_group.hpp", {"lr", "momentum"}}};
 // These are set when their owner is made, and never again.
 const Variables fixed{
     {"activation.hpp",
-     {"activation_", "alpha_", "approximate_", "description_", "dim_", "function_", "negative_slope_", "p_", "beta_", "depth_mode_", "threshold_", "weight_"}},
+     {"activation_", "alpha_", "approximate_", "description_", "dim_", "function_", "negative_slope_", "p_", "beta_",
+      "depth_mode_", "threshold_", "weight_"}},
     {"array.hpp", {"bytes", "data", "device", "external"}},
     {"containers.hpp", {"end_dim_", "function_", "start_dim_"}},
     {"convolution.hpp", {"description_", "dims_", "options_"}},

@@ -96,23 +96,24 @@ Tensor record_activation(const Kind& kind, const Activation& activation, const T
   if (!needs_record(x)) return result;
   const bool reads_output = kind.kernels.reads_output;
   result = record_builtin(kind.name, std::move(result),
-                        {.inputs = {x}, .saved = {reads_output ? Tensor() : x}, .keep_output = reads_output},
-                        [&kind, activation](const Tensor& grad, const Context& context) {
-                          const Tensor value = kind.kernels.reads_output ? context.output() : context.saved(0);
-                          const auto fused = [&](OperandRef upstream) {
-                            return elementwise(kind.name, kind.kernels.backward, value.dtype(),
-                                               {upstream, value, activation.parameter, activation.upper});
-                          };
-                          if (!is_grad_enabled()) return Gradients{fused(grad)};
-                          // A piecewise linear function's slope has a derivative of 0. It is recorded all the same, so
-                          // that the result still depends on the input, and asking for that derivative is no error.
-                          const Tensor slope =
-                              kind.slope != piecewise_linear
-                                  ? kind.slope(value, activation)
-                                  : record_builtin(kind.name, fused(1), {.inputs = {value}},
-                                                   [](const Tensor&, const Context&) { return Gradients(1); });
-                          return Gradients{grad * slope};
-                        });
+                          {.inputs = {x}, .saved = {reads_output ? Tensor() : x}, .keep_output = reads_output},
+                          [&kind, activation](const Tensor& grad, const Context& context) {
+                            const Tensor value = kind.kernels.reads_output ? context.output() : context.saved(0);
+                            const auto fused = [&](OperandRef upstream) {
+                              return elementwise(kind.name, kind.kernels.backward, value.dtype(),
+                                                 {upstream, value, activation.parameter, activation.upper});
+                            };
+                            if (!is_grad_enabled()) return Gradients{fused(grad)};
+                            // A piecewise linear function's slope has a derivative of 0. It is recorded all the same,
+                            // so that the result still depends on the input, and asking for that derivative is no
+                            // error.
+                            const Tensor slope =
+                                kind.slope != piecewise_linear
+                                    ? kind.slope(value, activation)
+                                    : record_builtin(kind.name, fused(1), {.inputs = {value}},
+                                                     [](const Tensor&, const Context&) { return Gradients(1); });
+                            return Gradients{grad * slope};
+                          });
   return kind.kernels.forward == MapOp::Clamp ? with_changeable_output(std::move(result)) : result;
 }
 

@@ -154,8 +154,12 @@ Tensor Tensor::all(const Ints& axes, KeepDim keepdim) const {
   return count_where("all", MapOp::Equal, *this, axes, keepdim) == 0;
 }
 
-Tensor Tensor::max(const Ints& axes, KeepDim keepdim) const { return extreme("max", ReduceOp::Max, *this, axes, keepdim); }
-Tensor Tensor::min(const Ints& axes, KeepDim keepdim) const { return extreme("min", ReduceOp::Min, *this, axes, keepdim); }
+Tensor Tensor::max(const Ints& axes, KeepDim keepdim) const {
+  return extreme("max", ReduceOp::Max, *this, axes, keepdim);
+}
+Tensor Tensor::min(const Ints& axes, KeepDim keepdim) const {
+  return extreme("min", ReduceOp::Min, *this, axes, keepdim);
+}
 
 Tensor Tensor::argmax(const Ints& axes, KeepDim keepdim) const {
   return reduce("argmax", ReduceOp::ArgMax, *this, Reduced("argmax", *this, axes), keepdim, DType::Int64);
