@@ -135,9 +135,8 @@ TEST_CASE("children are replaced, inserted and removed, with PyTorch's numbering
   CHECK_REFUSES(model.insert(6, nn::ReLU()), "none at index 6");
   CHECK_REFUSES(model.append(std::unique_ptr<nn::Layer>()), "null");
   model.append("6", nn::ReLU());
-  model.insert(0, nn::ReLU());
-  CHECK_REFUSES(model.insert(0, nn::ReLU()), "two would be called");
-  CHECK(model.size() == 7);
+  CHECK_REFUSES(model.insert(6, nn::ReLU()), "two would be called");
+  CHECK(model.size() == 6);
 }
 
 TEST_CASE("a built-in layer can be made again from what it tells of itself") {

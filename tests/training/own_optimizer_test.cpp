@@ -132,7 +132,8 @@ TEST_CASE("the moving average has the numbers and keys of PyTorch's AveragedMode
     model.pop();
     CHECK_REFUSES(average.update(), "layers have changed");
   }
-  CHECK_REFUSES(optim::MovingAverage(nn::Linear(1, 1)).update(), "MovingAverage: its model");
+  optim::MovingAverage orphan{nn::Linear(1, 1)};
+  CHECK_REFUSES(orphan.update(), "MovingAverage: its model");
   CHECK_REFUSES(optim::MovingAverage(nn::Linear(1, 1), {.decay = 2}), "decay");
 }
 

@@ -48,18 +48,26 @@ void MovingAverage::update() {
   Tensor converted = share;
   for (const auto& [name, value] : current) {
     const Tensor& average = averages.at(name);
-    // A half type would round a small share of the difference away.
-    const bool is_averaged = is_floating_point(value.dtype()) && !copied.contains(array_of(value).storage.get());
-    follow(average, is_averaged ? compute_type(value.dtype()) : value.dtype(), value.device());
-    if (is_averaged && (converted.dtype() != average.dtype() || converted.device() != average.device()))
+    if (!is_floating_point(value.dtype()) || copied.contains(array_of(value).storage.get())) {
+      average.copy_(value);
+      continue;
+    }
+    if (converted.dtype() != average.dtype() || converted.device() != average.device())
       converted = share.to(average.dtype()).to(average.device());
-    is_averaged ? average.lerp_(value.to(average.dtype()), converted) : average.copy_(value);
+    average.lerp_(value.to(average.dtype()), converted);
   }
   updates_.add_(1);
 }
 
 StateDict MovingAverage::weights() const {
   require(updates_.defined(), "this MovingAverage has been moved from");
+  if (const std::shared_ptr<const ModuleState> model = model_.lock()) {
+    for (const auto& [name, value] : model->module->state_dict()) {
+      // A half type would round a small share of the difference away.
+      const DType dtype = is_floating_point(value.dtype()) ? compute_type(value.dtype()) : value.dtype();
+      if (averages_.contains(name)) follow(averages_.at(name), dtype, value.device());
+    }
+  }
   return averages_;
 }
 

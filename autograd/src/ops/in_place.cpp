@@ -178,7 +178,7 @@ Tensor Tensor::lerp_(const Tensor& end, const TensorOrScalar& weight) const {
                                     checked_dtype("lerp_", MapOp::Lerp, *this, weight));
   if (!records) return write("lerp_", MapOp::Lerp, dtype, *this, end, weight);
   return rewrite_by(*this, weight.tensor().requires_grad(), [&](const Tensor& old, const auto& spared) {
-    return lerp(old, spared(end).tensor(), spared(weight));
+    return old.lerp(spared(end).tensor(), spared(weight));
   });
 }
 
