@@ -27,28 +27,46 @@ std::vector<Entry> with_room_for(const char* what, int64_t count) {
   return list;
 }
 
+// `numbers` are what errors call the samples.
+data::Batch stacked(const std::vector<data::Sample>& samples, std::span<const int64_t> numbers) {
+  require(!samples.empty(), "cannot make a batch of no samples");
+  const auto stack_part = [&](const std::string& name, const std::function<Tensor(const data::Sample&)>& part_of) {
+    std::vector<Tensor> parts = with_room_for<Tensor>("a batch", std::ssize(samples));
+    for (const data::Sample& sample : samples) {
+      const int64_t number = numbers[parts.size()];
+      const Tensor& part = parts.emplace_back(part_of(sample));
+      const Tensor& first = parts.front();
+      require(part.defined(), "the ", name, " of sample ", number, " is undefined");
+      require(part.shape() == first.shape() && part.dtype() == first.dtype(), "cannot make a batch: the ", name,
+              " of sample ", number, " is ", part.dtype(), " ", part.shape(), " and that of sample ", numbers.front(),
+              " is ", first.dtype(), " ", first.shape(),
+              "; give them one size and dtype, with a transform such as data::resize, or give the loader a collate "
+              "function");
+    }
+    return stack(parts);
+  };
+  data::Batch batch{stack_part("input", &data::Sample::input), stack_part("target", &data::Sample::target)};
+  for (const data::Sample& sample : samples) {
+    for (const StateDict::Entry& extra : sample.extras) {
+      const std::string& name = extra.first;
+      if (batch.extras.contains(name)) continue;
+      batch.extras[name] = stack_part("extra \"" + name + '"', [&](const data::Sample& other) {
+        return other.extras.contains(name) ? other.extras.at(name) : Tensor();
+      });
+    }
+  }
+  return batch;
+}
+
 }  // namespace
 
-data::Batch detail::collate(const Tensor& indices, const std::function<data::Sample(int64_t)>& get) {
+data::Batch detail::collate(const Tensor& indices, const std::function<data::Sample(int64_t)>& get,
+                            const data::Collate& join) {
   const Tensor on_host = indices.to(Device::cpu()).to(DType::Int64).contiguous();
   const std::span numbers(on_host.data<int64_t>(), on_host.numel());
-  std::vector<Tensor> inputs = with_room_for<Tensor>("a batch", on_host.numel());
-  std::vector<Tensor> targets = with_room_for<Tensor>("a batch", on_host.numel());
-  for (const int64_t index : numbers) {
-    const auto add = [&](std::vector<Tensor>& parts, const Tensor& part, const char* name) {
-      require(part.defined(), "the ", name, " of sample ", index, " is undefined");
-      const Tensor& first = parts.empty() ? part : parts.front();
-      require(part.shape() == first.shape() && part.dtype() == first.dtype(), "cannot make a batch: the ", name,
-              " of sample ", index, " is ", part.dtype(), " ", part.shape(), " and that of sample ", numbers.front(),
-              " is ", first.dtype(), " ", first.shape(),
-              "; give them one size and dtype, with a transform such as data::resize");
-      parts.push_back(part);
-    };
-    const data::Sample sample = get(index);
-    add(inputs, sample.input, "input");
-    add(targets, sample.target, "target");
-  }
-  return {stack(inputs), stack(targets)};
+  std::vector<data::Sample> samples = with_room_for<data::Sample>("a batch", on_host.numel());
+  for (const int64_t index : numbers) samples.push_back(get(index));
+  return join ? join(samples) : stacked(samples, numbers);
 }
 
 namespace data {
@@ -61,6 +79,10 @@ int64_t checked_index(int64_t index, int64_t size) {
 
 }  // namespace
 
+Batch default_collate(const std::vector<Sample>& samples) {
+  return stacked(samples, arange(std::ssize(samples)).to_vector<int64_t>());
+}
+
 Batch Dataset::get_batch(const Tensor& indices) const {
   return detail::collate(indices, [this](int64_t index) { return get(index); });
 }
@@ -70,21 +92,31 @@ const Dataset* AnyDataset::operator->() const {
   return dataset_.get();
 }
 
-TensorDataset::TensorDataset(const Tensor& inputs, const Tensor& targets) {
+TensorDataset::TensorDataset(const Tensor& inputs, const Tensor& targets, const StateDict& extras) {
   require(inputs.dim() > 0 && targets.dim() > 0 && inputs.size(0) == targets.size(0), "the inputs ", inputs.shape(),
           " and the targets ", targets.shape(), " must have the same number of samples on their first axis");
   inputs_ = inputs.detach().contiguous();
   targets_ = targets.detach().contiguous();
+  for (const auto& [name, extra] : extras) {
+    require(extra.defined() && extra.dim() > 0 && extra.size(0) == inputs.size(0), "the extra \"", name,
+            "\" must have the inputs' ", inputs.size(0), " samples on its first axis");
+    extras_[name] = extra.detach().contiguous();
+  }
 }
 
 // Copies, so that a transform that works in place cannot change the data.
 Sample TensorDataset::get(int64_t index) const {
   checked_index(index, size());
-  return {inputs_.select(0, index).clone(), targets_.select(0, index).clone()};
+  Sample sample{inputs_.select(0, index).clone(), targets_.select(0, index).clone()};
+  for (const auto& [name, extra] : extras_) sample.extras[name] = extra.select(0, index).clone();
+  return sample;
 }
 
 Batch TensorDataset::get_batch(const Tensor& indices) const {
-  return {inputs_.index_select(0, indices.to(device())), targets_.index_select(0, indices.to(targets_.device()))};
+  const auto picked = [&](const Tensor& all) { return all.index_select(0, indices.to(all.device())); };
+  Batch batch{picked(inputs_), picked(targets_)};
+  for (const auto& [name, extra] : extras_) batch.extras[name] = picked(extra);
+  return batch;
 }
 
 Subset::Subset(AnyDataset whole, std::vector<int64_t> indices)

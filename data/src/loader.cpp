@@ -2,8 +2,9 @@
 //
 // Seeds. A Generator is a seed and an offset into that seed's stream of numbers, so any part of a stream can be reached
 // directly. The shuffle draws from the loader's seed, at an offset that the epoch's number gives. The transforms of a
-// sample get a generator of their own, which derives from the seed, the epoch and the sample's number. A batch
-// therefore does not depend on the batches before it, and resuming needs only the seed and the position.
+// sample get a generator of their own, which derives from the seed, the epoch and the sample's number; those
+// of a batch get one from its place in the epoch. A batch therefore does not depend on the batches before it, and
+// resuming needs only the seed and the position.
 //
 // Shards. Given the same seed, all shards compute the same order, and each reads its own contiguous share of every
 // batch. The loader also moves the default generator at each step, so that dropout and the like differ between shards.
@@ -72,6 +73,29 @@ class FloatingPointScope {
   std::fenv_t outer_{};
 };
 
+bool reads_single_samples(const LoaderOptions& options) { return !options.transforms.empty() || options.collate; }
+
+// A transform that was written for two tensors returns no extras, and must not lose them.
+template <class Item>
+Item transformed(Item item, const std::vector<std::function<Item(const Item&, Generator&)>>& transforms,
+                 Generator& generator) {
+  for (const auto& transform : transforms) {
+    Item changed = transform(item, generator);
+    if (changed.extras.empty()) changed.extras = std::move(item.extras);
+    item = std::move(changed);
+  }
+  return item;
+}
+
+Batch emptied(const Batch& batch) {
+  const auto none_of = [](const Tensor& part) { return part.defined() && part.dim() > 0 ? part.slice(0, 0, 0) : part; };
+  Batch empty{none_of(batch.inputs), none_of(batch.targets)};
+  for (const auto& [name, extra] : batch.extras) empty.extras[name] = none_of(extra);
+  return empty;
+}
+
+enum class Stream : std::uint8_t { OfSample = 0, OfBatch = 1 };
+
 struct Position {
   int64_t epoch = 0;
   int64_t batch = 0;
@@ -101,10 +125,9 @@ class DataLoader::Epoch {
       : loader_(std::move(loader)), number_(loader_->epoch), seed_(loader_->seed), shard_(loader_->options.shard) {
     std::fegetenv(&floating_point_mode_);
     Generator generator(seed_, stream_offset(0));
-    // The order stays on the data set's device, unless there are transforms: they take one sample at a time, and so
-    // need its number on the host.
-    const TensorOptions order_options{.device = loader_->options.transforms.empty() ? loader_->dataset->device()
-                                                                                    : Device::cpu()};
+    // The order stays on the data set's device, unless samples are read one at a time, by their numbers on the host.
+    const TensorOptions order_options{.device = reads_single_samples(loader_->options) ? Device::cpu()
+                                                                                       : loader_->dataset->device()};
     order_ = loader_->options.shuffle ? randperm(loader_->samples, order_options, generator)
                                       : arange(loader_->samples, order_options);
   }
@@ -133,10 +156,11 @@ class DataLoader::Epoch {
     return (std::uint64_t{1} << 63) + static_cast<std::uint64_t>(number_) * loader_->samples + sample;
   }
 
-  // A sample's stream is seeded by a draw from a stream that the shuffle does not use. Its draws take whole Philox
+  // A transform's stream is seeded by a draw from a stream that the shuffle does not use. Its draws take whole Philox
   // blocks: a saved loader must go on with the same augmentation in every version of hem.
-  Generator generator_for(int64_t sample) const {
-    Generator generator(detail::integer_below(INT64_MAX, detail::philox(~seed_, {stream_offset(sample), 0})));
+  Generator generator_for(Stream stream, int64_t number) const {
+    const detail::RandomBits bits = detail::philox(~seed_, {stream_offset(number), static_cast<std::uint64_t>(stream)});
+    Generator generator(detail::integer_below(INT64_MAX, bits));
     detail::generator_state(generator)->may_pack = false;
     return generator;
   }
@@ -149,21 +173,24 @@ class DataLoader::Epoch {
     const int64_t samples = std::min(options.batch_size, order_.numel() - first);
     const Tensor share = order_.slice(0, first + share_start(shard_.index, samples, options),
                                       first + share_start(shard_.index + 1, samples, options));
-    if (share.numel() > 0) return read(share);
     // An empty share must still have the right shapes and dtypes, which only reading a sample can tell.
-    const Batch one = read(order_.slice(0, first, first + 1));
-    return {one.inputs.slice(0, 0, 0), one.targets.slice(0, 0, 0)};
+    const bool is_empty = share.numel() == 0;
+    Batch batch = read(is_empty ? order_.slice(0, first, first + 1) : share);
+    if (!options.batch_transforms.empty()) {
+      Generator generator = generator_for(Stream::OfBatch, first);
+      batch = transformed(std::move(batch), options.batch_transforms, generator);
+    }
+    return is_empty ? emptied(batch) : batch;
   }
 
   Batch read(const Tensor& indices) const {
     const LoaderOptions& options = loader_->options;
-    if (options.transforms.empty()) return loader_->dataset->get_batch(indices);
-    return detail::collate(indices, [&](int64_t number) {
-      Generator generator = generator_for(number);
-      Sample sample = loader_->dataset->get(number);
-      for (const Transform& transform : options.transforms) sample = transform(sample, generator);
-      return sample;
-    });
+    if (!reads_single_samples(options)) return loader_->dataset->get_batch(indices);
+    const auto get = [&](int64_t number) {
+      Generator generator = generator_for(Stream::OfSample, number);
+      return transformed(loader_->dataset->get(number), options.transforms, generator);
+    };
+    return detail::collate(indices, get, options.collate);
   }
 
   // Gives a batch, and keeps the workers busy with the ones after it.
@@ -205,10 +232,13 @@ DataLoader::DataLoader(AnyDataset dataset, LoaderOptions options) {
           options.shard.index, " among ", options.shard.count, ", counting from 0");
   for (const Transform& transform : options.transforms)
     require(transform != nullptr, "DataLoader: a transform is empty");
+  for (const BatchTransform& transform : options.batch_transforms)
+    require(transform != nullptr, "DataLoader: a batch transform is empty");
   state_.reset(new State{.dataset = std::move(dataset), .options = std::move(options)});
   require(state_->samples >= 0, "DataLoader: the data set gives a size of ", state_->samples);
   const LoaderOptions& chosen = state_->options;
-  if (chosen.shuffle || !chosen.transforms.empty())
+  // A loader with no use for a seed leaves the default generator alone.
+  if (chosen.seed || chosen.shuffle || !chosen.transforms.empty() || !chosen.batch_transforms.empty())
     state_->seed = chosen.seed ? *chosen.seed : randint(0, INT64_MAX, {}).item<std::uint64_t>();
 }
 

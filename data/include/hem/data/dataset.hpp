@@ -1,23 +1,41 @@
 #pragma once
 
 #include <concepts>
-#include <hem/tensor.hpp>
+#include <hem/state_dict.hpp>
 #include <memory>
+#include <utility>
 #include <vector>
 
 namespace hem::data {
 
-/// Both tensors must be defined. To make a batch, samples must agree in shape and dtype.
+/// To make a batch, every tensor must be defined, and samples must agree in their extras' names, in shape and in dtype.
 struct Sample {
   Tensor input;
-  Tensor target;  ///< a label of rank 0, a mask, or anything else
+  Tensor target;          ///< a label of rank 0, a mask, or anything else
+  StateDict extras = {};  ///< any further tensors, by name
 };
 
 /// Samples stacked along a new first axis.
 struct Batch {
   Tensor inputs;
   Tensor targets;
+  StateDict extras = {};
 };
+
+/// What a structured binding calls: `auto [images, labels] = batch` names the first two tensors of a Batch or a Sample.
+template <std::size_t Index, class Pair>
+  requires(Index < 2) && std::same_as<std::remove_cvref_t<Pair>, Sample>
+auto&& get(Pair&& sample) {
+  return std::forward<Pair>(sample).*(Index == 0 ? &Sample::input : &Sample::target);
+}
+template <std::size_t Index, class Pair>
+  requires(Index < 2) && std::same_as<std::remove_cvref_t<Pair>, Batch>
+auto&& get(Pair&& batch) {
+  return std::forward<Pair>(batch).*(Index == 0 ? &Batch::inputs : &Batch::targets);
+}
+
+/// Stacks the inputs, the targets and each of the extras, as a loader does by default.
+Batch default_collate(const std::vector<Sample>& samples);
 
 /// Numbered samples. Override `size` and `get`; a loader with workers calls `get` from several threads at once.
 class Dataset {
@@ -49,11 +67,11 @@ class AnyDataset {
   std::shared_ptr<const Dataset> dataset_;
 };
 
-/// The entries of two tensors along their first axis, on the device that they are on.
+/// The entries of tensors along their first axis, on the device that they are on.
 class TensorDataset : public Dataset {
  public:
   /// The first axes must have one size.
-  TensorDataset(const Tensor& inputs, const Tensor& targets);
+  TensorDataset(const Tensor& inputs, const Tensor& targets, const StateDict& extras = {});
 
   int64_t size() const override { return inputs_.size(0); }
   Sample get(int64_t index) const override;
@@ -63,6 +81,7 @@ class TensorDataset : public Dataset {
  private:
   Tensor inputs_;
   Tensor targets_;
+  StateDict extras_;
 };
 
 /// Some samples of another data set.
@@ -76,7 +95,8 @@ class Subset : public Dataset {
   Batch get_batch(const Tensor& indices) const override;
   Device device() const override { return picks_.device(); }
   /// The samples' numbers in the whole.
-  const std::vector<int64_t>& indices() const { return indices_; }
+  const std::vector<int64_t>& indices() const& { return indices_; }
+  std::vector<int64_t> indices() const&& { return indices_; }
 
  private:
   AnyDataset whole_;
@@ -90,3 +110,12 @@ std::vector<Subset> random_split(const AnyDataset& dataset, const std::vector<do
                                  std::uint64_t seed = 0);
 
 }  // namespace hem::data
+
+template <>
+struct std::tuple_size<hem::data::Sample> : std::integral_constant<std::size_t, 2> {};
+template <>
+struct std::tuple_size<hem::data::Batch> : std::integral_constant<std::size_t, 2> {};
+template <std::size_t Index>
+struct std::tuple_element<Index, hem::data::Sample> : std::type_identity<hem::Tensor> {};
+template <std::size_t Index>
+struct std::tuple_element<Index, hem::data::Batch> : std::type_identity<hem::Tensor> {};

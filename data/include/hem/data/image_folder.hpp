@@ -20,7 +20,8 @@ class ImageFolder : public Dataset {
   Sample get(int64_t index) const override;
 
   /// The subfolders' names, by label.
-  const std::vector<std::string>& class_names() const { return class_names_; }
+  const std::vector<std::string>& class_names() const& { return class_names_; }
+  std::vector<std::string> class_names() const&& { return class_names_; }
   /// The hidden and stray entries that were passed over. A folder counts as one.
   int64_t skipped_files() const { return skipped_files_; }
   /// A sample's file and label, without decoding it.

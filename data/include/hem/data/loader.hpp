@@ -13,6 +13,9 @@ struct Shard {
   int count = 1;
 };
 
+/// Joins samples into a batch.
+using Collate = std::function<Batch(const std::vector<Sample>& samples)>;
+
 /// By default one sample at a time, in order, on the calling thread.
 struct LoaderOptions {
   int64_t batch_size = 1;
@@ -24,6 +27,8 @@ struct LoaderOptions {
   /// Gives only this share of each batch, which may be empty. `batch_size` counts all shares together. Inside the
   /// loop, the default generator draws other numbers for each share.
   Shard shard = {};
+  Collate collate = {};  ///< gets the transformed samples, at least one; by default they are stacked
+  std::vector<BatchTransform> batch_transforms = {};  ///< applied in turn to each batch, or to a shard's share
 };
 
 /// Cuts a data set into batches. Each loop over the loader is one epoch, whose order and random transforms depend
