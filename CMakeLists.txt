@@ -32,6 +32,7 @@ list(FILTER hem_sources EXCLUDE REGEX "/(cpu/src/simd|training/src/parallel)/[^/
 hem_add_objects(hem_core ${hem_sources})
 target_link_libraries(hem_core PRIVATE Threads::Threads hem::libzip hem::minizip ZLIB::ZLIB nlohmann_json::nlohmann_json xtensor)
 target_link_libraries(hem_core PRIVATE ${hem_image_libraries})
+target_include_directories(hem_core SYSTEM PRIVATE ${Protozero_INCLUDE_DIR})
 # Parsing these takes half the time of most files. ccache and clang-tidy cannot use them precompiled.
 if(NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT CMAKE_EXPORT_COMPILE_COMMANDS)
   target_precompile_headers(hem_core PRIVATE <algorithm> <array> <atomic> <chrono> <cmath> <filesystem> <functional> <map>

@@ -1,7 +1,8 @@
 hem_require(CLI11 2.1 libcli11-dev)
 hem_require(SndFile 1.0.26 libsndfile1-dev)
 
-add_library(example_common STATIC common/example.cpp common/output.cpp common/pictures.cpp common/run.cpp common/wav.cpp)
+add_library(example_common STATIC common/example.cpp common/output.cpp common/pictures.cpp common/resumable.cpp
+            common/run.cpp common/wav.cpp)
 hem_set_flags(example_common)
 target_include_directories(example_common PUBLIC .)
 target_include_directories(example_common PRIVATE ${hem_include_folders})

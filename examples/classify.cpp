@@ -279,7 +279,7 @@ void train(const Settings& settings, hem::Device device, const std::filesystem::
   for (std::size_t i = 0; i < classes.size(); ++i) state.metadata["class." + std::to_string(i)] = classes[i];
   hem::save(state, out / "model.safetensors");
   const Score score = evaluate(model, validation);
-  run.write("validation", loader.size());
+  run.write("validation");
   example::write_file(out / "confusion.csv", confusion_csv(score.confusion, classes));
   example::write_confusion(out / "confusion.svg", score.confusion, classes);
   std::cout << "wrote model.safetensors, metrics.csv, curves.svg, confusion.csv and confusion.svg to " << out.string()

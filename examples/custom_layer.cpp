@@ -7,7 +7,6 @@
 #include <iostream>
 
 #include "common/example.hpp"
-#include "common/pictures.hpp"
 #include "custom_layer_kernel.hpp"
 
 namespace nn = hem::nn;
@@ -97,10 +96,10 @@ void run(int64_t steps, hem::Device device, const std::filesystem::path& out) {
   const Tensor truth = target(grid);
   const Tensor fit = model(grid);
   const std::vector<double> x = grid.to_vector<double>();
-  example::write_plots(out / "fit.svg",
-                       {{"A curve learned through Snake",
-                         "x",
-                         {{"target", x, truth.to_vector<double>()}, {"network", x, fit.to_vector<double>()}}}});
+  hem::save_plots({{"A curve learned through Snake",
+                    "x",
+                    {{"target", x, truth.to_vector<double>()}, {"network", x, fit.to_vector<double>()}}}},
+                  out / "fit.svg");
   std::cout << "wrote fit.svg to " << out.string() << "\nheld-out error "
             << fixed((100 * hem::mse_loss(fit, truth) / truth.var()).item<double>(), 4)
             << "% of the target's variance\n";

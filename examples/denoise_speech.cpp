@@ -7,7 +7,6 @@
 #include <iostream>
 
 #include "common/example.hpp"
-#include "common/pictures.hpp"
 #include "common/wav.hpp"
 
 namespace fs = std::filesystem;
@@ -159,12 +158,12 @@ void run(const fs::path& data, int64_t steps, int64_t batch_size, hem::Device de
   const int64_t from =
       std::max<int64_t>(speech.test.slice(0, 0, excerpt).abs().argmax().item<int64_t>() - shown / 2, 0);
   const auto waveform = [&](const std::string& name, const Tensor& signal) {
-    example::Curve curve{name};
+    hem::Curve curve{name};
     for (const double sample : signal.slice(0, from, from + shown).to_vector<double>())
       curve.add(1e3 * static_cast<double>(curve.x.size()) / speech.rate, sample);
     return curve;
   };
-  std::vector<example::Plot> plots;
+  std::vector<hem::Plot> plots;
   std::string scores;
   for (const auto& [name, signal] : versions) {
     example::write_wav(out / (name + ".wav"), {speech.rate, (signal.slice(0, 0, excerpt) / peak).to_vector<float>()});
@@ -173,7 +172,7 @@ void run(const fs::path& data, int64_t steps, int64_t batch_size, hem::Device de
     plots.push_back({score, "milliseconds", {waveform(name, signal), waveform("clean", speech.test)}});
     scores += (scores.empty() ? "" : ", ") + score;
   }
-  example::write_plots(out / "waveforms.svg", plots);
+  hem::save_plots(plots, out / "waveforms.svg");
   std::cout << "wrote waveforms.svg and four WAV files to " << out.string()
             << "\nheld-out signal-to-noise ratio: " << scores << '\n';
 }

@@ -151,7 +151,7 @@ void train(const Settings& settings, hem::Device device, const std::filesystem::
 
   if (parallel.rank() != 0) return;
   hem::save(model.state_dict(), out / "model.safetensors");  // the same model in PyTorch loads this as it is
-  run.write("test", loader.size());
+  run.write("test");
   const Tensor logits = predict(model, test);
   example::write_tiles(out / "predictions.svg", sample_predictions(test, logits), 8);
   std::cout << "wrote model.safetensors, metrics.csv, curves.svg and predictions.svg to " << out.string() << '\n'

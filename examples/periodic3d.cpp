@@ -126,10 +126,10 @@ void run(int64_t steps, hem::Device device, const std::filesystem::path& out) {
     tiles.push_back(middle_slice(waves.field(unseen, step), "exact", step));
 
   const hem::Generator start = hem::default_generator();
-  std::vector<example::Curve> errors;
+  std::vector<hem::Curve> errors;
   for (const PadMode mode : {PadMode::Circular, PadMode::Constant}) {
     hem::default_generator() = start;  // the same weights and the same training fields for both
-    example::Curve& error = errors.emplace_back(example::Curve{mode == PadMode::Circular ? "circular" : "zeros"});
+    hem::Curve& error = errors.emplace_back(hem::Curve{mode == PadMode::Circular ? "circular" : "zeros"});
     Stepper model = train(error.name, mode, waves, steps, device);
 
     const hem::NoGrad no_grad;
@@ -142,7 +142,7 @@ void run(int64_t steps, hem::Device device, const std::filesystem::path& out) {
     }
   }
   example::write_tiles(out / "rollout.svg", tiles, rollout_steps / snapshot_every);
-  example::write_plots(out / "errors.svg", {{"Relative error on unseen fields", "step", errors}});
+  hem::save_plots({{"Relative error on unseen fields", "step", errors}}, out / "errors.svg");
   std::cout << "wrote rollout.svg and errors.svg to " << out.string() << "\nheld-out relative error after "
             << rollout_steps << " steps: circular " << fixed(errors[0].y.back(), 4) << ", zeros "
             << fixed(errors[1].y.back(), 4) << '\n';

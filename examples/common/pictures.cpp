@@ -1,7 +1,6 @@
 #include "common/pictures.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <map>
 #include <sstream>
@@ -10,8 +9,6 @@
 
 namespace example {
 namespace {
-
-constexpr std::array colours{"#0072b2", "#d55e00", "#009e73", "#cc79a7"};
 
 class Svg {
  public:
@@ -39,78 +36,6 @@ class Svg {
   std::ostringstream content_;
 };
 
-// Spans the data with a few round numbers, and maps it to pixels.
-class Axis {
- public:
-  Axis(const Plot& plot, std::vector<double> Curve::* values, double from, double to) : from_(from), to_(to) {
-    double low = INFINITY;
-    double high = -low;
-    for (const Curve& curve : plot.curves) {
-      for (const double value : curve.*values) {
-        if (!std::isfinite(value)) continue;
-        low = std::min(low, value);
-        high = std::max(high, value);
-      }
-    }
-    if (low > high) low = high = 0;
-    const double rough = (high > low ? high - low : 1) / 6;
-    const double decade = std::pow(10, std::floor(std::log10(rough)));
-    step_ = decade * (rough > 5 * decade ? 10 : rough > 2 * decade ? 5 : 2);
-    first_ = std::floor(low / step_);
-    steps_ = std::max(static_cast<int>(std::ceil(high / step_) - first_), 1);
-  }
-
-  int steps() const { return steps_; }
-  double tick(int index) const { return (first_ + index) * step_; }
-  std::string label(int index) const {
-    return fixed(tick(index), std::max(0, -static_cast<int>(std::floor(std::log10(step_)))));
-  }
-  double pixel(double value) const { return from_ + (to_ - from_) * (value / step_ - first_) / steps_; }
-
- private:
-  double from_;
-  double to_;
-  double step_;
-  double first_;
-  int steps_;
-};
-
-constexpr double plot_width = 720;
-constexpr double plot_height = 290;
-
-void draw(Svg& svg, const Plot& plot, double offset) {
-  const double left = 60;
-  const double right = plot_width - 130;
-  const double top = offset + 35;
-  const double bottom = offset + plot_height - 45;
-  const Axis x(plot, &Curve::x, left, right);
-  const Axis y(plot, &Curve::y, bottom, top);
-  svg.text(left, top - 12, plot.title, "start");
-  svg.text((left + right) / 2, bottom + 34, plot.x_label, "middle");
-  for (int i = 0; i <= x.steps(); ++i) {
-    svg.write(R"(<path stroke="#ddd" d="M)", x.pixel(x.tick(i)), ' ', top, 'V', bottom, "\"/>");
-    svg.text(x.pixel(x.tick(i)), bottom + 16, x.label(i), "middle");
-  }
-  for (int i = 0; i <= y.steps(); ++i) {
-    svg.write(R"(<path stroke="#ddd" d="M)", left, ' ', y.pixel(y.tick(i)), 'H', right, "\"/>");
-    svg.text(left - 6, y.pixel(y.tick(i)) + 4, y.label(i), "end");
-  }
-  for (std::size_t index = 0; index < plot.curves.size(); ++index) {
-    const Curve& curve = plot.curves[index];
-    const char* colour = colours.at(index % colours.size());
-    std::string points;
-    for (std::size_t i = 0; i < curve.x.size(); ++i) {
-      if (!std::isfinite(curve.y[i])) continue;
-      points += fixed(x.pixel(curve.x[i]), 1) + ',' + fixed(y.pixel(curve.y[i]), 1) + ' ';
-      if (curve.x.size() <= 20)
-        svg.write(R"(<circle r="3" cx=")", x.pixel(curve.x[i]), "\" cy=\"", y.pixel(curve.y[i]), "\" fill=\"", colour,
-                  "\"/>");
-    }
-    svg.write(R"(<polyline fill="none" stroke-width="1.3" stroke=")", colour, "\" points=\"", points, "\"/>");
-    svg.text(right + 12, top + 12 + 18 * static_cast<double>(index), curve.name, "start", colour);
-  }
-}
-
 constexpr int tile_size = 112;
 
 // One path for each shade of grey keeps the file small.
@@ -132,12 +57,6 @@ void draw(Svg& svg, const Tile& tile, int left, int top) {
 }
 
 }  // namespace
-
-void write_plots(const std::filesystem::path& path, const std::vector<Plot>& plots) {
-  Svg svg(plot_width, plot_height * static_cast<double>(plots.size()));
-  for (std::size_t i = 0; i < plots.size(); ++i) draw(svg, plots[i], plot_height * static_cast<double>(i));
-  svg.save(path);
-}
 
 void write_tiles(const std::filesystem::path& path, const std::vector<Tile>& tiles, int columns) {
   constexpr int gap = 12;
@@ -171,7 +90,7 @@ void write_confusion(const std::filesystem::path& path, const Confusion& confusi
   for (const auto& [place, count] : confusion) {
     const double share = static_cast<double>(count) / totals[place.first];
     svg.write("<rect x=\"", edge(place.second), "\" y=\"", edge(place.first), "\" width=\"", cell, "\" height=\"", cell,
-              "\" fill=\"", colours.at(place.first == place.second ? 0 : 1), "\" opacity=\"", 0.1 + 0.9 * share,
+              "\" fill=\"", place.first == place.second ? "#0072b2" : "#d55e00", "\" opacity=\"", 0.1 + 0.9 * share,
               "\"/>");
     svg.text(edge(place.second) + cell / 2, edge(place.first) + 22, std::to_string(count), "middle",
              share > 0.6 ? "white" : "black");

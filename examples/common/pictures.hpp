@@ -1,6 +1,6 @@
 #pragma once
 
-// Plots and image grids as SVG files, which any browser shows.
+// Image grids and confusion matrices as SVG files, which any browser shows.
 
 #include <filesystem>
 #include <hem/tensor.hpp>
@@ -9,26 +9,6 @@
 #include <vector>
 
 namespace example {
-
-struct Curve {
-  std::string name;
-  std::vector<double> x = {};
-  std::vector<double> y = {};
-
-  void add(double at, double value) {
-    x.push_back(at);
-    y.push_back(value);
-  }
-};
-
-struct Plot {
-  std::string title;
-  std::string x_label;
-  std::vector<Curve> curves;
-};
-
-/// One plot below the other.
-void write_plots(const std::filesystem::path& path, const std::vector<Plot>& plots);
 
 struct Tile {
   hem::Tensor image;  ///< (H, W), from 0 for black to 1 for white

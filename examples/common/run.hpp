@@ -1,37 +1,36 @@
 #pragma once
 
-// The record of a classifier's training, and what lets it stop and go on.
+// The record of a classifier's training, which goes into its checkpoints.
 
-#include <hem/checkpoint.hpp>
+#include "common/resumable.hpp"
 
 namespace example {
 
 class Run {
  public:
-  /// `parts` and the record are saved to `out`/checkpoint.safetensors, and with `resume` read from there now. `plan`
-  /// lists the settings that must not change on the way. Of several ranks, all read and only rank 0 writes.
+  /// The arguments are those of Resumable.
   Run(const std::filesystem::path& out, std::vector<hem::CheckpointPart> parts, const std::string& plan, bool resume,
       int rank = 0);
 
   void add_step(const hem::Tensor& loss, std::int64_t samples);
-  /// Records the score on held-out data, and saves a checkpoint.
+  /// Records the score on held-out data, draws curves.svg, and saves a checkpoint.
   void end_epoch(double loss, double accuracy);
   /// After Ctrl-C or SIGTERM, saves a checkpoint and throws Stopped.
   void stop_if_asked();
 
-  /// Writes metrics.csv and curves.svg. `held_out` names the data of the scores.
-  void write(const std::string& held_out, std::int64_t steps_per_epoch) const;
+  /// Writes curves.svg, and metrics.csv with a row for each epoch. `held_out` names the data of the scores.
+  void write(const std::string& held_out) const;
 
  private:
-  void save();
+  void record_new_steps();
+  void draw_curves() const;
 
   std::filesystem::path out_;
-  bool writes_;
-  std::vector<hem::CheckpointPart> parts_;
-  hem::StateDict record_;  // "steps": (loss, samples) for each; "epochs": (steps so far, loss, accuracy) for each
+  Resumable resumable_;
+  // "steps": (loss, samples) for each; "epochs": (steps so far, loss, accuracy) for each
+  hem::StateDict& record_ = resumable_.record;
   std::vector<hem::Tensor> new_losses_;
   std::vector<std::int64_t> new_samples_;
-  hem::StopSignal stop_;
 };
 
 }  // namespace example

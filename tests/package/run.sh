@@ -182,6 +182,7 @@ case_fetched() {
 case_missing() {
   local pair library=(cmake -S "$root" -B "$here/build" -G Ninja -DHEM_CUDA=OFF -DHEM_BUILD_{TESTS,EXAMPLES}"=ON")
   for pair in ZLIB:zlib1g-dev nlohmann_json:nlohmann-json3-dev xsimd:libxsimd-dev xtensor:libxtensor-dev \
+    Protozero:libprotozero-dev \
     Libzip:libzip-dev Minizip:libminizip-dev SndFile:libsndfile1-dev CLI11:libcli11-dev Catch2:catch2; do
     expect_refusal "apt install ${pair#*:}" "${library[@]}" -U 'CMAKE_DISABLE_*' "-DCMAKE_DISABLE_FIND_PACKAGE_${pair%:*}=ON"
   done

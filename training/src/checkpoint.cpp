@@ -83,6 +83,7 @@ CheckpointPart::CheckpointPart(optim::ReduceLROnPlateau& schedule) : CheckpointP
 CheckpointPart::CheckpointPart(data::DataLoader& loader) : CheckpointPart("loader", loader) {}
 
 CheckpointPart::CheckpointPart(Generator& generator) : CheckpointPart("generator", generator) {}
+CheckpointPart::CheckpointPart(MetricLog& metrics) : CheckpointPart("metrics", metrics) {}
 CheckpointPart::CheckpointPart(StateDict& extra) : CheckpointPart("extra", extra) {}
 
 // The second of a kind is "model2", and so on.

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <hem/data/loader.hpp>
+#include <hem/metrics.hpp>
 #include <hem/nn/module.hpp>
 #include <hem/schedule.hpp>
 
@@ -18,6 +19,7 @@ class CheckpointPart {
   CheckpointPart(optim::ReduceLROnPlateau& schedule);
   CheckpointPart(data::DataLoader& loader);
   CheckpointPart(Generator& generator);
+  CheckpointPart(MetricLog& metrics);
   /// Anything of your own, such as the best score so far. Loading replaces all of it.
   CheckpointPart(StateDict& extra);
 

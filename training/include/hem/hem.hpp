@@ -12,6 +12,7 @@
 #include <hem/data/image_folder.hpp>
 #include <hem/data/loader.hpp>
 #include <hem/data/transforms.hpp>
+#include <hem/metrics.hpp>
 #include <hem/nn/activation.hpp>
 #include <hem/nn/containers.hpp>
 #include <hem/nn/convolution.hpp>
@@ -33,6 +34,7 @@
 #include <hem/ops/shaping.hpp>
 #include <hem/optim.hpp>
 #include <hem/parallel.hpp>
+#include <hem/plot.hpp>
 #include <hem/profiler.hpp>
 #include <hem/progress.hpp>
 #include <hem/schedule.hpp>
