@@ -45,7 +45,8 @@ fs::path event_file(const fs::path& folder) {
   std::vector<fs::path> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const fs::path& file = entry.path();
-    if (file.filename().string().starts_with("events.out.tfevents.") && file.extension() == ".hem")
+    if (file.filename().string().starts_with("events.out.tfevents.") && file.extension() == ".hem" &&
+        entry.file_size() > 0)
       files.push_back(file);
   }
   REQUIRE(files.size() == 1);
@@ -160,7 +161,8 @@ TEST_CASE("a log that is resumed from a checkpoint ends with the files of an unb
   const std::vector<std::string> events = events_in(event_file(folder / "broken"));
   CHECK(events.size() == 2 + 404);
   CHECK(std::ranges::is_permutation(events, events_in(event_file(folder / "unbroken"))));
-  CHECK(test::count_files(folder / "broken") == 4);
+  CHECK(read_bytes(folder / "broken/events.out.tfevents.1.host") == "from another program");
+  CHECK_FALSE(fs::exists(folder / "broken/metrics.previous.csv"));
 }
 
 TEST_CASE("a fresh log keeps the last one's table, and a failed write loses nothing") {

@@ -62,11 +62,18 @@ EventFile::EventFile(const fs::path& folder)
   protozero::pbf_writer(session).add_enum(field::status, session_start);
   append(event(time_now(), 0, field::session_log, session));
 
+  // TensorBoard's Python loader never gets past a file that vanishes while it is being read. So the last file is only
+  // emptied, and goes the next time.
   std::error_code ignored;
   for (fs::directory_iterator entry(folder, ignored); entry != fs::directory_iterator(); entry.increment(ignored)) {
     const std::string name = entry->path().filename();
-    if (name.starts_with(name_start) && name.ends_with(name_end) && name != path_.filename())
+    if (!name.starts_with(name_start) || !name.ends_with(name_end) || name == path_.filename()) continue;
+    if (!fs::is_regular_file(entry->symlink_status(ignored))) continue;
+    if (entry->file_size(ignored) == 0) {
       fs::remove(*entry, ignored);
+    } else {
+      fs::resize_file(*entry, 0, ignored);
+    }
   }
 }
 
