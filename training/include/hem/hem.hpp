@@ -13,6 +13,7 @@
 #include <hem/data/loader.hpp>
 #include <hem/data/transforms.hpp>
 #include <hem/hook.hpp>
+#include <hem/metrics.hpp>
 #include <hem/moving_average.hpp>
 #include <hem/nn/activation.hpp>
 #include <hem/nn/containers.hpp>
@@ -35,6 +36,7 @@
 #include <hem/ops/shaping.hpp>
 #include <hem/optim.hpp>
 #include <hem/parallel.hpp>
+#include <hem/plot.hpp>
 #include <hem/profiler.hpp>
 #include <hem/progress.hpp>
 #include <hem/schedule.hpp>
