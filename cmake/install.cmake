@@ -19,4 +19,5 @@ get_target_property(hem_library_type hem TYPE)
 configure_file(cmake/hem-config.cmake.in hem-config.cmake @ONLY)
 write_basic_package_version_file(hem-config-version.cmake VERSION ${HEM_VERSION} COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/hem-config.cmake ${PROJECT_BINARY_DIR}/hem-config-version.cmake cmake/cudnn.cmake
-        cmake/plain_library.cmake cmake/FindLibzip.cmake cmake/FindMinizip.cmake DESTINATION ${hem_package_folder})
+        cmake/plain_library.cmake cmake/FindLibzip.cmake cmake/FindMinizip.cmake cmake/FindWEBP.cmake
+        DESTINATION ${hem_package_folder})

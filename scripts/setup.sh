@@ -7,9 +7,8 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_folder=${HEM_BUILD_DIR:-$root/build-release}
 # shellcheck disable=SC2034
-library_packages=(g++ cmake ninja-build libxsimd-dev libxtensor-dev nlohmann-json3-dev zlib1g-dev libpng-dev libjpeg-dev)
-# The last is for the examples and a fuzzer.
-library_packages+=(libzip-dev libminizip-dev libsndfile1-dev)
+library_packages=(g++ cmake ninja-build libxsimd-dev libxtensor-dev nlohmann-json3-dev zlib1g-dev libzip-dev libminizip-dev
+  libpng-dev libjpeg-dev libtiff-dev libwebp-dev libstb-dev libsndfile1-dev)
 
 say() { echo "hem: $*" >&2; }
 

@@ -30,6 +30,11 @@ inline std::string lower_case(std::string_view text) {
   return result;
 }
 
+// In any letter case; `words` are in lower case.
+inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, lower_case(word)) != words.end();
+}
+
 inline std::string_view trimmed(std::string_view text) {
   const auto is_space = [](char letter) { return letter == ' ' || letter == '\t' || letter == '\r'; };
   while (!text.empty() && is_space(text.front())) text.remove_prefix(1);

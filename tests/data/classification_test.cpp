@@ -32,7 +32,7 @@ void add_image(const fs::path& path, const std::string& fixture = "rgb.png") {
 void check_loads_or_refuses(const fs::path& path) {
   try {
     const data::ClassificationSet set = data::load_classification(path);
-    CHECK(set.images.dim() == 4);
+    CHECK((set.images.dim() == 4 || set.images.dim() == 3));
     if (!set.labels.defined()) return;
     CHECK(set.labels.shape() == Shape{set.images.size(0)});
     CHECK(set.labels.max().item<int64_t>() < std::ssize(set.class_names));
@@ -129,7 +129,7 @@ TEST_CASE("one split of a .npz loads without the others") {
   CHECK(memory_stats().peak_bytes - before < 10'000);
   CHECK(test::close(set.images, arange(120).reshape({2, 4, 5, 3}).permute({0, 3, 1, 2}), 0));
   CHECK(identical(set.labels, tensor<int64_t>({1, 0})));
-  CHECK(data::load_classification(path).images.shape() == Shape{1000, 3, 4, 5});
+  CHECK(data::load_classification(path, {.layout = data::Layout::Arrays}).images.shape() == Shape{1000, 3, 4, 5});
 }
 
 TEST_CASE("an archive loads by MedMNIST's keys or Keras's") {
@@ -265,13 +265,17 @@ TEST_CASE("a pixel CSV may have fractions, text labels or no labels") {
   const auto load = [&](const std::string& text) {
     return data::load_classification(test::write_bytes(folder / "pixels", text));
   };
-  for (const char* text : {"1,0.5,-1,256,2\n", "1;0,5;-1;256;2\n", "1,\"0,5\",-1,256,2\n"})
-    CHECK(identical(load(text).images, tensor({0.5F, -1.0F, 256.0F, 2.0F}).reshape({1, 1, 2, 2})));
+  for (const char* row : {"1,0.5,-1,256,2\n", "1;0,5;-1;256;2\n", "1,\"0,5\",-1,256,2\n"}) {
+    const fs::path path = test::write_bytes(folder / "row", row);
+    CHECK(identical(data::load_classification(path, {.sample_shape = {2, 2}, .label_column = 0}).images,
+                    tensor({0.5F, -1.0F, 256.0F, 2.0F}).reshape({1, 1, 2, 2})));
+  }
 
   const data::ClassificationSet named = load("y,1,1,1,1\n\"Coat, long\",2,2,2,2\n7,3,3,3,3\ny,4,4,4,4\n");
   CHECK(named.class_names == Names{"7", "Coat, long", "y"});
   CHECK(holds(named.labels, {2, 1, 0, 2}));
-  CHECK(load("0,9\n1,9\n1,9\nblank,9\nblank,9\n").class_names == Names{"0", "1", "blank"});
+  CHECK(load("0,9,9,9,9\n1,9,9,9,9\n1,9,9,9,9\nblank,9,9,9,9\nblank,9,9,9,9\n").class_names ==
+        Names{"0", "1", "blank"});
 
   for (const char* text : {"5,6,7,8\n", "a,b,c,d\n5,6,7,8\n", "id,a,b,c,d\n0,5,6,7,8\n"}) {
     CAPTURE(text);
@@ -285,6 +289,7 @@ TEST_CASE("a pixel CSV may have fractions, text labels or no labels") {
 TEST_CASE("random pixels survive a CSV longer than the reader's buffer, under pandas's numbered header") {
   const test::TemporaryFolder folder;
   const Tensor table = noise({30, 785}, 6);
+  table.select(1, 0).copy_((table.select(1, 0) / 26).to(DType::UInt8));
   std::string text;
   for (int column = 0; column < 785; ++column) text += std::to_string(column) + (column < 784 ? "," : "\r\n");
   for (int count = 0; const int value : table.to_vector<int>())
@@ -323,21 +328,22 @@ TEST_CASE("a damaged or ambiguous file is refused with its path, line and column
   const std::string start = "label,a,b,c,d\r\n\r\n1,1,1,1,1\r\n";
   check("", "no rows");
   check("label,a,b,c,d\n", "no rows below the header");
-  check("Some words\n", "line 1: not a table");
-  check("1,2,3,4,5,6,7\n", "7 pixels are not a square number");
+  check("Words\n", "line 1: not a table");
+  check("version https://git-lfs.github.com/spec/v1\nsize 99\n", "Git LFS");
+  check("1,2,3,4,5,6,7\n2,2,3,4,5,6,7\n", "not one grey square");
   check("1,2\n1,2,3,4,5\n", "line 2, column 3");
-  check("label,a,b,c,Label\n1,1,1,1,1\n", "column 5: a second column");
-  check("0,1,9,9,9,9\n0,1,9,9,9,9\n", "line 2, column 1: two columns are not pixels");
+  check("label,a,b,c,Label\n1,1,1,1,1\n", "could hold the labels");
+  check("0,1,9,9,9,9\n0,1,9,9,9,9\n", "label_column");
   check(start + "1,2,3", "line 4, column 4: the row has 3 columns, and the table has 5");
   check(start + "1,2,3,4,5,6", "line 4, column 6");
-  check(start + "1,2,,4,5", "line 4, column 3: the pixel is missing");
+  check(start + "1,2,,4,5", "line 4, column 3: the value is missing");
   check(start + ",2,3,4,5", "line 4, column 1: the label is missing");
   check(start + "1,2,3,\"4,5", "line 4, column 4: truncated");
   check(start + "1,2,\"1,234\",4,5", "thousands");
   check(start + "1,2,1e39,4,5", "too large");
   for (const char* pixel : {"x", "nan", "inf", "1e999", "0x10", "1 2"})
     check(start + "1,2,3,4," + pixel, "line 4, column 5: \"");
-  for (const char* label : {"-1", "1.5", "1000000", "NA"})
+  for (const char* label : {"-2", "1.5", "1000000", "NA"})
     check(start + label + ",2,3,4,5", "line 4, column 1: the label");
   check(
       "\xff\xfe"
@@ -435,7 +441,7 @@ TEST_CASE("an image folder that is incomplete or damaged is refused") {
   CHECK(!data::is_image_folder(folder.path()));
   CHECK(!data::is_image_folder(folder / "loose.png"));
   CHECK(!data::is_image_folder(folder / "absent"));
-  CHECK_REFUSES(data::ImageFolder(folder.path()), "no subfolder with PNG or JPEG");
+  CHECK_REFUSES(data::ImageFolder(folder.path()), "no subfolder with pictures");
 
   SECTION("splits without classes") {
     add_image(folder / "train/a.png");
@@ -445,9 +451,9 @@ TEST_CASE("an image folder that is incomplete or damaged is refused") {
   SECTION("an empty class, an empty file, and a link in a circle") {
     add_image(folder / "cat/a.png");
     test::write_bytes(folder / "dog/notes.txt", "junk");
-    check("dog", "no PNG or JPEG files");
+    check("dog", "no pictures");
     test::write_bytes(folder / "dog/a.jpg", "");
-    check("dog/a.jpg", "not a PNG or JPEG");
+    check("dog/a.jpg", "not a PNG, JPEG");
     fs::create_directory_symlink("..", folder / "dog/up");
     check("dog/up", "leads back");
   }

@@ -1,4 +1,4 @@
-// PNG and JPEG files, and resizing. The expected values are Pillow's, from fixtures/make_images.py.
+// Files of pictures, and resizing. The expected values are Pillow's, from fixtures/make_images.py.
 
 #include <unistd.h>
 #include <zlib.h>
@@ -74,13 +74,64 @@ Tensor filtered(const Tensor& bytes, int64_t size) {
 
 }  // namespace
 
-TEST_CASE("every kind of PNG and JPEG loads as Pillow's RGB, whatever its name") {
+TEST_CASE("every kind of picture loads as Pillow's RGB, whatever its name") {
   const test::TemporaryFolder folder;
   for (const auto& [name, image] : expected("image/")) {
     CAPTURE(name);
     const Tensor loaded = data::load_image(write_bytes(folder / "any.JPG", read_bytes(image_fixture(name))));
     CHECK(identical(loaded, image));
     CHECK(loaded.is_contiguous());
+  }
+}
+
+TEST_CASE("a picture that 8 bits would crush is refused, and keeps its values in full") {
+  using data::BitDepth;
+  for (const auto& [name, stored] : expected("deep/")) {
+    CAPTURE(name);
+    CHECK_REFUSES(data::load_image(image_fixture(name)), name + ": ", "bit_depth");
+    CHECK(identical(data::load_image(image_fixture(name), {.bit_depth = BitDepth::Full}), stored.expand({3, -1, -1})));
+  }
+  const auto cut = [](const char* name) {
+    return data::load_image(image_fixture(name), {.bit_depth = BitDepth::Eight});
+  };
+  const StateDict deep = expected("deep/");
+  CHECK(identical(cut("band.png"), (deep.at("band.png") / 256).to(DType::UInt8).expand({3, -1, -1})));
+  CHECK(identical(cut("signed.tif"), deep.at("signed.tif").clamp(0, 255).to(DType::UInt8).expand({3, -1, -1})));
+  CHECK(identical(data::load_image(image_fixture("rgb.png"), {.bit_depth = BitDepth::Full}),
+                  expected("image/").at("rgb.png").to(DType::Float32)));
+  const test::TemporaryFolder folder;
+  const fs::path with_hot_pixel = write_bytes(folder / "scan", "P2 4 2 65535 1 20 40 60 80 100 120 65535");
+  CHECK_REFUSES(data::load_image(with_hot_pixel), "bit_depth");
+  CHECK_REFUSES(data::load_image(image_fixture("bands.tif")), "5 channels");
+  CHECK_REFUSES(data::load_image(image_fixture("rgb.png"), {.bit_depth = static_cast<BitDepth>(9)}), "no BitDepth");
+}
+
+TEST_CASE("a picture that is cut short loads only if all its pixels are there") {
+  const test::TemporaryFolder folder;
+  const StateDict pillow = expected("image/");
+  // The bytes after the pixels: an end marker, or the padding of a row.
+  for (const auto& [name, spare] : {std::pair{"palette.png"s, 12},
+                                    {"rgb.jpg", 2},
+                                    {"progressive.jpg", 2},
+                                    {"rgb.bmp", 3},
+                                    {"keyed.gif", 1},
+                                    {"rgb.ppm", 0},
+                                    {"bits.pbm", 0},
+                                    {"lossy.webp", 0},
+                                    {"rgb.tif", 0}}) {
+    const std::string whole = read_bytes(image_fixture(name));
+    const std::size_t needed = whole.size() - spare;
+    for (std::size_t size = 0; size <= whole.size(); ++size) {
+      CAPTURE(name, size);
+      const fs::path path = write_bytes(folder / "image", whole.substr(0, size));
+      if (size >= needed) {
+        CHECK(identical(data::load_image(path), pillow.at(name)));
+      } else {
+        CHECK_REFUSES(data::load_image(path), path.string() + ": ", size < 32 || name == "rgb.tif" ? "" : "truncated");
+      }
+    }
+    const fs::path annotated = write_bytes(folder / "image", whole.substr(0, needed) + "the camera's own notes");
+    CHECK(identical(data::load_image(annotated), pillow.at(name)));
   }
 }
 
@@ -130,6 +181,8 @@ TEST_CASE("the image libraries' warnings and errors are never printed") {
     CHECK(standard_error_of([&] { data::load_image(image_fixture(name)); }).empty());
     CHECK(standard_error_of([&] { CHECK_REFUSES(data::load_image(cut), "truncated"); }).empty());
   }
+  const fs::path cut = write_bytes(folder / "cut.tif", read_bytes(image_fixture("rgb.tif")).substr(0, 150));
+  CHECK(standard_error_of([&] { CHECK_REFUSES(data::load_image(cut), "damaged"); }).empty());
 }
 
 TEST_CASE("a truncated, damaged or oversized image is refused with its path and the cause") {
@@ -139,14 +192,12 @@ TEST_CASE("a truncated, damaged or oversized image is refused with its path and 
     CHECK_REFUSES(data::load_image(write_bytes(path, bytes)), path.string() + ": ", cause);
   };
   CHECK_REFUSES(data::load_image(path), path.string(), "No such file");
-  check("GIF89a", "not a PNG or JPEG");
-  for (const char* name : {"palette.png", "rgb.jpg", "progressive.jpg"}) {
-    const std::string whole = read_bytes(image_fixture(name));
-    for (std::size_t size = 0; size < whole.size(); ++size) {
-      CAPTURE(name, size);
-      check(whole.substr(0, size), size < (whole[1] == 'P' ? 4U : 3U) ? "not a PNG or JPEG" : "truncated");
-    }
-  }
+  check("", "is empty");
+  check("<html>", "not a PNG, JPEG, BMP, GIF, Netpbm, TIFF or WebP file: it starts with \"<html>\"");
+  check("P5 20000 20000 255 ", "the limit is 268435456");
+  check("P5 2 1 9 \1\12", "above the value of white");
+  check(read_bytes(image_fixture("keyed.gif")).replace(6, 4, "\0\x30\0\x30"s), "cannot hold");
+  check(read_bytes(image_fixture("rgb.bmp")).replace(18, 2, "\xff\xff"), "cannot hold");
 
   const std::string png = read_bytes(image_fixture("rgb.png"));
   const auto png_of_side = [&](int side) {
@@ -170,7 +221,7 @@ TEST_CASE("a mutated image loads or is refused") {
   const test::TemporaryFolder folder;
   std::mt19937 random(1);
   for (const std::string name : {"palette2_alpha.png", "grey4_interlaced.png", "late_exif.png", "orientation6.jpg",
-                                 "progressive.jpg", "cmyk.jpg"}) {
+                                 "progressive.jpg", "cmyk.jpg", "keyed.gif", "text.pgm", "rgb10.ppm"}) {
     const std::string whole = read_bytes(image_fixture(name));
     for (int round = 0; round < 150; ++round) {
       CAPTURE(name, round);

@@ -9,7 +9,8 @@ set(instrumented -O1 -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-saniti
 # The parsers know Arrays only. The files that are left out need Tensors.
 file(GLOB io_parsers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/io/src/*.cpp)
 list(FILTER io_parsers EXCLUDE REGEX "/(state_dict|save|load)[.]cpp$")
-set(data_parsers images/exif.cpp sets/cifar_batch.cpp sets/csv.cpp sets/pixel_csv.cpp)
+set(data_parsers images/exif.cpp sets/cifar_batch.cpp sets/csv.cpp sets/csv_guess.cpp sets/csv_set.cpp sets/csv_table.cpp
+                 sets/sample_shape.cpp)
 list(TRANSFORM data_parsers PREPEND ${PROJECT_SOURCE_DIR}/data/src/)
 hem_add_objects(hem_fuzz_parsers ${io_parsers} ${data_parsers} ${framework}/shape.cpp)
 target_compile_options(hem_fuzz_parsers PRIVATE ${instrumented})
@@ -39,3 +40,11 @@ hem_require(SndFile 1.0.26 libsndfile1-dev)
 target_sources(fuzz_wav PRIVATE ${PROJECT_SOURCE_DIR}/examples/common/wav.cpp)
 target_link_libraries(fuzz_wav PRIVATE hem::sndfile)
 target_include_directories(fuzz_wav PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+
+set(decoders bmp_gif.cpp codecs.cpp decode.cpp jpeg.cpp netpbm.cpp png.cpp tiff.cpp webp.cpp)
+list(TRANSFORM decoders PREPEND ${PROJECT_SOURCE_DIR}/data/src/images/)
+target_sources(fuzz_image PRIVATE ${decoders})
+target_link_libraries(fuzz_image PRIVATE ${hem_image_libraries})
+foreach(package PNG JPEG TIFF WEBP STB)
+  target_compile_definitions(fuzz_image PRIVATE $<$<BOOL:${HEM_HAS_${package}}>:HEM_HAS_${package}>)
+endforeach()

@@ -146,7 +146,7 @@ case_shared() {
   local libraries soname=libhem.so.${version%.*}
   build_hem shared CMAKE_CXX_COMPILER=$gcc HEM_CUDA=OFF BUILD_SHARED_LIBS=ON
   install_and_move
-  run_installed_user $clang -DCMAKE_DISABLE_FIND_PACKAGE_{Threads,ZLIB,Libzip,Minizip,PNG,JPEG,MPI}=ON
+  run_installed_user $clang -DCMAKE_DISABLE_FIND_PACKAGE_{Threads,ZLIB,Libzip,Minizip,PNG,JPEG,TIFF,WEBP,MPI}=ON
   [[ $(ldd "$user/user") == *"$soname => $prefix/"* ]] || fail "the program does not load $soname from $prefix"
 
   pack
@@ -188,7 +188,8 @@ case_missing() {
 
   build_static
   install_and_move
-  local pairs=(Threads:libc6-dev ZLIB:zlib1g-dev Libzip:libzip-dev Minizip:libminizip-dev PNG:libpng-dev JPEG:libjpeg-dev)
+  local pairs=(Threads:libc6-dev ZLIB:zlib1g-dev Libzip:libzip-dev Minizip:libminizip-dev PNG:libpng-dev JPEG:libjpeg-dev
+    TIFF:libtiff-dev WEBP:libwebp-dev)
   if grep -rq MPI::MPI_CXX "$prefix" --include hem-targets.cmake; then pairs+=(MPI:libopenmpi-dev); fi
   for pair in "${pairs[@]}"; do
     expect_refusal "apt install ${pair#*:}" \

@@ -1,43 +1,27 @@
 #pragma once
 
-#include <filesystem>
-#include <string>
+#include <hem/data/image.hpp>
 
-#include "framework/src/array.hpp"
-#include "io/src/file.hpp"
+#include "data/src/images/codecs.hpp"
 
 namespace hem::detail {
 
-inline constexpr int64_t max_pixels = int64_t{1} << 28;
+inline constexpr const char* image_formats = "PNG, JPEG, BMP, GIF, Netpbm, TIFF or WebP";
 
-enum class ImageFormat : std::uint8_t { None, Png, Jpeg };
+// Whether the file starts as one of those formats does.
+bool has_image_signature(const std::filesystem::path& path);
 
-ImageFormat format_by_content(const std::filesystem::path& path);
-// The extension may be in any letter case.
-ImageFormat format_by_extension(const std::filesystem::path& path);
-// A PNG or JPEG file as UInt8 (3, H, W).
-Array read_image(const std::filesystem::path& path, bool turn_upright);
+// How a picture fared on its way to 8 bits.
+enum class Narrowing : std::uint8_t { None, Fair, Crushing };
 
-// What the two decoders share.
-
-struct DecodedImage {
-  Array planes;         // UInt8 (3, H, W), as stored
-  int orientation = 1;  // EXIF's code, from 1 (upright) to 8
+struct Picture {
+  Array planes;  // (3, H, W)
+  Narrowing narrowing = Narrowing::None;
+  bool has_more_pages = false;
 };
 
-// An open file, as the C libraries want it.
-struct ImageSource {
-  explicit ImageSource(const std::filesystem::path& file_path);
-
-  // Throws if the header gives more than max_pixels, or if the file is shorter than `least_bytes`, the fewest that
-  // could encode the image. Called before allocating, so that a false header cannot claim memory.
-  void check_size(int64_t height, int64_t width, int64_t least_bytes) const;
-  // Reports a decoder's failure, with the place that it had reached.
-  [[noreturn]] void fail(const char* format, bool truncated, const char* cause) const;
-
-  std::filesystem::path path;
-  int64_t size;
-  std::unique_ptr<std::FILE, io::FileCloser> file;
-};
+// Takes BitDepth::Auto for Eight, and leaves it to the caller to refuse a crushed picture.
+Picture read_image(const ImageSource& source, const data::ImageOptions& options);
+[[noreturn]] void refuse_crushed(const std::filesystem::path& path);
 
 }  // namespace hem::detail

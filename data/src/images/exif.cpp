@@ -5,9 +5,15 @@
 
 #include "data/src/images/exif.hpp"
 
+#include <algorithm>
+#include <string_view>
+
 namespace hem::detail {
 
 int exif_orientation(std::span<const std::uint8_t> tiff) {
+  constexpr std::string_view prefix("Exif\0\0", 6);
+  if (tiff.size() >= prefix.size() && std::ranges::equal(tiff.first(prefix.size()), prefix))
+    tiff = tiff.subspan(prefix.size());
   const std::int64_t size = std::ssize(tiff);
   if (size < 8 || tiff[0] != tiff[1] || (tiff[0] != 'I' && tiff[0] != 'M')) return 1;
   const auto number = [&](std::int64_t place, int bytes) {

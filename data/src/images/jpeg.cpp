@@ -1,9 +1,8 @@
 // A JPEG file is a series of marked segments: tables, perhaps EXIF data, a header with the size and the components, and
 // one or more scans of compressed blocks of 8 x 8 values. A progressive file refines the whole image in each scan.
 // libjpeg decodes rows of interleaved grey, RGB or CMYK values, and each row is spread over the result's three planes.
-// Without libjpeg, every function here throws.
 
-#include "data/src/images/jpeg.hpp"
+#include "data/src/images/codecs.hpp"
 
 #ifdef HEM_HAS_JPEG
 
@@ -18,6 +17,7 @@
 #include <csetjmp>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "data/src/images/exif.hpp"
@@ -53,8 +53,6 @@ class Codec {
     return true;
   }
 
-  bool met_end_of_file() const { return errors_.msg_code == JWRN_JPEG_EOF; }
-
   Info info{};
   std::array<char, JMSG_LENGTH_MAX> cause{};
 
@@ -87,7 +85,7 @@ int orientation_of(const jpeg_decompress_struct& info) {
   constexpr std::size_t prefix = 6;
   for (const jpeg_marker_struct* marker = info.marker_list; marker != nullptr; marker = marker->next) {
     if (marker->data_length >= prefix && std::memcmp(marker->data, "Exif\0", prefix) == 0)
-      return exif_orientation({marker->data + prefix, marker->data_length - prefix});
+      return exif_orientation({marker->data, marker->data_length});
   }
   return 1;
 }
@@ -98,6 +96,17 @@ int64_t least_bytes(const jpeg_decompress_struct& info) {
   for (int index = 0; index < info.num_components; ++index)
     blocks += int64_t{info.comp_info[index].width_in_blocks} * info.comp_info[index].height_in_blocks;
   return blocks / 8;
+}
+
+// Whether the scans that were read give every component in full. Within a scan, libjpeg tells when Huffman codes are
+// missing, but not when arithmetic ones are.
+bool has_all_scans(const jpeg_decompress_struct& info) {
+  for (int index = 0; index < info.num_components; ++index) {
+    if (info.comp_info[index].quant_table == nullptr) return false;
+    const auto is_final = [](int missing_bits) { return missing_bits == 0; };
+    if (info.coef_bits != nullptr && !std::ranges::all_of(info.coef_bits[index], is_final)) return false;
+  }
+  return info.arith_code == FALSE;
 }
 
 // These four spread a decoded row over the planes, which lie `plane` bytes apart.
@@ -131,7 +140,7 @@ void store_inks(const std::uint8_t* row, std::uint8_t* red, int64_t plane, int64
 }
 
 // Reads more of the file at a time than libjpeg's own source, whose 4 KB are too few for libjpeg-turbo to use its fast
-// Huffman decoder.
+// Huffman decoder. At the end of the file it supplies the end marker, which some cameras leave out.
 struct FileSource : jpeg_source_mgr {
   explicit FileSource(std::FILE* from) : jpeg_source_mgr{}, file(from) {
     init_source = term_source = [](j_decompress_ptr) {};
@@ -144,7 +153,11 @@ struct FileSource : jpeg_source_mgr {
     auto& source = *static_cast<FileSource*>(info->src);
     source.next_input_byte = source.buffer.data();
     source.bytes_in_buffer = std::fread(source.buffer.data(), 1, source.buffer.size(), source.file);
-    if (source.bytes_in_buffer == 0) ERREXIT(info, JWRN_JPEG_EOF);
+    if (source.bytes_in_buffer > 0) return TRUE;
+    if (std::exchange(source.ran_out, true)) ERREXIT(info, JWRN_JPEG_EOF);
+    source.buffer[0] = 0xFF;
+    source.buffer[1] = JPEG_EOI;
+    source.bytes_in_buffer = 2;
     return TRUE;
   }
 
@@ -159,6 +172,7 @@ struct FileSource : jpeg_source_mgr {
   }
 
   std::FILE* file;
+  bool ran_out = false;
   std::vector<JOCTET> buffer = std::vector<JOCTET>(1 << 16);
 };
 
@@ -179,8 +193,8 @@ struct MemoryStream {
 
 }  // namespace
 
-DecodedImage read_jpeg(const std::filesystem::path& path) {
-  const ImageSource source(path);
+DecodedImage read_jpeg(const ImageSource& source) {
+  const std::filesystem::path& path = source.path;
   FileSource bytes(source.file.get());
   jpeg_progress_mgr progress{};
   progress.progress_monitor = limit_scans;
@@ -189,7 +203,7 @@ DecodedImage read_jpeg(const std::filesystem::path& path) {
   const auto call = [&](const auto& steps) {
     if (codec.attempt(steps)) return;
     require_of(path, info.input_scan_number <= max_scans, "it has more than the limit of ", max_scans, " scans");
-    source.fail("JPEG", codec.met_end_of_file(), codec.cause.data());
+    source.fail("JPEG", bytes.ran_out, codec.cause.data());
   };
 
   call([&] {
@@ -220,8 +234,8 @@ DecodedImage read_jpeg(const std::filesystem::path& path) {
     call([&] { jpeg_read_scanlines(&info, &target, 1); });
     store_row(row.data(), planes.data<std::uint8_t>() + y * width, height * width, width);
   }
-  call([&] { jpeg_finish_decompress(&info); });
-  return {planes, orientation};
+  if (bytes.ran_out && !has_all_scans(info)) source.fail("JPEG", true, "");
+  return {.planes = planes, .orientation = orientation};
 }
 
 void write_jpeg(const Array& pixels, const std::filesystem::path& path) {
@@ -256,17 +270,11 @@ void write_jpeg(const Array& pixels, const std::filesystem::path& path) {
 #else
 
 namespace hem::detail {
-namespace {
 
-[[noreturn]] void fail_without_library(const std::filesystem::path& path) {
-  fail(path.string(),
-       ": hem was built without libjpeg; install it (on Debian: apt install libjpeg-dev) and build again");
+DecodedImage read_jpeg(const ImageSource& source) { fail_without_library(source.path, "libjpeg", "libjpeg-dev"); }
+void write_jpeg(const Array&, const std::filesystem::path& path) {
+  fail_without_library(path, "libjpeg", "libjpeg-dev");
 }
-
-}  // namespace
-
-DecodedImage read_jpeg(const std::filesystem::path& path) { fail_without_library(path); }
-void write_jpeg(const Array&, const std::filesystem::path& path) { fail_without_library(path); }
 
 }  // namespace hem::detail
 

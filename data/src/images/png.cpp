@@ -1,9 +1,9 @@
 // A PNG file is a signature and a series of chunks: a header with the size, bit depth and colour type, perhaps a
 // palette, and the deflated rows of pixels. An interlaced file stores the pixels in seven passes over ever finer grids.
 // libpng decodes one row at a time, and each pixel goes straight to its place in the result, so no second copy of the
-// image is held. Without libpng, every function here throws.
+// image is held.
 
-#include "data/src/images/png.hpp"
+#include "data/src/images/codecs.hpp"
 
 #ifdef HEM_HAS_PNG
 
@@ -22,10 +22,10 @@ using io::require_of;
 
 class Decoder {
  public:
-  explicit Decoder(const std::filesystem::path& path) : source_(path) {
+  explicit Decoder(const ImageSource& source) : source_(source) {
     state_.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, [](png_structp, const char*) {});
     state_.info = png_create_info_struct(state_.png);
-    require_of(path, state_.info != nullptr, "libpng could not start");
+    require_of(source.path, state_.info != nullptr, "libpng could not start");
     call([&](png_structp png, png_infop info) {
       png_init_io(png, source_.file.get());
       // Skips the optional chunks that hem has no use for. Text and colour profiles are compressed, and would be
@@ -50,7 +50,7 @@ class Decoder {
     steps(state_.png, state_.info);
   }
 
-  // Reads the rest of the file, and gives `store` each pixel's row-major position and bytes.
+  // Gives `store` each pixel's row-major position and bytes.
   template <class Store>
   void read_pixels(const Store& store) {
     call(png_read_update_info);
@@ -67,11 +67,12 @@ class Decoder {
         for (int64_t x = left; x < columns; x += across, pixel += pixel_bytes) store(y * columns + x, pixel);
       }
     }
-    call(png_read_end);
   }
 
-  // Call this after read_pixels, since the EXIF chunk may come after the pixels.
-  int orientation() const {
+  // Call this after read_pixels, since the EXIF chunk may come after the pixels. They have passed their checksum by
+  // then, so it does no harm if the rest of the file is missing or damaged.
+  int orientation() {
+    if (setjmp(png_jmpbuf(state_.png)) == 0) png_read_end(state_.png, state_.info);
     png_uint_32 size = 0;
     png_bytep exif = nullptr;
     return png_get_eXIf_1(state_.png, state_.info, &size, &exif) != 0 ? exif_orientation({exif, size}) : 1;
@@ -96,32 +97,39 @@ class Decoder {
 
   int64_t row_bytes() const { return static_cast<int64_t>(png_get_rowbytes(state_.png, state_.info)); }
 
-  ImageSource source_;
+  const ImageSource& source_;
   State state_;
   std::array<char, 256> cause_{};
 };
 
 }  // namespace
 
-DecodedImage read_png(const std::filesystem::path& path) {
-  Decoder decoder(path);
+DecodedImage read_png(const ImageSource& source) {
+  Decoder decoder(source);
   decoder.call([](png_structp png, png_infop) {
     png_set_expand(png);
-    png_set_strip_16(png);
     png_set_gray_to_rgb(png);
   });
-  const Array planes = Array::empty({3, decoder.height(), decoder.width()}, DType::UInt8);
-  decoder.read_pixels(
-      [target = planes.data<std::uint8_t>(), area = planes.strides[0]](int64_t position, const std::uint8_t* pixel) {
-        for (int64_t channel = 0; channel < 3; ++channel) target[channel * area + position] = pixel[channel];
-      });
-  return {planes, decoder.orientation()};
+  const bool is_deep = decoder.bit_depth() == 16;
+  const Array planes = Array::empty({3, decoder.height(), decoder.width()}, is_deep ? DType::Float32 : DType::UInt8);
+  const int64_t area = decoder.height() * decoder.width();
+  if (is_deep) {
+    decoder.read_pixels([area, target = planes.data<float>()](int64_t position, const std::uint8_t* pixel) {
+      for (int64_t channel = 0; channel < 3; ++channel)
+        target[channel * area + position] = static_cast<float>(pixel[2 * channel] << 8 | pixel[2 * channel + 1]);
+    });
+  } else {
+    decoder.read_pixels([area, target = planes.data<std::uint8_t>()](int64_t position, const std::uint8_t* pixel) {
+      for (int64_t channel = 0; channel < 3; ++channel) target[channel * area + position] = pixel[channel];
+    });
+  }
+  return {.planes = planes, .white = is_deep ? 65535 : 0, .orientation = decoder.orientation()};
 }
 
-Array read_png_mask(const std::filesystem::path& path) {
-  Decoder decoder(path);
+Array read_png_mask(const ImageSource& source) {
+  Decoder decoder(source);
   const bool has_palette = decoder.colour_type() == PNG_COLOR_TYPE_PALETTE;
-  require_of(path, has_palette || (decoder.colour_type() & PNG_COLOR_MASK_COLOR) == 0,
+  require_of(source.path, has_palette || (decoder.colour_type() & PNG_COLOR_MASK_COLOR) == 0,
              "a mask must have a palette or be grey, and this file is RGB; read it with load_image");
   const int depth = decoder.bit_depth();
   // As in Pillow, grey of 2 and 4 bits spans 0 to 255, and that of one bit is 0 or 1.
@@ -154,17 +162,10 @@ void write_png(const Array& pixels, const std::filesystem::path& path) {
 #else
 
 namespace hem::detail {
-namespace {
 
-[[noreturn]] void fail_without_library(const std::filesystem::path& path) {
-  fail(path.string(), ": hem was built without libpng; install it (on Debian: apt install libpng-dev) and build again");
-}
-
-}  // namespace
-
-DecodedImage read_png(const std::filesystem::path& path) { fail_without_library(path); }
-Array read_png_mask(const std::filesystem::path& path) { fail_without_library(path); }
-void write_png(const Array&, const std::filesystem::path& path) { fail_without_library(path); }
+DecodedImage read_png(const ImageSource& source) { fail_without_library(source.path, "libpng", "libpng-dev"); }
+Array read_png_mask(const ImageSource& source) { return read_png(source).planes; }
+void write_png(const Array&, const std::filesystem::path& path) { fail_without_library(path, "libpng", "libpng-dev"); }
 
 }  // namespace hem::detail
 

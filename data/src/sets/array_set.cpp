@@ -1,12 +1,12 @@
-// Data sets that are stored as one array of images and one of labels, in a pair of IDX files or in an archive such as a
-// .npz. An archive's arrays are found by their keys, such as train_images or x_train. Neither says which axis holds the
-// channels, so that is inferred from the shape.
+// Data sets that are stored as one array of samples and one of labels: in an archive such as a .npz, or as .npy files
+// in a folder. The arrays are found by their names, such as train_images, x_train, or just images.
 
 #include <hem/ops/math.hpp>
+#include <hem/state_dict.hpp>
 
 #include "autograd/src/tensor_impl.hpp"
-#include "data/src/sets/labelled.hpp"
 #include "data/src/sets/layouts.hpp"
+#include "data/src/sets/sample_shape.hpp"
 #include "data/src/text.hpp"
 #include "io/src/formats.hpp"
 
@@ -14,65 +14,125 @@ namespace hem::detail {
 namespace {
 
 namespace fs = std::filesystem;
+using data::Split;
+using io::Quoted;
 using io::require_of;
 
-// Scores one reading of an image's three axes. One or three channels score highest, then two or four, and a square
-// picture breaks a tie.
-int plausibility(int64_t channels, int64_t height, int64_t width) {
-  return (channels == 1 || channels == 3 ? 2 : 0) + (channels <= 4 ? 2 : 0) + (height == width ? 1 : 0);
+// The words for what an array holds, the surest first. arr_0 and arr_1 are what numpy.savez calls nameless arrays.
+struct Content {
+  const char* name;
+  std::array<std::string_view, 5> words;
+};
+constexpr Content images_content{"images", {"images", "x", "image", "data", "arr0"}};
+constexpr Content labels_content{"labels", {"labels", "y", "label", "targets", "arr1"}};
+
+Paths npy_files(const fs::path& folder) {
+  Paths files = list_folder(folder).files;
+  std::erase_if(files, [](const fs::path& file) { return lower_case(file.extension().string()) != ".npy"; });
+  return files;
 }
 
-Tensor with_channels_second(const fs::path& path, const Tensor& images, const std::string& name) {
-  const Shape shape = images.shape();
-  require_of(path, shape.rank() == 3 || shape.rank() == 4, name,
-             ": images must have shape (N, H, W), (N, C, H, W) or (N, H, W, C), got ", shape);
-  require_of(path, std::find(shape.begin() + 1, shape.end(), 0) == shape.end(), name, ": images of shape ", shape,
-             " have no pixels");
-  if (shape.rank() == 3) return images.unsqueeze(1);
-  const int first = plausibility(shape[1], shape[2], shape[3]), last = plausibility(shape[3], shape[1], shape[2]);
-  require_of(path, first != last || (shape[1] == 1 && shape[2] == 1 && shape[3] == 1), name, ": shape ", shape,
-             " could be (N, C, H, W), (N, H, W, C) or volumes; read the array with hem::load or hem::load_tensor");
-  return last > first ? images.permute({0, 3, 1, 2}) : images;
-}
+// The arrays of a folder or of an archive, by name.
+class Arrays {
+ public:
+  // Of a .npz, only the members that `wanted` accepts are read.
+  Arrays(const fs::path& path, const io::NameFilter& wanted) : path_(path) {
+    if (is_folder(path)) {
+      for (const fs::path& file : npy_files(path)) names_.push_back(file.filename());
+      return;
+    }
+    archive_ = io::read_archive(path, [&](const std::string& key) {
+      names_.emplace_back(key);
+      return wanted(key);
+    });
+    if (!names_.empty()) return;
+    for (const auto& [key, array] : archive_.arrays) names_.emplace_back(key);
+  }
+
+  const Paths& names() const { return names_; }
+
+  // Those named for the content and the split, in either order; for training, also those named for the content alone.
+  Paths find(const Content& content, Split split) const {
+    for (const std::string_view word : content.words) {
+      Paths found = names_;
+      std::erase_if(found, [&](const fs::path& name) {
+        std::string rest;
+        for (const std::string& part : words_of(name)) rest += is_named_for(part, split) || part == "npy" ? "" : part;
+        return rest != word;
+      });
+      if (Paths own = entries_for(found, split); !own.empty()) return own;
+      if (!found.empty() && file_is_split(path_, split)) return found;
+    }
+    return {};
+  }
+
+  NamedArray read(const Content& content, Split split, std::string name) const {
+    if (name.empty()) {
+      const Paths found = find(content, split);
+      require_of(path_, !found.empty(), "there is no ", name_of(split), " split: no array is named ", name_of(split),
+                 "_", content.name, " or ", content.words[1], "_", name_of(split), " among ", names_of(names_),
+                 "; set the ", content.name, "_array option");
+      require_of(path_, found.size() == 1, "each of ", names_of(found), " could be the ", content.name, "; set the ",
+                 content.name, "_array option");
+      name = found.front().string();
+    }
+    if (is_folder(path_)) return {name, load_tensor(path_ / name)};
+    const auto found = std::ranges::find(archive_.arrays, name, [](const auto& entry) { return entry.first; });
+    require_of(path_, found != archive_.arrays.end(), Quoted{name},
+               " is absent, or holds strings or objects; the arrays are ", names_of(names_));
+    return {name, wrap(found->second)};
+  }
+
+ private:
+  fs::path path_;
+  Paths names_;
+  io::Archive archive_;
+};
 
 }  // namespace
 
-data::ClassificationSet make_classification_set(const fs::path& path, const Tensor& images,
-                                                const std::string& images_name, const Tensor& labels,
-                                                const std::string& labels_name) {
-  const Tensor planes = with_channels_second(path, images, images_name);
-  require_of(path, labels.dim() == 1, labels_name, ": labels must have shape (N), got ", labels.shape());
-  require_of(path, images.size(0) == labels.size(0), images_name, " has ", images.size(0), " images, but ", labels_name,
-             " has ", labels.size(0), " labels");
-  const Tensor classes = labels.to(DType::Int64).contiguous();
-  const Tensor faulty = (classes != labels) + (classes < 0) + (classes >= max_classes);
+data::ClassificationSet make_classification_set(const fs::path& path, const NamedArray& images,
+                                                const NamedArray& labels, const SetOptions& options) {
+  const Quoted images_name{images.name}, labels_name{labels.name};
+  const Tensor samples = wrap(io::with_error_prefix(text(path.string(), ": ", images_name), [&] {
+    return with_sample_shape(array_of(images.values), options.sample_shape.values(), options.channels_last);
+  }));
+  const Tensor& stored = labels.values;
+  require_of(path, stored.dim() == 1, labels_name, ": labels must have shape (N), got ", stored.shape());
+  require_of(path, samples.size(0) == stored.size(0), images_name, " has ", samples.size(0), " images, but ",
+             labels_name, " has ", stored.size(0), " labels");
+  const Tensor classes = stored.to(DType::Int64).contiguous();
+  const Tensor faulty = (classes != stored) + (classes < 0) + (classes >= max_classes);
   if (faulty.sum().item<bool>()) {
     const auto place = faulty.to(DType::UInt8).argmax().item<int64_t>();
     fail(path.string(), ": ", labels_name, ": labels must be whole numbers from 0 to ", max_classes - 1,
-         ", and that of sample ", place, " is ", labels.select(0, place).item<double>());
+         ", and that of sample ", place, " is ", stored.select(0, place).item<double>());
   }
-  return {planes, classes};
+  report(options, path.string(), ": samples from ", images_name, ", stored as ", images.values.shape(),
+         ", and labels from ", labels_name);
+  return {samples, classes};
 }
 
-data::ClassificationSet load_archive_set(const fs::path& path, data::Split split) {
-  io::Archive archive = io::read_archive(path, [&](const std::string& key) { return is_named_for(key, split); });
-  // Finds the array whose key has two words, in either order and any letter case: one for the split, and `word` or
-  // `letter`.
-  const auto find_array = [&](const std::string& word, const std::string& letter) {
-    std::string keys = archive.metadata["skipped"].substr(0, 200);
-    for (const auto& [key, array] : archive.arrays) {
-      const std::vector<std::string> words = words_of(key);
-      const auto names_content = [&](const std::string& candidate) { return candidate == word || candidate == letter; };
-      if (words.size() == 2 && is_named_for(key, split) && std::ranges::any_of(words, names_content))
-        return std::pair(key, wrap(array));
-      if (keys.size() < 200) keys += (keys.empty() ? "" : ", ") + key;
-    }
-    fail(path.string(), ": there is no ", name_of(split), " split: no array is named ", name_of(split), "_", word,
-         " or ", letter, "_", name_of(split), "; found ", keys.empty() ? "none" : keys);
-  };
-  const auto [images_key, images] = find_array("images", "x");
-  const auto [labels_key, labels] = find_array("labels", "y");
-  return make_classification_set(path, images, images_key, labels.dim() == 2 ? labels.squeeze(1) : labels, labels_key);
+bool has_npy_files(const fs::path& folder) { return npy_files(folder).size() > 1; }
+
+bool has_array_split(const fs::path& path, const SetOptions& options) {
+  return !options.images_array.empty() ||
+         !Arrays(path, [](const std::string&) { return false; }).find(images_content, options.split).empty();
+}
+
+data::ClassificationSet load_array_set(const fs::path& path, const SetOptions& options) {
+  const Arrays arrays(path, [&](const std::string& key) {
+    return key == options.images_array || key == options.labels_array || is_named_for(key, options.split) ||
+           !is_named_for_a_split(key);
+  });
+  const NamedArray images = arrays.read(images_content, options.split, options.images_array);
+  NamedArray labels = arrays.read(labels_content, options.split, options.labels_array);
+  if (labels.values.dim() == 2) labels.values = labels.values.squeeze(1);
+  data::ClassificationSet set = make_classification_set(path, images, labels, options);
+  Paths others = arrays.names();
+  std::erase_if(others, [&](const fs::path& name) { return name == images.name || name == labels.name; });
+  if (!others.empty()) report(options, "  other arrays: ", names_of(others));
+  return set;
 }
 
 }  // namespace hem::detail

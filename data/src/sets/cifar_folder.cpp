@@ -40,8 +40,7 @@ Paths all_batches(const fs::path& root) {
   if (Paths own = batches_in(root); !own.empty()) return own;
   for (const auto& [ten, hundred] :
        {std::pair("cifar-10-batches-bin", "cifar-100-binary"), std::pair("cifar-10-batches-py", "cifar-100-python")}) {
-    std::error_code ignored;
-    const bool has_ten = fs::is_directory(root / ten, ignored), has_hundred = fs::is_directory(root / hundred, ignored);
+    const bool has_ten = is_folder(root / ten), has_hundred = is_folder(root / hundred);
     io::require_of(root, !has_ten || !has_hundred, "it holds both ", ten, " and ", hundred,
                    "; give the path of the one to read");
     if (has_ten || has_hundred) return batches_in(root / (has_ten ? ten : hundred));
@@ -53,10 +52,22 @@ Paths all_batches(const fs::path& root) {
 
 bool has_cifar_files(const fs::path& folder) { return !all_batches(folder).empty(); }
 
+bool has_cifar_split(const fs::path& folder, const SetOptions& options) {
+  const Paths batches = all_batches(folder);
+  return !entries_for(batches, options.split).empty() ||
+         (options.split == data::Split::Train && std::ranges::any_of(batches, is_numbered));
+}
+
 Paths find_cifar_batches(const fs::path& folder, data::Split split) {
   const Paths batches = all_batches(folder);
   const auto count = std::ranges::count_if(batches, is_numbered);
-  if (split != data::Split::Train || count == 0) return {pick_split(folder, batches, split, "CIFAR batch")};
+  if (split != data::Split::Train || count == 0) {
+    const Paths found = entries_for(batches, split);
+    io::require_of(folder, !found.empty(), "there is no ", name_of(split), " split: no CIFAR batch is named for one");
+    io::require_of(folder, found.size() == 1, "each of ", names_of(found), " could be the ", name_of(split),
+                   " split; give the path of the one to read");
+    return found;
+  }
   Paths numbered;
   for (int64_t number = 1; number <= count; ++number) {
     const std::string name = "data_batch_" + std::to_string(number);

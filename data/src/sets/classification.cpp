@@ -1,157 +1,170 @@
-// load_classification works out what kind of data set a path holds, and calls the reader for it. A folder is judged by
-// what is in it: IDX files come first, then CIFAR batches, then CSV files or subfolders of images. A single file is
-// judged by its first bytes: an archive, text, or else a CIFAR batch. Resizing and default class names are the same for
-// every kind, and come last.
+// load_classification finds the layout, unless the options give it, and calls the reader for it. A folder is judged by
+// what is in it, and a file by its first bytes. Resizing and default class names are the same for every layout.
 
 #include <algorithm>
-#include <hem/data/image.hpp>
 
 #include "autograd/src/tensor_impl.hpp"
 #include "data/src/images/decode.hpp"
 #include "data/src/sets/cifar_batch.hpp"
+#include "data/src/sets/image_tree.hpp"
 #include "data/src/sets/layouts.hpp"
-#include "data/src/sets/pixel_csv.hpp"
 #include "data/src/text.hpp"
+#include "io/src/formats.hpp"
 
 namespace hem::detail {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::string_view_literals;
 using data::ClassificationSet;
-using data::Split;
+using data::Layout;
 using io::require_of;
 
-enum class FolderFormat : std::uint8_t { None, Idx, Cifar, Csv, Images };
+// Auto if the folder has no data set.
+Layout folder_layout(const fs::path& folder, const SetOptions& options) {
+  if (has_idx_files(folder)) return Layout::Idx;
+  if (has_cifar_files(folder)) return Layout::Cifar;
+  // An image folder may have lists of its files beside it, and a table a subfolder of plots.
+  const Paths pictures = folders_with_pictures(folder, options);
+  if (pictures.size() > 1 || std::ranges::any_of(pictures, is_named_for_a_split)) return Layout::ImageFolder;
+  if (has_csv_files(folder)) return Layout::Csv;
+  if (has_npy_files(folder)) return Layout::Arrays;
+  return pictures.empty() ? Layout::Auto : Layout::ImageFolder;
+}
+
+// A CIFAR batch starts with a label, which is a control character or, for the labels 9, 10 and 13, a tab or a line end.
+// So text that starts with one of those must be mostly ASCII and have some digits.
+bool is_text(std::string_view start) {
+  const auto is_control = [](unsigned char byte) { return byte < ' ' && byte != '\t' && byte != '\n' && byte != '\r'; };
+  if (std::ranges::any_of(start, is_control)) return false;
+  const auto beyond_ascii = std::ranges::count_if(start, [](unsigned char byte) { return byte > 127; });
+  return start.empty() || static_cast<unsigned char>(start[0]) >= ' ' ||
+         (beyond_ascii * 10 < std::ssize(start) && std::ranges::any_of(start, is_digit));
+}
+
+Layout file_layout(const fs::path& path, const SetOptions& options) {
+  if (io::is_archive(path)) return Layout::Arrays;
+  require_of(path, !has_image_signature(path),
+             "this is one image; give the folder that has a subfolder for each class");
+  const std::string start = first_bytes(path, 4096);
+  if (is_text(start) || !options.encoding.empty()) return Layout::Csv;
+  if (has_cifar_size(io::InputFile(path).size())) return Layout::Cifar;
+  require_of(path, !start.starts_with("\x1f\x8b"),
+             "this is a gzip file; unpack it, or if it is an IDX file give its folder");
+  require_of(path, !start.starts_with("\x93NUMPY") && !start.starts_with("\0\0\x08"sv),
+             "this is one array; give the folder that has both the images and the labels");
+  require_of(path, static_cast<unsigned char>(start[0]) < ' ' || start[0] == '\x80',
+             "not a data set that hem reads; if it is text in UTF-16, set the encoding option");
+  return Layout::Cifar;  // whose reader says what is wrong with it
+}
+
+Layout checked_layout(const char* op, const fs::path& path, const SetOptions& options) {
+  Layout layout = options.layout;
+  if (layout == Layout::Auto) {
+    // For a path that is absent, this only chooses the message.
+    std::error_code ignored;
+    const bool is_file = fs::exists(path, ignored) ? !is_folder(path) : path.has_extension();
+    layout = is_file ? file_layout(path, options) : folder_layout(path, options);
+  }
+  require_of(path, layout != Layout::Auto,
+             "there is no data set in the folder: no subfolders with pictures, IDX files (such as "
+             "train-images-idx3-ubyte), CIFAR batches, .npy files or train.csv; give a file's own path, or set the "
+             "layout option");
+  check_options(op, options, layout);
+  return layout;
+}
 
 ClassificationSet to_tensors(LabelledImages set) {
   return {wrap(set.images), set.labels.defined() ? wrap(set.labels) : Tensor(), std::move(set.class_names)};
 }
 
-Paths csv_files(const fs::path& folder) {
-  Paths files = list_folder(folder).files;
-  std::erase_if(files, [](const fs::path& file) {
-    const std::string extension = lower_case(file.extension().string());
-    return (extension != ".csv" && extension != ".tsv") || !is_named_for_a_split(file);
-  });
-  return files;
-}
-
-FolderFormat format_of(const fs::path& folder) {
-  if (has_idx_files(folder)) return FolderFormat::Idx;
-  if (has_cifar_files(folder)) return FolderFormat::Cifar;
-  const Paths with_images = folders_with_images(folder);
-  // A folder may have both CSV files and images: an image folder with lists of its files, or CSV data with a subfolder
-  // of plots. The images win if several subfolders have some, or one that is named for a split.
-  const bool surely_images = with_images.size() > 1 || std::ranges::any_of(with_images, is_named_for_a_split);
-  if (!surely_images && !csv_files(folder).empty()) return FolderFormat::Csv;
-  return with_images.empty() ? FolderFormat::None : FolderFormat::Images;
-}
-
-// Text labels must get the same numbers in every split, so the class names come from the training file if there is one.
-ClassificationSet load_csv_set(const fs::path& folder, Split split) {
-  const Paths files = csv_files(folder);
-  const fs::path file = pick_split(folder, files, split, "CSV file");
-  if (split == Split::Train ||
-      std::ranges::none_of(files, [](const fs::path& other) { return is_named_for(other, Split::Train); }))
-    return to_tensors(read_pixel_csv(file));
-  return to_tensors(read_pixel_csv(file, read_pixel_csv_names(pick_split(folder, files, Split::Train, "CSV file"))));
-}
-
-// A zip file, or safetensors: a header's length, which is below 2^32, and then JSON.
-bool is_archive(std::string_view start) {
-  using namespace std::string_view_literals;
-  return start.starts_with("PK\3\4") || start.starts_with("PK\5\6") ||
-         (start.size() > 9 && start.substr(4, 6) == "\0\0\0\0{\""sv);
-}
-
-bool is_control(unsigned char byte) { return byte < ' ' && byte != '\t' && byte != '\n' && byte != '\r'; }
-
-// Tells CSV from a CIFAR batch. A batch starts with a label, and the labels 9, 10 and 13 are also a tab and the line
-// ends, so a file that starts with one of those must be mostly ASCII and have some digits. Empty and UTF-16 files count
-// as text, so that the CSV reader says what is wrong with them.
-bool is_text(std::string_view start) {
-  if (start.empty() || start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) return true;
-
-  if (std::ranges::any_of(start, is_control)) return false;
-  const auto beyond_ascii = std::ranges::count_if(start, [](unsigned char byte) { return byte > 127; });
-  return static_cast<unsigned char>(start[0]) >= ' ' ||
-         (beyond_ascii * 10 < std::ssize(start) && std::ranges::any_of(start, is_digit));
-}
-
-ClassificationSet load_file(const fs::path& path, Split split) {
-  using namespace std::string_view_literals;
-  const std::string start = first_bytes(path, 4096);
-  if (is_archive(start)) return load_archive_set(path, split);
-  require_of(path, split == Split::Train || is_named_for(path, split), "there is no ", name_of(split),
+ClassificationSet load_cifar_set(const fs::path& path, const SetOptions& options) {
+  require_of(path, is_folder(path) || file_is_split(path, options.split), "there is no ", name_of(options.split),
              " split: the file holds one set of images");
-  if (is_text(start)) return to_tensors(read_pixel_csv(path));
-
-  require_of(path, format_by_content(path) == ImageFormat::None,
-             "this is one image; give the folder that has a subfolder for each class");
-  require_of(path, !start.starts_with("\x1f\x8b"),
-             "this is a gzip file; unpack it, or if it is an IDX file give its folder");
-  const bool like_idx = start.starts_with("\0\0"sv) && start.size() > 3 && start[2] >= 8 && start[2] <= 14 &&
-                        start[3] >= 1 && start[3] <= 4;
-  require_of(path, !like_idx || has_cifar_size(io::InputFile(path).size()),
-             "this looks like one IDX file; give the folder that has both the images and the labels");
-  const bool like_cifar =
-      static_cast<unsigned char>(start[0]) < ' ' || start[0] == '\x80' || has_cifar_size(io::InputFile(path).size());
-  require_of(path, like_cifar,
-             "not a data set that hem reads: it is neither a CIFAR batch nor .npz, and pixel CSV cannot have the "
-             "control character at byte ",
-             std::ranges::find_if(start, is_control) - start.begin());
-  return to_tensors(read_cifar({path}));
+  const Paths batches = is_folder(path) ? find_cifar_batches(path, options.split) : Paths{path};
+  report(options, path.string(), ": the CIFAR batches ", names_of(batches));
+  return to_tensors(read_cifar(batches));
 }
 
-ClassificationSet load_folder(const fs::path& path, const data::ClassificationOptions& options) {
-  const FolderFormat format = format_of(path);
-  switch (format) {
-    case FolderFormat::Idx:
-      return load_idx_set(path, options.split);
-    case FolderFormat::Cifar:
-      return to_tensors(read_cifar(find_cifar_batches(path, options.split)));
-    case FolderFormat::Csv:
-      return load_csv_set(path, options.split);
-    case FolderFormat::Images:
+ClassificationSet load_set(const fs::path& path, const SetOptions& options, Layout layout) {
+  switch (layout) {
+    case Layout::ImageFolder:
       return load_image_set(path, options);
-    case FolderFormat::None:
-      fail(path.string(),
-           ": there is no data set in the folder: no IDX files (such as train-images-idx3-ubyte), CIFAR batches "
-           "(data_batch_1.bin or train.bin), train.csv, or subfolders with PNG or JPEG files; for any other CSV or "
-           ".npz file, give its own path");
+    case Layout::Csv:
+      return to_tensors(load_csv_set(path, options));
+    case Layout::Arrays:
+      return load_array_set(path, options);
+    case Layout::Idx:
+      return load_idx_set(path, options);
+    case Layout::Cifar:
+      return load_cifar_set(path, options);
+    case Layout::Auto:
+      break;
   }
-  unhandled("FolderFormat", format);
+  unhandled("Layout", layout);
+}
+
+// One class is the mark of a wrong guess. In IDX and CIFAR nothing about the labels is guessed.
+void refuse_one_class(const fs::path& path, const ClassificationSet& set, const SetOptions& options, Layout layout) {
+  const bool is_told = options.layout != Layout::Auto || options.label_column || !options.labels_array.empty();
+  if (is_told || layout == Layout::Idx || layout == Layout::Cifar || options.split != data::Split::Train) return;
+  const auto label = set.labels.max().item<int64_t>();
+  require_of(path, set.labels.min().item<int64_t>() != label, "all samples are in one class, ",
+             io::Quoted{set.class_names[label]}, "; set the ",
+             layout == Layout::ImageFolder ? "train_path"
+             : layout == Layout::Csv       ? "label_column"
+                                           : "labels_array",
+             " option if the classes are elsewhere, or the layout option to read it as it is");
 }
 
 }  // namespace
-
-Shape checked_image_size(const char* op, const data::ClassificationOptions& options) {
-  return options.image_size.values().empty() ? Shape() : expand_sizes(op, "image_size", options.image_size, 2, 1);
-}
-
 }  // namespace hem::detail
 
 namespace hem::data {
 
 ClassificationSet load_classification(const std::filesystem::path& path, const ClassificationOptions& options) {
-  const Shape size = detail::checked_image_size("load_classification", options);
-  std::error_code ignored;
-  const std::filesystem::file_status status = std::filesystem::status(path, ignored);
-  // For a path that is absent, this only chooses the message.
-  const bool is_folder = exists(status) ? is_directory(status) : !path.has_extension();
-  ClassificationSet set = is_folder ? detail::load_folder(path, options) : detail::load_file(path, options.split);
-  if (!size.empty() && size != Shape{set.images.size(2), set.images.size(3)})
-    set.images = resize_image(set.images, options.image_size);
-  if (set.class_names.empty() && set.labels.defined() && set.labels.numel() > 0) {
-    const auto largest = set.labels.max().item<int64_t>();
-    for (int64_t label = 0; label <= largest; ++label) set.class_names.push_back(std::to_string(label));
+  const Layout layout = detail::checked_layout("load_classification", path, options);
+  ClassificationSet set = detail::load_set(path, options, layout);
+  if (set.labels.defined() && set.labels.numel() > 0) {
+    const int64_t numbered = set.class_names.empty() ? set.labels.max().item<int64_t>() + 1 : 0;
+    for (int64_t label = 0; label < numbered; ++label) set.class_names.push_back(std::to_string(label));
+    detail::refuse_one_class(path, set, options, layout);
   }
+  const bool is_series = set.images.dim() == 3;
+  if (!options.image_size.values().empty()) {
+    detail::io::require_of(path, !is_series, "the samples are series, and the image_size option is for pictures");
+    const Shape size = detail::expand_sizes("load_classification", "image_size", options.image_size, 2, 1);
+    if (size != Shape{set.images.size(2), set.images.size(3)})
+      set.images = resize_image(set.images, options.image_size);
+  }
+  detail::report(options, "  read as ",
+                 is_series ? "series, (N, C, L) = " : "pictures, (N, C, H, W) = ", set.images.shape(), " of ",
+                 set.images.dtype());
   return set;
 }
 
+bool has_split(const std::filesystem::path& path, const ClassificationOptions& options) {
+  const Layout layout = detail::checked_layout("has_split", path, options);
+  switch (layout) {
+    case Layout::ImageFolder:
+      return detail::has_image_split(path, options);
+    case Layout::Csv:
+      return detail::has_csv_split(path, options);
+    case Layout::Arrays:
+      return detail::has_array_split(path, options);
+    case Layout::Idx:
+      return detail::has_idx_split(path, options);
+    case Layout::Cifar:
+      return detail::is_folder(path) ? detail::has_cifar_split(path, options)
+                                     : detail::file_is_split(path, options.split);
+    case Layout::Auto:
+      break;
+  }
+  detail::unhandled("Layout", layout);
+}
+
 bool is_image_folder(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_directory(path, ignored) && detail::format_of(path) == detail::FolderFormat::Images;
+  return detail::is_folder(path) && detail::folder_layout(path, {}) == Layout::ImageFolder;
 }
 
 }  // namespace hem::data

@@ -4,6 +4,8 @@
 
 #include "data/src/sets/csv.hpp"
 
+#include <iconv.h>
+
 #include <charconv>
 #include <cmath>
 
@@ -12,19 +14,28 @@
 namespace hem::detail {
 namespace {
 
-using io::require_of;
-
 constexpr int64_t buffer_bytes = 1 << 16;
 constexpr std::size_t max_row_bytes = std::size_t{1} << 25;
 constexpr std::size_t max_columns = std::size_t{1} << 21;
 
+// Whether a cell such as "1,234" could mean 1234 as well as 1.234.
+bool may_group_thousands(std::string_view cell) {
+  if (cell.starts_with('-')) cell.remove_prefix(1);
+  return cell.size() >= 5 && cell.size() <= 7 && cell[cell.size() - 4] == ',' && cell[0] != '0' && is_digit(cell[0]) &&
+         std::ranges::all_of(cell.substr(cell.size() - 3), is_digit);
+}
+
 }  // namespace
 
-CsvReader::CsvReader(const std::filesystem::path& path, char separator)
-    : path_(path), file_(path), separator_(separator) {
+CsvReader::CsvReader(const CsvFile& file)
+    : path_(file.path), file_(file.path), separator_(file.separator), converter_(nullptr, iconv_close) {
+  if (!file.encoding.empty()) {
+    iconv_t converter = iconv_open("UTF-8", file.encoding.c_str());
+    io::require_of(path_, reinterpret_cast<std::intptr_t>(converter) != -1, "the encoding option's ",
+                   io::Quoted{file.encoding}, " is not a name that iconv knows");
+    converter_.reset(converter);
+  }
   refill();
-  require_of(path, !buffer_.starts_with("\xff\xfe") && !buffer_.starts_with("\xfe\xff"),
-             "the text is UTF-16; save it as UTF-8");
   if (buffer_.starts_with(byte_order_mark)) place_ = byte_order_mark.size();
 }
 
@@ -38,11 +49,24 @@ bool CsvReader::refill() {
   if (row_.size() > max_row_bytes)
     fail(std::ssize(cell_ends_),
          text("the row is longer than the limit of ", max_row_bytes, " bytes; is a quote left open?"));
-  buffer_.resize(std::min(buffer_bytes, file_.size() - offset_));
-  file_.read(buffer_.data(), offset_, std::ssize(buffer_));
-  offset_ += std::ssize(buffer_);
+  do {
+    buffer_ = file_.read_text(offset_, std::min(buffer_bytes, file_.size() - offset_));
+    offset_ += converter_ && !buffer_.empty() ? convert_buffer() : std::ssize(buffer_);
+  } while (buffer_.empty() && offset_ < file_.size());
   place_ = 0;
   return !buffer_.empty();
+}
+
+// Turns as much of the buffer as is valid into UTF-8, and returns how many bytes that was. The rest is read again.
+int64_t CsvReader::convert_buffer() {
+  std::string converted(4 * buffer_.size(), '\0');
+  char *from = buffer_.data(), *to = converted.data();
+  std::size_t from_left = buffer_.size(), to_left = converted.size();
+  iconv(converter_.get(), &from, &from_left, &to, &to_left);
+  const int64_t used = from - buffer_.data();
+  if (used == 0) fail({}, text("byte ", offset_, " does not fit the encoding option"));
+  buffer_.assign(converted.data(), to);
+  return used;
 }
 
 void CsvReader::read_quoted() {
@@ -66,7 +90,7 @@ void CsvReader::read_row() {
   bool in_text = false;  // where a quote is an ordinary letter
   for (int letter = peek(); letter != end_of_file; letter = peek()) {
     ++place_;
-    if (letter == separator_) {
+    if (letter == separator_ && (in_text || separator_ != ' ')) {
       cell_ends_.push_back(row_.size());
       if (cell_ends_.size() >= max_columns)
         fail({}, text("the row has more than the limit of ", max_columns, " columns"));
@@ -90,32 +114,30 @@ bool CsvReader::next() {
   cells_.clear();
   while (cells_.empty() && peek() != end_of_file) {
     read_row();
+    // numpy.savetxt marks its header as a comment.
+    const bool is_marked = separator_ == ' ' ? cell_ends_.front() == 1 && row_[0] == '#' : row_.starts_with("# ");
     std::size_t start = 0;
     for (const std::size_t end : cell_ends_) {
       cells_.push_back(trimmed({row_.data() + start, end - start}));
       start = end;
     }
+    if (is_marked) cells_.front() = trimmed(cells_.front().substr(1));
+    if (is_marked && separator_ == ' ') cells_.erase(cells_.begin());
     while (!cells_.empty() && cells_.back().empty()) cells_.pop_back();
   }
   return !cells_.empty();
 }
 
-char find_separator(const std::filesystem::path& path) {
-  constexpr int sampled_rows = 16;
-  char best = ',';
-  std::size_t best_score = 0;
-  for (const char separator : {',', ';', '\t'}) {
-    CsvReader reader(path, separator);
-    for (int row = 0; row < sampled_rows && reader.next(); ++row) {
-      // In a file with decimal commas, a row has about as many commas as true separators, so the other separators count
-      // triple.
-      const std::size_t score = (reader.cells().size() - 1) * (separator == ',' ? 1 : 3);
-      if (score <= best_score) continue;
-      best = separator;
-      best_score = score;
-    }
+double CsvReader::number(int64_t column) const {
+  const std::string_view cell = cells_[column];
+  const std::optional<double> value = parse_number(cell);
+  if (!value) fail(column, cell.empty() ? "the value is missing" : text(io::Quoted{cell}, " is not a finite number"));
+  // Decimal commas are why a file has semicolons.
+  if (separator_ != ';' && may_group_thousands(cell)) {
+    fail(column, text(io::Quoted{cell},
+                      " could have a decimal comma or a thousands separator; write it with a point or neither"));
   }
-  return best;
+  return *value;
 }
 
 std::optional<double> parse_number(std::string_view cell) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,16 +10,23 @@
 
 namespace hem::detail {
 
+struct CsvFile {
+  std::filesystem::path path;
+  std::string encoding;  // as iconv names it; empty for UTF-8
+  char separator = ',';  // a space stands for any number of them
+};
+
 // Streams the rows of delimited text, with RFC 4180's quotes and any line ends.
 class CsvReader {
  public:
-  CsvReader(const std::filesystem::path& path, char separator);
+  explicit CsvReader(const CsvFile& file);
 
   // Moves to the next row that has anything in it. False at the end of the file.
   bool next();
   // The row's cells up to the last that is not empty, without quotes or the spaces around them.
   const std::vector<std::string_view>& cells() const { return cells_; }
-  char separator() const { return separator_; }
+  // The cell's value; throws unless it is a finite number that has one reading.
+  double number(int64_t column) const;
 
   // Throws with the row's line, and the column if there is one. `column` counts from 0, and the message from 1.
   [[noreturn]] void fail(std::optional<int64_t> column, const std::string& cause) const;
@@ -28,12 +36,14 @@ class CsvReader {
 
   int peek() { return place_ < buffer_.size() || refill() ? static_cast<unsigned char>(buffer_[place_]) : end_of_file; }
   bool refill();
+  int64_t convert_buffer();
   void read_quoted();
   void read_row();
 
   std::filesystem::path path_;
   io::InputFile file_;
   char separator_;
+  std::unique_ptr<void, int (*)(void*)> converter_;
   std::string buffer_;
   std::size_t place_ = 0;  // in the buffer
   int64_t offset_ = 0;     // of the buffer's end in the file
@@ -43,9 +53,6 @@ class CsvReader {
   std::vector<std::size_t> cell_ends_;
   std::vector<std::string_view> cells_;
 };
-
-// Comma, semicolon or tab: the one that cuts the first rows into the most cells.
-char find_separator(const std::filesystem::path& path);
 
 // A finite number with a decimal point or comma, whatever the locale.
 std::optional<double> parse_number(std::string_view cell);

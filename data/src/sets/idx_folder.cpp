@@ -23,7 +23,7 @@ constexpr int64_t name_words = 4;
 std::vector<Paths> idx_files(const fs::path& root) {
   std::vector<Paths> found;
   for (const fs::path& folder : {root, root / "raw"}) {
-    if (std::error_code ignored; !fs::is_directory(folder, ignored)) continue;
+    if (!is_folder(folder)) continue;
     std::erase_if(found.emplace_back(list_folder(folder).files), [](const fs::path& file) {
       const std::vector<std::string> words = words_of(file);
       return std::ssize(words) < name_words || !words.rbegin()[1].starts_with("idx") ||
@@ -38,7 +38,7 @@ std::vector<std::string> prefix_of(const fs::path& file) {
   return {words.begin(), words.end() - name_words};
 }
 
-fs::path find_file(const fs::path& root, Split split, const std::string& content) {
+std::optional<fs::path> find_file(const fs::path& root, Split split, const std::string& content) {
   for (Paths& found : idx_files(root)) {
     std::erase_if(found, [&](const fs::path& file) {
       const std::vector<std::string> words = words_of(file);
@@ -48,26 +48,36 @@ fs::path find_file(const fs::path& root, Split split, const std::string& content
     // Several matches are fine if their names have the same words, since an unpacked file often lies beside its .gz.
     for (const fs::path& other : found) {
       require_of(other.parent_path(), words_of(other) == words_of(found.front()), "both ", found.front().filename(),
-                 " and ", other.filename(), " could be the ", content, "; put each data set in its own folder");
+                 " and ", other.filename(), " could be the ", content, "; set the ", content, "_array option");
     }
     return found.front();
   }
+  return {};
+}
+
+fs::path choose_file(const fs::path& root, Split split, const std::string& content, const std::string& given) {
+  if (!given.empty()) return root / given;
+  if (const std::optional<fs::path> found = find_file(root, split, content)) return *found;
   fail(root.string(), ": there is no file named like ", split == Split::Test ? "t10k" : name_of(split), "-", content,
-       content == "images" ? "-idx3" : "-idx1", "-ubyte, gzipped or not");
+       content == "images" ? "-idx3" : "-idx1", "-ubyte, gzipped or not; set the ", content, "_array option");
 }
 
 }  // namespace
 
 bool has_idx_files(const fs::path& folder) { return !std::ranges::all_of(idx_files(folder), &Paths::empty); }
 
-data::ClassificationSet load_idx_set(const fs::path& folder, Split split) {
-  const fs::path image_file = find_file(folder, split, "images");
-  const fs::path label_file = find_file(folder, split, "labels");
-  require_of(folder, prefix_of(image_file) == prefix_of(label_file), image_file.filename(), " and ",
-             label_file.filename(), " are named for different data sets");
-  const Tensor images = load_tensor(image_file);
-  return make_classification_set(folder, images, text(image_file.filename()), load_tensor(label_file),
-                                 text(label_file.filename()));
+bool has_idx_split(const fs::path& folder, const SetOptions& options) {
+  return !options.images_array.empty() || find_file(folder, options.split, "images");
+}
+
+data::ClassificationSet load_idx_set(const fs::path& folder, const SetOptions& options) {
+  const fs::path images = choose_file(folder, options.split, "images", options.images_array);
+  const fs::path labels = choose_file(folder, options.split, "labels", options.labels_array);
+  const bool is_given = !options.images_array.empty() || !options.labels_array.empty();
+  require_of(folder, is_given || prefix_of(images) == prefix_of(labels), images.filename(), " and ", labels.filename(),
+             " are named for different data sets");
+  const NamedArray samples{images.filename().string(), load_tensor(images)};
+  return make_classification_set(folder, samples, {labels.filename().string(), load_tensor(labels)}, options);
 }
 
 }  // namespace hem::detail

@@ -1,78 +1,78 @@
-// An image folder has a subfolder for each class, with PNG or JPEG files at any depth below it: ROOT/CLASS, or
-// ROOT/SPLIT/CLASS where there are splits. A class's label is its place among the sorted folder names of the training
-// split. ImageFolder lists the files when it is made and decodes one in each `get`; load_image_set decodes them all
-// into one tensor.
+// A class's label is its place among the sorted folder names of the training split. ImageFolder lists the files when it
+// is made and decodes one in each `get`; load_image_set decodes them all into one tensor.
 
 #include <algorithm>
-#include <hem/data/image.hpp>
 #include <hem/data/image_folder.hpp>
 #include <hem/ops/creation.hpp>
 #include <map>
 
+#include "autograd/src/tensor_impl.hpp"
 #include "data/src/images/decode.hpp"
+#include "data/src/sets/image_tree.hpp"
 #include "data/src/sets/layouts.hpp"
-#include "data/src/text.hpp"
 
 namespace hem {
 namespace {
 
 namespace fs = std::filesystem;
 using data::Split;
-using detail::ImageFormat;
+using detail::Narrowing;
 using detail::Paths;
+using detail::SetOptions;
 using detail::io::require_of;
 
-// A file that is only named as an image counts too: it is damaged, and reading it will say so.
-bool is_image(const fs::path& file) {
-  return detail::format_by_extension(file) != ImageFormat::None || detail::format_by_content(file) != ImageFormat::None;
+std::vector<std::string> class_names_in(const fs::path& training, const SetOptions& options) {
+  if (!options.class_names.empty()) return options.class_names;
+  std::vector<std::string> names;
+  for (const fs::path& folder : detail::list_folder(training).folders) names.push_back(folder.filename().string());
+  return names;
 }
 
-// Calls `visit(folder, listing)` for the last folder of `trail` and every folder below it, until one call returns true.
-// `trail` is the chain of folders that led here: links are followed, and one that leads back into the chain is an
-// error.
-template <class Visit>
-bool walk(Paths trail, const Visit& visit) {
-  const detail::Listing listing = detail::list_folder(trail.back());
-  if (visit(trail.back(), listing)) return true;
-  return std::ranges::any_of(listing.folders, [&](const fs::path& folder) {
-    for (const fs::path& above : trail) {
-      std::error_code ignored;
-      require_of(folder, !fs::equivalent(folder, above, ignored), "the link leads back to ", above);
+// What a split's folder has besides the pictures of its classes.
+struct Skipped {
+  detail::NameList names;
+  int64_t hidden = 0;
+};
+
+// torchvision sorts the folders by their whole path, and then the files in each.
+std::vector<std::string> pictures_below(const fs::path& top, const SetOptions& options, Skipped& skipped) {
+  std::map<std::string, Paths> by_folder;
+  detail::walk(top, [&](const fs::path& folder, const detail::Listing& listing) {
+    skipped.hidden += listing.ignored;
+    by_folder[folder.string()] = listing.files;
+    return false;
+  });
+  std::vector<std::string> pictures;
+  for (const auto& [folder, files] : by_folder) {
+    for (const fs::path& file : files) {
+      if (detail::is_picture(file, options)) {
+        pictures.push_back(file.string());
+      } else {
+        skipped.names.add(file.filename().string());
+      }
     }
-    Paths longer = trail;
-    longer.push_back(folder);
-    return walk(std::move(longer), visit);
-  });
+  }
+  return pictures;
 }
 
-// Whether the subfolders are splits rather than classes. The name alone cannot tell, since a class may be called
-// "train". They are splits if a training folder has subfolders of images itself, and either another split lies beside
-// it or every subfolder is named for a split.
-bool has_splits(const fs::path& root, const Paths& folders) {
-  const auto is_training = [](const fs::path& folder) { return detail::is_named_for(folder, Split::Train); };
-  const bool has_classes = std::ranges::any_of(folders, [&](const fs::path& folder) {
-    return is_training(folder) && !detail::folders_with_images(folder).empty();
-  });
-  const auto training = std::ranges::count_if(folders, is_training);
-  const auto named = std::ranges::count_if(folders, detail::is_named_for_a_split);
-  if (has_classes) return named > training || named == std::ssize(folders);
-  require_of(root, training == 0 || named == training || named < std::ssize(folders),
-             "the images of its splits are not in a subfolder for each class");
-  return false;
+detail::Picture read_picture(const fs::path& file, const SetOptions& options) {
+  require_of(file, detail::has_image_signature(file), "not a ", detail::image_formats,
+             " file; convert or remove it, or set the extensions option to the kinds to read");
+  return detail::read_image(detail::ImageSource(file), {options.exif_orientation, options.bit_depth});
 }
 
 }  // namespace
 
-Paths detail::folders_with_images(const fs::path& folder) {
-  Paths folders = list_folder(folder).folders;
-  std::erase_if(folders, [&](const fs::path& subfolder) {
-    return !walk({folder, subfolder},
-                 [](const fs::path&, const Listing& listing) { return std::ranges::any_of(listing.files, is_image); });
-  });
-  return folders;
+bool detail::has_image_split(const fs::path& folder, const SetOptions& options) {
+  const fs::path root = find_split_folder(folder, options, options.split, false);
+  if (root.empty()) return false;
+  const std::vector<std::string> names =
+      class_names_in(find_split_folder(folder, options, Split::Train, true), options);
+  return !given_path(options, options.split).path.empty() ||
+         std::ranges::any_of(names, [&](const std::string& name) { return is_folder(root / name); });
 }
 
-data::ClassificationSet detail::load_image_set(const fs::path& folder, const data::ClassificationOptions& options) {
+data::ClassificationSet detail::load_image_set(const fs::path& folder, const SetOptions& options) {
   const data::ImageFolder files(folder, options);
   const Tensor first = files.get(0).input;
   data::ClassificationSet set{.images = {},
@@ -90,8 +90,7 @@ data::ClassificationSet detail::load_image_set(const fs::path& folder, const dat
       fail(files.path(index).string(), ": its shape is ", image.shape(), ", but that of ", files.path(0), " is ",
            first.shape(), "; set the image_size option to resize them all");
     }
-    std::copy_n(image.data<std::uint8_t>(), image.numel(),
-                set.images.mutable_data<std::uint8_t>() + index * image.numel());
+    set.images.select(0, index).copy_(image);
     set.labels.mutable_data<int64_t>()[index] = files.label(index);
   }
   return set;
@@ -100,49 +99,49 @@ data::ClassificationSet detail::load_image_set(const fs::path& folder, const dat
 namespace data {
 
 ImageFolder::ImageFolder(const fs::path& path, const ClassificationOptions& options) : options_(options) {
-  detail::checked_image_size("ImageFolder", options);
-  const Paths folders = detail::folders_with_images(path);
-  require_of(path, !folders.empty(), "there is no subfolder with PNG or JPEG files; each class needs one");
-  const bool split = has_splits(path, folders);
-  const fs::path own_name = (path.has_filename() ? path : path.parent_path()).filename();
-  require_of(path,
-             split || options.split == Split::Train ||
-                 detail::is_word_for(detail::lower_case(own_name.string()), options.split),
-             "there is no ", detail::name_of(options.split), " split: the subfolders are classes");
-  const auto folder_of = [&](Split which) {
-    return split ? detail::pick_split(path, folders, which, "subfolder with images") : path;
-  };
-
-  const fs::path root = folder_of(options.split), training = folder_of(Split::Train);
-  for (const fs::path& folder : detail::list_folder(training).folders)
-    class_names_.push_back(folder.filename().string());
-  const detail::Listing top = detail::list_folder(root);
-  skipped_files_ = top.ignored + std::ssize(top.files);
-  for (const fs::path& class_folder : top.folders) {
-    const std::string name = class_folder.filename().string();
-    const auto known = std::ranges::lower_bound(class_names_, name);
-    require_of(class_folder, known != class_names_.end() && *known == name, "the train split has no such class");
-
-    // torchvision sorts the folders by their whole path, and then the files in each.
-    std::map<std::string, std::vector<std::string>> images;
-    walk({root, class_folder}, [&](const fs::path& folder, const detail::Listing& listing) {
-      skipped_files_ += listing.ignored;
-      for (const fs::path& file : listing.files) {
-        if (is_image(file)) {
-          images[folder.string()].push_back(file.string());
-        } else {
-          ++skipped_files_;
-        }
-      }
-      return false;
-    });
-    require_of(class_folder, !images.empty() || root != training,
-               "the class has no PNG or JPEG files; add some, or remove the folder");
-    for (auto& [folder, names] : images) {
-      for (std::string& file : names) files_.push_back({std::move(file), known - class_names_.begin()});
-    }
+  detail::check_options("ImageFolder", options, Layout::ImageFolder);
+  const fs::path root = detail::find_split_folder(path, options, options.split, true);
+  const fs::path training = detail::find_split_folder(path, options, Split::Train, true);
+  detail::check_classes(training, detail::list_folder(training).folders, options);
+  class_names_ = class_names_in(training, options);
+  std::map<std::string, int64_t> labels;
+  for (const std::string& name : class_names_) {
+    require_of(training, detail::is_folder(training / name), "the class_names option has ", detail::io::Quoted{name},
+               ", which is no subfolder");
+    labels.emplace(name, std::ssize(labels));
   }
-  require_of(root, !files_.empty(), "there is no subfolder with PNG or JPEG files; each class needs one");
+
+  const detail::Listing top = detail::list_folder(root);
+  Skipped skipped{.names = detail::names_of(top.files), .hidden = top.ignored};
+  for (const fs::path& folder : top.folders) {
+    const auto label = labels.find(folder.filename().string());
+    if (label == labels.end()) {
+      require_of(folder, !options.class_names.empty(),
+                 "the train split has no such class; the class_names option leaves other subfolders out");
+      skipped.names.add(folder.filename().string());
+      continue;
+    }
+    std::vector<std::string> pictures = pictures_below(folder, options, skipped);
+    require_of(folder, !pictures.empty() || root != training,
+               "the class has no pictures; add some, remove the folder, or set the class_names option");
+    for (std::string& file : pictures) files_.push_back({std::move(file), label->second});
+  }
+  require_of(root, !files_.empty(), "there is no subfolder with pictures; each class needs one");
+  const auto loose =
+      std::ranges::count_if(top.files, [&](const fs::path& file) { return detail::is_picture(file, options); });
+  require_of(root, loose < std::ssize(files_) || !options.class_names.empty(), loose,
+             " pictures lie beside the subfolders, which have ", files_.size(),
+             "; move them into a class, or set the class_names option to leave them out");
+  skipped_files_ = skipped.names.size() + skipped.hidden;
+
+  detail::report(options, root.string(), ": an image folder, with ", files_.size(), " pictures in subfolders for ",
+                 class_names_.size(), " classes");
+  if (skipped_files_ > 0) detail::report(options, "  skipped: ", skipped.names, "; hidden entries: ", skipped.hidden);
+  if (root != path && options.split == Split::Train) {
+    Paths others = detail::list_folder(path).folders;
+    std::erase_if(others, [&](const fs::path& folder) { return folder.filename() == root.filename(); });
+    if (!others.empty()) detail::report(options, "  not part of this split: ", detail::names_of(others));
+  }
 }
 
 const ImageFolder::File& ImageFolder::file(int64_t index) const {
@@ -155,8 +154,24 @@ fs::path ImageFolder::path(int64_t index) const { return file(index).path; }
 
 int64_t ImageFolder::label(int64_t index) const { return file(index).label; }
 
+// One dark scan loses little by 8 bits if most others use the whole range. Some files from all over the folder decide.
+bool ImageFolder::suits_eight_bits() const {
+  int fair = 0, crushed = 0;
+  for (int64_t index = 0; index < size(); index += size() / 8 + 1) {
+    const Narrowing narrowing = read_picture(path(index), options_).narrowing;
+    fair += narrowing == Narrowing::Fair ? 1 : 0;
+    crushed += narrowing == Narrowing::Crushing ? 1 : 0;
+  }
+  return fair >= std::max(crushed, 1);
+}
+
 Sample ImageFolder::get(int64_t index) const {
-  const Tensor image = load_image(path(index), {.exif_orientation = options_.exif_orientation});
+  const detail::Picture picture = read_picture(path(index), options_);
+  require_of(path(index), !picture.has_more_pages || options_.first_page,
+             "it has several pages, which could be channels or slices; set the first_page option to read only that");
+  if (options_.bit_depth == BitDepth::Auto && picture.narrowing == Narrowing::Crushing && !suits_eight_bits())
+    detail::refuse_crushed(path(index));
+  const Tensor image = detail::wrap(picture.planes);
   return {options_.image_size.values().empty() ? image : resize_image(image, options_.image_size),
           full({}, label(index))};
 }

@@ -6,24 +6,39 @@
 
 namespace hem::detail {
 
-// Checks the images and labels that were read from `path`, and makes them (N, C, H, W) and Int64 (N). The names are for
-// messages.
-data::ClassificationSet make_classification_set(const std::filesystem::path& path, const Tensor& images,
-                                                const std::string& images_name, const Tensor& labels,
-                                                const std::string& labels_name);
-data::ClassificationSet load_archive_set(const std::filesystem::path& path, data::Split split);
+// Throws in the name of `op` for an option that makes no sense, or that is for another layout.
+void check_options(const char* op, const SetOptions& options, data::Layout layout);
+
+struct NamedArray {
+  std::string name;
+  Tensor values;
+};
+// Checks the arrays that were read from `path`, and gives them the shapes of a set.
+data::ClassificationSet make_classification_set(const std::filesystem::path& path, const NamedArray& images,
+                                                const NamedArray& labels, const SetOptions& options);
+
+bool has_npy_files(const std::filesystem::path& folder);
+bool has_array_split(const std::filesystem::path& path, const SetOptions& options);
+data::ClassificationSet load_array_set(const std::filesystem::path& path, const SetOptions& options);
 
 bool has_idx_files(const std::filesystem::path& folder);
-data::ClassificationSet load_idx_set(const std::filesystem::path& folder, data::Split split);
+bool has_idx_split(const std::filesystem::path& folder, const SetOptions& options);
+data::ClassificationSet load_idx_set(const std::filesystem::path& folder, const SetOptions& options);
 
 bool has_cifar_files(const std::filesystem::path& folder);
+bool has_cifar_split(const std::filesystem::path& folder, const SetOptions& options);
 Paths find_cifar_batches(const std::filesystem::path& folder, data::Split split);
 
-// The subfolders with an image at any depth.
-Paths folders_with_images(const std::filesystem::path& folder);
-data::ClassificationSet load_image_set(const std::filesystem::path& folder, const data::ClassificationOptions& options);
+bool has_csv_files(const std::filesystem::path& folder);
+bool has_csv_split(const std::filesystem::path& path, const SetOptions& options);
+LabelledImages load_csv_set(const std::filesystem::path& path, const SetOptions& options);
 
-// The image_size option as a height and a width, or empty if it is not set.
-Shape checked_image_size(const char* op, const data::ClassificationOptions& options);
+bool has_image_split(const std::filesystem::path& folder, const SetOptions& options);
+data::ClassificationSet load_image_set(const std::filesystem::path& folder, const SetOptions& options);
+
+// A file that holds one set of samples is the training split, and the split that it is named for.
+inline bool file_is_split(const std::filesystem::path& file, data::Split split) {
+  return split == data::Split::Train || is_named_for(file, split);
+}
 
 }  // namespace hem::detail

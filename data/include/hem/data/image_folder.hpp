@@ -8,7 +8,7 @@
 
 namespace hem::data {
 
-/// PNG and JPEG files in a subfolder for each class, in torchvision's order. Only their names are held in memory.
+/// Pictures in a subfolder for each class, in torchvision's order. Only their names are held in memory.
 /// Where the folder has train and test or val subfolders, all splits take their classes from train.
 class ImageFolder : public Dataset {
  public:
@@ -16,7 +16,7 @@ class ImageFolder : public Dataset {
   explicit ImageFolder(const std::filesystem::path& path, const ClassificationOptions& options = {});
 
   int64_t size() const override { return std::ssize(files_); }
-  /// Decodes one file to a UInt8 (3, H, W) input and an Int64 target of rank 0. Safe on several threads at once.
+  /// Decodes one file to a (3, H, W) input and an Int64 target of rank 0. Safe on several threads at once.
   Sample get(int64_t index) const override;
 
   /// The subfolders' names, by label.
@@ -34,6 +34,7 @@ class ImageFolder : public Dataset {
   };
 
   const File& file(int64_t index) const;
+  bool suits_eight_bits() const;
 
   ClassificationOptions options_;
   std::vector<File> files_;

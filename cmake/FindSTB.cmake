@@ -1,0 +1,8 @@
+include(FindPackageHandleStandardArgs)
+find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb)
+mark_as_advanced(STB_INCLUDE_DIR)
+find_package_handle_standard_args(STB REQUIRED_VARS STB_INCLUDE_DIR)
+if(STB_FOUND AND NOT TARGET hem::stb)
+  add_library(hem::stb INTERFACE IMPORTED)
+  target_include_directories(hem::stb INTERFACE ${STB_INCLUDE_DIR})
+endif()
