@@ -16,7 +16,7 @@ foreach(name fashion_mnist classify denoise_speech restore_images periodic3d cus
 endforeach()
 
 target_sources(fashion_mnist PRIVATE common/ranks.cpp)
-target_sources(classify PRIVATE common/class_names.cpp)
+target_sources(classify PRIVATE common/class_names.cpp common/classifier.cpp common/data_flags.cpp common/user_data.cpp)
 target_link_libraries(classify PRIVATE nlohmann_json::nlohmann_json)
 
 if(HEM_HAS_CUDA)

@@ -58,10 +58,11 @@ class Example {
   void write_images(const std::string& split, char count, char side = 28, char label = 3) const {
     std::string pixels;
     for (int i = 0; i < count * side * side; ++i) pixels += static_cast<char>(i * 37);
+    std::string labels;
+    for (int i = 0; i < count; ++i) labels += static_cast<char>(label - i % 2);
     test::write_bytes(folder_ / ("data/" + split + "-images-idx3-ubyte"),
                       "\0\0\x08\3\0\0\0"s + count + "\0\0\0"s + side + "\0\0\0"s + side + pixels);
-    test::write_bytes(folder_ / ("data/" + split + "-labels-idx1-ubyte"),
-                      "\0\0\x08\1\0\0\0"s + count + std::string(count, label));
+    test::write_bytes(folder_ / ("data/" + split + "-labels-idx1-ubyte"), "\0\0\x08\1\0\0\0"s + count + labels);
   }
 
   int run(const std::string& flags, const std::string& then = "") const {
@@ -293,6 +294,73 @@ TEST_CASE("classify learns a folder, keeps class names as text, and labels new i
                         "the same flags and data");
   CHECK(example.run("--data data --steps 1 --out out") == 0);
   CHECK((test::read_bytes(example / "out/checkpoint.previous.safetensors") == checkpoint));
+}
+
+TEST_CASE("classify says what it read, and validates on the user's split or on some of each class", "[.][examples]") {
+  const Example example("classify");
+  const auto add = [&](const std::string& folder, int count) {
+    for (int index = 0; index < count; ++index)
+      test::write_bytes(example / "data" / folder / std::to_string(index),
+                        "P2 2 1 65535 0 " + std::to_string(9 + index));
+  };
+  const auto prints = [&](const std::string& flags, const std::string& text) {
+    return example.run("--data data --bit-depth full --steps 1 --out out " + flags) == 0 &&
+           test::read_bytes(example / "stdout").find(text) != std::string::npos;
+  };
+  add("train/common", 30);
+  add("train/rare", 2);
+  add("test/rare", 1);
+  example.check_failure("--data data", 1, "set --bit-depth to full");
+  CHECK(prints("", "classes: common (30), rare (2)\n28 images to train on and 4 held out"));
+  CHECK(prints("--validate-on-test", "32 images to train on and 1 in the validation split"));
+  add("dev/common", 3);
+  CHECK(prints("", "32 images to train on and 3 in the validation split"));
+  CHECK(prints("--validation-percent 50", "16 images to train on and 16 held out"));
+  CHECK(example.run("--out out --predict data/dev/common/0") == 0);
+  example.check_failure("--data data --bit-depth 8 --train-path dev", 1, "one class");
+  example.check_failure("--data data --label-column last", 1, "--label-column is not for an image folder");
+  example.check_failure("--data data --sample-shape 3x4x4", 2, "--sample-shape");
+}
+
+TEST_CASE("classify trains a 1d network on a table of series, and labels the rows of another", "[.][examples]") {
+  const Example example("classify");
+  const auto series = [](double level) {
+    std::string cells;
+    for (int step = 0; step < 16; ++step) cells += std::to_string(level + 0.1 * std::sin(step)) + ',';
+    return cells;
+  };
+  std::string table;
+  for (int row = 0; row < 4; ++row) table += series(-1 - 0.1 * row) + "low\n" + series(1 + 0.1 * row) + "high\n";
+  test::write_bytes(example / "table.csv", table);
+  test::write_bytes(example / "new.csv", series(1.15) + '\n' + series(-1.15) + '\n');
+  example.check_failure("--data table.csv", 1, "set --sample-shape to 16");
+  REQUIRE(example.run("--data table.csv --sample-shape series --steps 12 --out out") == 0);
+  CHECK(hem::load(example / "out/model.safetensors").at("layers.0.weight").shape() == hem::Shape{32, 1, 5});
+  REQUIRE(example.run("--out out --predict new.csv") == 0);
+  CHECK(test::read_bytes(example / "stdout").find("new.csv:1\thigh\t") != std::string::npos);
+  CHECK(test::read_bytes(example / "stdout").find("new.csv:2\tlow\t") != std::string::npos);
+}
+
+// That version wrote the fixture and the plan for this data, with --steps 12.
+TEST_CASE("classify opens the model and follows the plan of its first version", "[.][examples]") {
+  const Example example("classify");
+  test::write_bytes(example / "out/model.safetensors",
+                    test::read_bytes(test::source_folder() / "tests/fixtures/classify_model_1.safetensors"));
+  test::write_bytes(example / "dark", "P2 1 1 255 20");
+  test::write_bytes(example / "light", "P2 1 1 255 230");
+  REQUIRE(example.run("--out out --predict dark light") == 0);
+  CHECK(test::read_bytes(example / "stdout").find("dark\t0\t") != std::string::npos);
+  CHECK(test::read_bytes(example / "stdout").find("light\t1\t") != std::string::npos);
+
+  const hem::Tensor labels = hem::tensor({0, 1}).expand({20, 2}).flatten();
+  hem::save({{"x_train", (labels * 255).reshape({40, 1, 1}).expand({40, 2, 2})}, {"y_train", labels}},
+            example / "data");
+  hem::StateDict record;
+  record.metadata["plan"] = "another plan";
+  hem::save_checkpoint(example / "out/checkpoint.safetensors", {record});
+  example.check_failure(
+      "--data data --steps 12 --out out --resume", 1,
+      "this one 12 steps, seed 0, images of 2 by 2, --augment shift and data with the checksum 3066183992;");
 }
 
 TEST_CASE("classify maps a picture onto the range of the arrays that it learned from", "[.][examples]") {
