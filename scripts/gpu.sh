@@ -19,16 +19,26 @@ work=$root/build-gpu
 logs=${HEM_GPU_LOGS:-$work/logs}
 python=${PYTHON:-python3}
 export HEM_TEST_DEVICE=${HEM_TEST_DEVICE:-cuda} HEM_SOURCE_DIR=$root
+export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$kit/usr/lib
 data=$kit/usr/share/datasets/fashion-mnist
 
 pack() {
   local packages=(libxsimd-dev libxtensor-dev xtl-dev nlohmann-json3-dev zlib1g-dev catch2 libcli11-dev dataset-fashion-mnist)
+  packages+=(libzip-dev libminizip-dev libsndfile1-dev)
   need_packages "${packages[@]}"
   rm -rf "$kit"
   mkdir -p "$kit/programs"
   # Links to shared libraries would dangle, so zlib comes as its archive.
-  dpkg -L "${packages[@]}" | grep -E '^/usr/(include|lib|share/(cmake|datasets))/' | while read -r file; do
+  dpkg -L "${packages[@]}" | grep -E '^/usr/(include|lib|share/(cmake|datasets))/' | grep -v /sndfile/tests/ | while read -r file; do
     if [[ -f $file && ! -L $file ]]; then cp --parents "$file" "$kit"; fi
+  done
+  # Debian has no archives of these two. They come with what they load, apart from what every system has.
+  local library name
+  for library in /usr/lib/*/lib{zip,sndfile}.so; do
+    name=$(objdump -p "$library" | awk '$1 == "SONAME" { print $2 }')
+    cp "$library" "$kit/usr/lib/$name"
+    ln -s "$name" "$kit/usr/lib/${library##*/}"
+    ldd "$library" | awk '$2 == "=>" && $1 !~ /^lib(c|m|z|crypto)[.]/ { print $3 }' | xargs -r cp -t "$kit/usr/lib"
   done
   # PyTorch brings cuDNN's libraries, but perhaps not its headers.
   find -L /usr/local/cuda/include /usr/include -maxdepth 2 -name 'cudnn*.h' -exec cp -t "$kit/usr/include" {} + 2>/dev/null || true
@@ -41,7 +51,7 @@ make_build() {
   read -ra arguments <<<"${HEM_CMAKE_ARGS:-}"
   cmake -S "$root" -B "$work/hem" -G Ninja --log-level=STATUS -DCMAKE_BUILD_TYPE=Release -DHEM_CUDA=ON \
     -DHEM_BUILD_TESTS=ON -DHEM_BUILD_EXAMPLES=ON -DHEM_BUILD_BENCHMARKS=ON -DCMAKE_CUDA_FLAGS=-lineinfo \
-    -DCMAKE_PREFIX_PATH="$kit/usr" -DCUDNN_ROOT="$cudnn" -DCMAKE_DISABLE_FIND_PACKAGE_{PNG,JPEG,MPI}=ON \
+    -DCMAKE_PREFIX_PATH="$kit/usr" -DCUDNN_ROOT="$cudnn" -DCMAKE_DISABLE_FIND_PACKAGE_{PNG,JPEG,TIFF,WEBP,MPI}=ON \
     "${arguments[@]}" "$@"
 }
 
