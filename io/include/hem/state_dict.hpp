@@ -40,7 +40,7 @@ class StateDict {
   /// A snapshot: copies of the elements, which further training leaves alone.
   StateDict clone() const;
 
-  /// Saved and loaded as safetensors' `__metadata__`.
+  /// Saved and loaded in every format; in safetensors it is `__metadata__`.
   std::map<std::string, std::string> metadata;
 
  private:
@@ -48,10 +48,12 @@ class StateDict {
   std::map<std::string, std::list<Entry>::iterator> index_;
 };
 
-/// Writes a safetensors file. If that fails, what was at the path stays whole.
+/// Writes a file for `torch.load` if the name ends in .pt or .pth, one for `numpy.load` if in .npz, and otherwise
+/// safetensors; .onnx is refused. If that fails, what was at the path stays whole.
 void save(const StateDict& state, const std::filesystem::path& path);
 /// Reads a safetensors file, a .npz or a file of `torch.save` onto the CPU, telling them apart by content. Nothing in
-/// the file is ever run. Nested dicts give dotted names, and integer dtypes that hem lacks are widened.
+/// the file is ever run. Nested dicts and modules give dotted names, and integer dtypes that hem lacks are widened.
+/// Arrays that it passes over are listed in the metadata, under "skipped".
 StateDict load(const std::filesystem::path& path);
 /// Writes a .npy file, as safely as `save`. NumPy has no BFloat16.
 void save_tensor(const Tensor& tensor, const std::filesystem::path& path);

@@ -34,7 +34,7 @@ class CheckpointPart {
   std::function<std::function<void()>()> snapshot_;  // gives the call that undoes a load
 };
 
-/// Writes the parts and the default generator to a safetensors file, as in
+/// Writes the parts and the default generator to a file with a checksum, as in
 /// `save_checkpoint(path, {model, optimizer, schedule, loader})`. If that fails, what was at the path stays whole.
 void save_checkpoint(const std::filesystem::path& path, const std::vector<CheckpointPart>& parts);
 /// Restores the parts given, which may be fewer than were saved, and the default generator. A refusal changes nothing.

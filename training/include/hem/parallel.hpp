@@ -11,6 +11,7 @@ class Communicator;
 }
 
 /// How many processes a launcher such as mpirun has started, this one among them; 1 without one. It needs no MPI.
+/// Under a launcher that tells the number only to MPI, as prterun does, it is the least that there can be.
 int launched_ranks();
 
 /// A loss over a whole batch, of which each rank had a share.
