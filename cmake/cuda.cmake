@@ -69,7 +69,7 @@ if(HEM_WARNINGS_AS_ERRORS)
 endif()
 set_property(TARGET hem APPEND PROPERTY INTERFACE_COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>")
 
-hem_add_objects(hem_cuda ${hem_cuda_sources} cuda/src/toolkit/sums.cu)
+hem_add_objects(hem_cuda ${hem_cuda_sources})
 target_include_directories(hem_cuda PRIVATE cuda/src/toolkit)
 target_include_directories(hem_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(hem_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${hem_cuda_flags}>")

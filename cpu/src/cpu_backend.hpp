@@ -38,14 +38,11 @@ class CpuBackend final : public Backend {
   void max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) override;
   void max_pool_backward(const Array& out, const Array& grad, const Array& argmax, const Window& window) override;
   void max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) override;
-  void channel_moments(const Array& mean, const Array& variance, const Array& in) override;
   void normalize(const Array& out, const Array& in, const Normalization& norm) override;
-  void normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& passed, const Array& grad,
-                               const Array& in, const Normalization& norm) override;
-  void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
-                          const Array& slope, const Array& offset) override;
-  void norm_coefficients(const NormCoefficientsKernel& work) override;
-  void norm_gradients(const NormGradientsKernel& work) override;
+  void norm_forward(const Array& out, const Array& in, const Normalization& norm, const NormMoments& moments,
+                    const NormCoefficientsKernel& tasks) override;
+  void norm_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
+                     const NormGradientTerms& terms, const NormGradientsKernel& tasks) override;
   void layer_norm(const Array& out, const Array& in, const LayerNorm& norm) override;
   void layer_norm_backward(const Array& out, const Array& parameter_grads, const Array& grad, const Array& in,
                            const LayerNorm& norm) override;

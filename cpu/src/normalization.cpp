@@ -241,12 +241,37 @@ void run_tasks(const Work& work) {
   });
 }
 
-}  // namespace
-
-void CpuBackend::channel_moments(const Array& mean, const Array& variance, const Array& in) {
+void channel_moments(const Array& mean, const Array& variance, const Array& in) {
   if (has_planes(in)) return planes::moments(mean, variance, in);
   with_real_type(in.dtype, [&]<class T>(T) { moments<T>(mean, variance, in); });
 }
+
+void normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& passed, const Array& grad,
+                             const Array& in, const Normalization& norm) {
+  if (!has_planes(in))
+    return with_real_type(in.dtype, [&]<class T>(T) { gradient_sums<T>(sum, centred_sum, passed, grad, in, norm); });
+  planes::gradient_sums(sum, centred_sum, pass_back_through_activation(passed, grad, in, norm), in, norm);
+}
+
+void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
+                        const Array& slope, const Array& offset) {
+  if (has_planes(in)) return planes::normalize_backward(out, grad, in, norm, slope, offset);
+  const Spans spans(in, norm.mean);
+  with_real_type(in.dtype, [&]<class T>(T) {
+    parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
+      SpanReader<T> read(spans, in, grad.data<T>(), norm);
+      RepeatedChannels<T> slopes(spans);
+      RepeatedChannels<T> offsets(spans);
+      for (int64_t span = first; span < last; ++span) {
+        const int64_t instance = spans.instance(span);
+        normalization_kernels<T>().normalize_backward(out.data<T>() + spans.start(span), read(span),
+                                                      slopes.of(slope, instance), offsets.of(offset, instance));
+      }
+    });
+  });
+}
+
+}  // namespace
 
 void CpuBackend::normalize(const Array& out, const Array& in, const Normalization& norm) {
   if (has_planes(in)) return planes::normalize(out, in, norm);
@@ -264,32 +289,19 @@ void CpuBackend::normalize(const Array& out, const Array& in, const Normalizatio
   });
 }
 
-void CpuBackend::normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& passed,
-                                         const Array& grad, const Array& in, const Normalization& norm) {
-  if (!has_planes(in))
-    return with_real_type(in.dtype, [&]<class T>(T) { gradient_sums<T>(sum, centred_sum, passed, grad, in, norm); });
-  planes::gradient_sums(sum, centred_sum, pass_back_through_activation(passed, grad, in, norm), in, norm);
+void CpuBackend::norm_forward(const Array& out, const Array& in, const Normalization& norm, const NormMoments& moments,
+                              const NormCoefficientsKernel& tasks) {
+  if (moments.of.defined()) channel_moments(moments.mean, moments.variance, moments.of);
+  run_tasks(tasks);
+  normalize(out, in, norm);
 }
 
-void CpuBackend::normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
-                                    const Array& slope, const Array& offset) {
-  if (has_planes(in)) return planes::normalize_backward(out, grad, in, norm, slope, offset);
-  const Spans spans(in, norm.mean);
-  with_real_type(in.dtype, [&]<class T>(T) {
-    parallel_for(spans.count(), spans.cost(), [&](int64_t first, int64_t last) {
-      SpanReader<T> read(spans, in, grad.data<T>(), norm);
-      RepeatedChannels<T> slopes(spans);
-      RepeatedChannels<T> offsets(spans);
-      for (int64_t span = first; span < last; ++span) {
-        const int64_t instance = spans.instance(span);
-        normalization_kernels<T>().normalize_backward(out.data<T>() + spans.start(span), read(span),
-                                                      slopes.of(slope, instance), offsets.of(offset, instance));
-      }
-    });
-  });
+void CpuBackend::norm_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
+                               const NormGradientTerms& terms, const NormGradientsKernel& tasks) {
+  normalize_backward_sums(terms.sum, terms.centred_sum, terms.passed, grad, in, norm);
+  run_tasks(tasks);
+  if (out.defined())
+    normalize_backward(out, norm.other_activation() ? terms.passed : grad, in, norm, terms.slope, terms.offset);
 }
-
-void CpuBackend::norm_coefficients(const NormCoefficientsKernel& work) { run_tasks(work); }
-void CpuBackend::norm_gradients(const NormGradientsKernel& work) { run_tasks(work); }
 
 }  // namespace hem::detail::cpu

@@ -28,6 +28,7 @@
 
 namespace hem::detail::cuda {
 
+inline constexpr unsigned block_size = 256;
 inline constexpr int warp_size = 32;
 
 // The groups that one launch may name in `is_last_of`.

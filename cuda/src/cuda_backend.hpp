@@ -12,6 +12,7 @@ struct Fault {
   const char* op = nullptr;  // a string literal in host memory, which the GPU never dereferences
   int64_t index = 0;
   int64_t count = 0;
+  unsigned is_claimed = 0;  // by the one thread that writes the rest
 };
 
 // The methods queue kernels on the GPU's one stream. Those run in order, so a freed block can be reused at once: its
@@ -50,14 +51,11 @@ class CudaBackend final : public Backend {
   void max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) override;
   void max_pool_backward(const Array& out, const Array& grad, const Array& argmax, const Window& window) override;
   void max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) override;
-  void channel_moments(const Array& mean, const Array& variance, const Array& in) override;
   void normalize(const Array& out, const Array& in, const Normalization& norm) override;
-  void normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& passed, const Array& grad,
-                               const Array& in, const Normalization& norm) override;
-  void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
-                          const Array& slope, const Array& offset) override;
-  void norm_coefficients(const NormCoefficientsKernel& work) override;
-  void norm_gradients(const NormGradientsKernel& work) override;
+  void norm_forward(const Array& out, const Array& in, const Normalization& norm, const NormMoments& moments,
+                    const NormCoefficientsKernel& tasks) override;
+  void norm_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
+                     const NormGradientTerms& terms, const NormGradientsKernel& tasks) override;
   void layer_norm(const Array& out, const Array& in, const LayerNorm& norm) override;
   void layer_norm_backward(const Array& out, const Array& parameter_grads, const Array& grad, const Array& in,
                            const LayerNorm& norm) override;
@@ -67,6 +65,9 @@ class CudaBackend final : public Backend {
                   const ClassLoss& loss) override;
   void class_loss_backward(const Array& out, const Array& grad, const Array& scores, const Array& labels,
                            const ClassLoss& loss) override;
+  void mean_class_loss(const Array& mean, const Array& count, const Array& losses, const Array& counted) override;
+  void mean_class_loss_backward(const Array& out, const Array& grad, const Array& count, const Array& scores,
+                                const Array& labels, const ClassLoss& loss) override;
   void update(std::span<const ParameterUpdate> updates, const UpdateRule& rule) override;
 
  private:
@@ -74,13 +75,5 @@ class CudaBackend final : public Backend {
   Allocator allocator_;
   Fault* fault_;
 };
-
-// Among how many threads to split each of `outputs` sums of `length` terms: enough to fill a GPU, unless that leaves a
-// thread too few terms. It depends on the shape alone, so the order of the additions does not vary with the GPU.
-inline int64_t split_count(int64_t outputs, int64_t length) {
-  constexpr int64_t target_threads = 1 << 16;
-  constexpr int64_t min_terms = 16;
-  return lesser(ceil_div(target_threads, outputs), ceil_div(length, min_terms));
-}
 
 }  // namespace hem::detail::cuda

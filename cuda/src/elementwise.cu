@@ -1,123 +1,97 @@
-// Copies and elementwise ops, on arrays of any shape. Threads are numbered in the order of the
-// output's memory, and each computes one element. It finds its operands through their strides, which are zero along
-// broadcast axes. Where all the arrays of an op are Float32 and suitably aligned, a thread computes a Vec of four
-// elements instead.
-
-#include <algorithm>
+// Elementwise ops, on arrays of any shape. Threads are numbered in the order of the output's memory. Each finds its
+// operands through their strides, which are zero along broadcast axes, and computes a quad of floats or one wider
+// value.
 
 #include "cuda/src/cuda_backend.hpp"
-#include "cuda/src/vectorized.hpp"
-#include "framework/src/kernels/offset_calculator.hpp"
+#include "cuda/src/walk.hpp"
 
 namespace hem::detail::cuda {
 namespace {
 
-template <class Bits>
-void copy_bits(const Gpu& gpu, const Array& out, const Array& in) {
-  const Shape order = out.layout();
-  const OffsetCalculator to(out, order);
-  const OffsetCalculator from(in, order);
-  Bits* target = out.data<Bits>();
-  const Bits* source = in.data<Bits>();
-  launch(gpu, out.numel(), [=] HEM_PORTABLE(int64_t index) { target[to.offset(index)] = source[from.offset(index)]; });
-}
-
-using FloatVec = Vec<float, vec_width>;
-
-// An input or the output of an elementwise op, indexed in the order of the output's memory. An input may be a number.
+// An input or the output of an op that computes in T. An input may be a number.
 template <class T>
 struct MapOperand {
-  Elements elements{};  // its data is null for a number
-  OffsetCalculator offsets;
+  static constexpr bool takes_quads = std::is_same_v<T, float>;
+  using Values = Vec<T, takes_quads ? vec_width : 1>;
+
+  HEM_PORTABLE Values load(int64_t offset, int count, int64_t stride) const {
+    if (data == nullptr) return Values::broadcast(number);
+    if constexpr (takes_quads) {
+      if (dtype == DType::Float32) return load_quad(static_cast<const float*>(data) + offset, count, stride);
+    }
+    return with_stored_type(dtype, [&](auto stored) {
+      const auto* first = static_cast<const decltype(stored)*>(data) + offset;
+      return Values::from_lanes([&](int lane) { return convert<T>(first[lesser(lane, count - 1) * stride]); });
+    });
+  }
+
+  HEM_PORTABLE void store(int64_t offset, Values values, int count, int64_t stride) const {
+    if constexpr (takes_quads) {
+      with_stored_type(dtype, [&](auto stored) {
+        using Stored = decltype(stored);
+        store_quad(static_cast<Stored*>(data) + offset,
+                   Quad<Stored>::from_lanes([&](int lane) { return convert<Stored>(values[lane]); }), count, stride);
+      });
+    } else {
+      Elements{data, dtype}.store(offset, values[0]);
+    }
+  }
+
+  void* data = nullptr;
+  DType dtype = DType::Float32;
   T number = 0;
-
-  HEM_PORTABLE T at(int64_t index) const {
-    return elements.data ? elements.template load<T>(offsets.offset(index)) : number;
-  }
-
-  // Whether every group of four consecutive indices is either one aligned FloatVec or one value, broadcast.
-  bool is_vectorizable() const {
-    if (elements.data == nullptr) return true;
-    if (elements.dtype != DType::Float32 || offsets.sizes[0] % vec_width != 0 || offsets.strides[0] > 1) return false;
-    const auto keeps_alignment = [](int64_t stride) { return stride % vec_width == 0; };
-    return offsets.strides[0] == 0 ||
-           (is_vec_aligned(elements.data) &&
-            std::all_of(offsets.strides + 1, offsets.strides + offsets.rank, keeps_alignment));
-  }
-
-  HEM_PORTABLE float* address(int64_t vec_index) const {
-    return static_cast<float*>(elements.data) + offsets.offset(vec_index * vec_width);
-  }
-  HEM_PORTABLE FloatVec load_vec(int64_t vec_index) const {
-    if (elements.data == nullptr) return FloatVec::broadcast(number);
-    return offsets.strides[0] == 0 ? FloatVec::broadcast(*address(vec_index))
-                                   : *reinterpret_cast<const FloatVec*>(address(vec_index));
-  }
 };
 
 // The op and the dtypes are run-time values, so one kernel serves all of them. Every thread takes the same branches on
-// them, so warps do not diverge there.
-template <class T>
+// them, so warps do not diverge there. In the walk, the output comes after the inputs.
+template <class T, class OperandWalk>
 struct MapKernel {
-  MapOp op;
-  MapOperand<T> out;
-  MapOperand<T> inputs[max_operands];
+  using Values = typename MapOperand<T>::Values;
 
-  HEM_PORTABLE void operator()(int64_t index) const {
-    const T values[max_operands] = {inputs[0].at(index), inputs[1].at(index), inputs[2].at(index), inputs[3].at(index)};
-    T result = 0;
-    with_formula<T>(
-        op, [&](const auto& formula) { result = evaluate<T>(formula, [&](int operand) { return values[operand]; }); });
-    out.elements.store(out.offsets.offset(index), result);
-  }
-};
-
-struct VectorizedMapKernel {
-  MapKernel<float> map;
-
-  bool is_applicable() const {
-    return map.out.is_vectorizable() && std::ranges::all_of(map.inputs, &MapOperand<float>::is_vectorizable);
-  }
-
-  HEM_PORTABLE void operator()(int64_t vec_index) const {
-    const FloatVec values[max_operands] = {map.inputs[0].load_vec(vec_index), map.inputs[1].load_vec(vec_index),
-                                           map.inputs[2].load_vec(vec_index), map.inputs[3].load_vec(vec_index)};
-    FloatVec result{};
-    with_formula<float>(map.op, [&](const auto& formula) {
-      result = FloatVec::from_lanes(
-          [&](int lane) { return evaluate<float>(formula, [&](int operand) { return values[operand][lane]; }); });
+  HEM_DEVICE void operator()(int64_t index) const {
+    const auto stop = walk.template stop<Values::width>(index);
+    Values values[max_operands];
+    HEM_UNROLL
+    for (int input = 0; input < max_operands; ++input)
+      values[input] = operands[input].load(stop.offsets[input], stop.count, walk.stride(input));
+    Values result{};
+    with_formula<T>(op, [&](const auto& formula) {
+      result = Values::from_lanes(
+          [&](int lane) { return evaluate<T>(formula, [&](int input) { return values[input][lane]; }); });
     });
-    *reinterpret_cast<FloatVec*>(map.out.address(vec_index)) = result;
+    operands[max_operands].store(stop.offsets[max_operands], result, stop.count, walk.stride(max_operands));
   }
+
+  MapOp op;
+  std::array<MapOperand<T>, max_operands + 1> operands;
+  OperandWalk walk;
 };
 
 }  // namespace
 
-void CudaBackend::copy(const Array& out, const Array& in) {
-  with_bits_type(out.dtype, [&]<class Bits>(Bits) { copy_bits<Bits>(gpu_, out, in); });
-}
-
 void CudaBackend::map(MapOp op, DType compute, const Array& out, std::initializer_list<Operand> inputs) {
-  const Shape order = out.layout();
   with_compute_type(compute, [&]<class T>(T) {
     // A kernel cannot throw, so check here that the op has a formula for T.
     with_formula<T>(op, [](const auto&) {});
-    MapKernel<T> kernel{
-        .op = op, .out = {.elements = {out.data(), out.dtype}, .offsets = OffsetCalculator(out, order)}, .inputs = {}};
-    auto* input = kernel.inputs;
-    for (const Operand& operand : inputs) {
-      if (operand.array != nullptr) {
-        *input++ = {.elements = {operand.array->data(), operand.array->dtype},
-                    .offsets = OffsetCalculator(operand.array->expand(out.shape), order)};
+    std::array<MapOperand<T>, max_operands + 1> operands;
+    std::array<Shape, max_operands> broadcast_strides;
+    std::array<const Shape*, max_operands + 1> strides{};
+    for (std::size_t input = 0; input < inputs.size(); ++input) {
+      const auto& [array, number] = inputs.begin()[input];
+      if (array == nullptr) {
+        operands[input].number = number.template to<T>();
       } else {
-        (input++)->number = operand.number.to<T>();
+        operands[input] = {array->data(), array->dtype};
+        broadcast_strides[input] = array->expand(out.shape).strides;
+        strides[input] = &broadcast_strides[input];
       }
     }
-    if constexpr (std::is_same_v<T, float>) {
-      if (const VectorizedMapKernel vectorized{kernel}; vectorized.is_applicable())
-        return launch(gpu_, out.numel() / vec_width, vectorized);
-    }
-    launch(gpu_, out.numel(), kernel);
+    operands.back() = {out.data(), out.dtype};
+    strides.back() = &out.strides;
+    with_small_walk(
+        Walk<max_operands + 1>(out.shape, out.layout(), strides), [&]<class OperandWalk>(const OperandWalk& walk) {
+          launch(gpu_, walk.stops(MapOperand<T>::Values::width), MapKernel<T, OperandWalk>{op, operands, walk});
+        });
   });
 }
 

@@ -89,8 +89,6 @@ class Gpu {
   void wait() const noexcept;
   void check_launch() const;
   void gemm(const Gemm& gemm) const;
-  // sums[s] is the sum of values[s * length] to values[(s + 1) * length - 1]. There are fewer than 2^31 values.
-  void sum_segments(double* sums, const double* values, int64_t segments, int64_t length) const;
 
   // Between these two calls, the calling thread's launches are captured into a CUDA graph instead of running. Other
   // threads' launches run as usual. `end_graph` returns a function that queues the graph.
@@ -130,20 +128,5 @@ std::optional<CudnnPlan> plan_cudnn(const Gpu& gpu, const CudnnConvolution& conv
 
 // Whether a thread can use its widest load, of 16 bytes, at this address.
 inline bool is_vec_aligned(const void* data) { return reinterpret_cast<std::uintptr_t>(data) % 16 == 0; }
-
-inline constexpr unsigned block_size = 256;
-
-inline unsigned grid_size(int64_t count) {
-  constexpr int64_t max_blocks = 1 << 15;
-  return static_cast<unsigned>(lesser(ceil_div(count, block_size), max_blocks));
-}
-
-// The grid-stride loop that each thread of a launch runs. A kernel's body is a function of one index, and uses neither
-// shared memory nor synchronisation.
-template <class Body>
-HEM_PORTABLE void run_thread(const Body& body, int64_t count, unsigned blocks, unsigned block, unsigned thread) {
-  for (int64_t index = int64_t{block} * block_size + thread; index < count; index += int64_t{blocks} * block_size)
-    body(index);
-}
 
 }  // namespace hem::detail::cuda

@@ -1,80 +1,199 @@
 #pragma once
 
-// A line is the elements along one axis that an op treats together, such as the scores of one sample. Ops on lines are
-// made of two steps: sums over each line, and then a pass with one thread for each element.
+// Every reduction, softmax, loss and norm is made of two passes over lines: a Sum, a Map, or one and then the other.
+// Each is a struct of device functions, and both kinds have these two:
+//   prepare(line)  reads what is the same for a whole line, its context
+//   load(piece)    reads the values of a quad of elements
+// A Sum, which may also seek an extreme, joins a State from each element:
+//   term(context, values, lane, place), start(), merge(a, b), and finish(line, state), which stores the result
+// A Map writes to the array `out`, which is dense like the lines:
+//   result(context, values, lane, place)
 
-#include <launch.hpp>
-
-#include "cuda/src/cuda_backend.hpp"
+#include "cuda/src/line_grid.hpp"
 
 namespace hem::detail::cuda {
 
-// The lines along the middle axis of a dense (outer, length, inner) array. They are numbered as (outer, inner).
-struct Lines {
-  AxisSplit axes;
-
-  HEM_PORTABLE int64_t count() const { return axes.outer * axes.inner; }
-  HEM_PORTABLE int64_t element(int64_t line, int64_t place) const {
-    const int64_t column = unravel(line, axes.inner);
-    return (line * axes.length + place) * axes.inner + column;
+// A value for each line of a band.
+template <class T, int Width>
+struct PerLine {
+  template <class Formula>
+  HEM_DEVICE static PerLine from(const Formula& formula) {
+    PerLine values;
+    HEM_UNROLL
+    for (int line = 0; line < Width; ++line) values.of[line] = formula(line);
+    return values;
   }
+
+  // For the element in that lane of a piece.
+  HEM_DEVICE T& operator[](int lane) { return of[lane % Width]; }
+  HEM_DEVICE const T& operator[](int lane) const { return of[lane % Width]; }
+
+  T of[Width];
 };
 
-// An element, its line, and its place in the line.
-struct LinePlace {
-  int64_t at;
-  int64_t line;
-  int64_t place;
-};
-
-template <class Body>
-void for_each_element(const Gpu& gpu, const Lines& lines, const Body& body) {
-  launch(gpu, lines.count() * lines.axes.length, [=] HEM_PORTABLE(int64_t at) {
-    int64_t outer = at;
-    const int64_t column = unravel(outer, lines.axes.inner);
-    const int64_t place = unravel(outer, lines.axes.length);
-    body(LinePlace{.at = at, .line = outer * lines.axes.inner + column, .place = place});
-  });
+// Calls `use(piece, contexts, values)` for each of a thread's pieces.
+template <int Width, class Pass, class Use>
+HEM_DEVICE void read_pieces(const LineGrid<Width>& grid, const typename LineGrid<Width>::Seat& seat, int64_t split,
+                            const Pass& pass, const Use& use) {
+  if (seat.lines == 0) return;
+  const auto contexts = PerLine<decltype(pass.prepare(0)), Width>::from(
+      [&](int line) { return pass.prepare(seat.first_line + lesser(line, seat.lines - 1)); });
+  grid.for_each_piece(
+      seat, split, [&](const Piece& piece) { return pass.load(piece); },
+      [&](const Piece& piece, const auto& values) { use(piece, contexts, values); });
 }
 
-struct TermPair {
-  double first = 0;
-  double second = 0;
-};
+template <int Width>
+HEM_DEVICE int64_t place_of(const Piece& piece, int lane) {
+  return Width == 1 ? piece.place + lane : piece.place;
+}
 
-// Float64 (2, lines): the two sums of `terms(LinePlace)` over each line. A line is split among several threads, of
-// which thread s takes the places s, s + splits and so on, and a block reduction then adds their sums.
-template <class Terms>
-Array sum_lines(const Gpu& gpu, const Lines& lines, const Terms& terms) {
-  const int64_t count = lines.count();
-  const int64_t splits = split_count(count, lines.axes.length);
-  Array partial = Array::empty({2, count, splits}, DType::Float64, gpu.device());
-  auto* results = partial.data<double>();
-  launch(gpu, count * splits, [=] HEM_PORTABLE(int64_t outer) {
-    const int64_t column = unravel(outer, lines.axes.inner);
-    const int64_t split = unravel(outer, splits);
-    const int64_t line = outer * lines.axes.inner + column;
-    TermPair sums;
-    for (int64_t place = split; place < lines.axes.length; place += splits) {
-      const TermPair term = terms(LinePlace{
-          .at = (outer * lines.axes.length + place) * lines.axes.inner + column, .line = line, .place = place});
-      sums = {sums.first + term.first, sums.second + term.second};
+template <int Width, class Sum>
+struct SumKernel {
+  using States = PerLine<typename Sum::State, Width>;
+
+  // Memory for `partial`, which has the states of each band in each split.
+  static Array workspace(const Gpu& gpu, const LineGrid<Width>& grid) {
+    if (grid.splits == 1) return {};
+    return Array::empty({grid.splits * grid.bands * int64_t{sizeof(States)}}, DType::UInt8, gpu.device());
+  }
+
+  // Says whether this block has finished its tile. Its groups for `is_last_of` are below `filling_blocks`.
+  HEM_DEVICE bool operator()(const Block& block) const {
+    const int64_t tile = grid.tile(block.index());
+    const int64_t split = grid.split(block.index());
+    const auto start = [&] { return States::from([&](int) { return sum.start(); }); };
+    const auto merge = [&](const States& a, const States& b) {
+      return States::from([&](int line) { return sum.merge(a[line], b[line]); });
+    };
+    PerThread<typename LineGrid<Width>::Seat> seats;
+    PerThread<States> states;
+    block.step([&](int thread) {
+      seats[thread] = grid.seat(tile, thread);
+      States& own = states[thread] = start();
+      read_pieces(grid, seats[thread], split, sum, [&](const Piece& piece, const auto& contexts, const auto& values) {
+        HEM_UNROLL
+        for (int lane = 0; lane < vec_width; ++lane) {
+          if (lane < piece.count)
+            own[lane] = sum.merge(own[lane], sum.term(contexts[lane], values, lane, place_of<Width>(piece, lane)));
+        }
+      });
+    });
+    block.join(states, grid.teams, merge);
+
+    if (grid.splits > 1) {
+      block.step([&](int thread) {
+        const auto& seat = seats[thread];
+        if (seat.lines > 0 && seat.member == 0) partial[split * grid.bands + seat.band] = states[thread];
+      });
+      if (!block.is_last_of(grid.splits, tile)) return false;
+      block.step([&](int thread) {
+        const auto& seat = seats[thread];
+        States& own = states[thread] = start();
+        for (int64_t other = seat.member; seat.lines > 0 && other < grid.splits; other += grid.teams.size)
+          own = merge(own, partial[other * grid.bands + seat.band]);
+      });
+      block.join(states, grid.teams, merge);
     }
-    results[line * splits + split] = sums.first;
-    results[(count + line) * splits + split] = sums.second;
-  });
-  if (splits == 1) return partial;
-  Array totals = partial.empty_like({2, count});
-  gpu.sum_segments(totals.data<double>(), results, totals.numel(), splits);
-  return totals;
+
+    block.step([&](int thread) {
+      const auto& seat = seats[thread];
+      HEM_UNROLL
+      for (int line = 0; line < Width; ++line) {
+        if (seat.member == 0 && line < seat.lines) sum.finish(seat.first_line + line, states[thread][line]);
+      }
+    });
+    return true;
+  }
+
+  LineGrid<Width> grid;
+  Sum sum;
+  States* partial;
+};
+
+template <int Width, class Map>
+struct MapLinesKernel {
+  HEM_DEVICE void operator()(const Block& block) const { run(block, block.index()); }
+
+  // Does the share of the grid's block with that index.
+  HEM_DEVICE void run(const Block& block, int64_t index) const {
+    const int64_t tile = grid.tile(index);
+    const int64_t split = grid.split(index);
+    block.step([&](int thread) {
+      read_pieces(
+          grid, grid.seat(tile, thread), split, map, [&](const Piece& piece, const auto& contexts, const auto& values) {
+            const auto results = Quad<std::remove_pointer_t<decltype(map.out)>>::from_lanes(
+                [&](int lane) { return map.result(contexts[lane], values, lane, place_of<Width>(piece, lane)); });
+            store_quad(map.out + piece.at, results, piece.count);
+          });
+    });
+  }
+
+  LineGrid<Width> grid;
+  Map map;
+};
+
+template <int Width, class Sum, class Map>
+struct SumThenMapKernel {
+  HEM_DEVICE void operator()(const Block& block) const {
+    if (sums) sum(block);
+    if (maps) map(block);
+  }
+
+  SumKernel<Width, Sum> sum;
+  MapLinesKernel<Width, Map> map;
+  bool sums;
+  bool maps;
+};
+
+// A SumKernel, with the memory that it needs until it has been launched.
+template <int Width, class Sum>
+struct PreparedSum {
+  PreparedSum(const Gpu& gpu, const LineGrid<Width>& grid, const Sum& sum)
+      : workspace(SumKernel<Width, Sum>::workspace(gpu, grid)),
+        kernel{grid, sum, workspace.data<typename SumKernel<Width, Sum>::States>()} {}
+
+  Array workspace;
+  SumKernel<Width, Sum> kernel;
+};
+
+template <int Width, class Sum>
+void sum_lines(const Gpu& gpu, const LineGrid<Width>& grid, const Sum& sum) {
+  launch_blocks(gpu, grid.blocks(), PreparedSum(gpu, grid, sum).kernel);
 }
 
-// The sums that `sum_lines` gave, for a kernel to read.
-struct LineSums {
-  explicit LineSums(const Array& sums) : first(sums.data<double>()), second(first + sums.numel() / 2) {}
+template <int Width, class Map>
+void map_lines(const Gpu& gpu, const LineGrid<Width>& grid, const Map& map) {
+  const LineGrid<Width> finer = grid.finer();
+  launch_blocks(gpu, finer.blocks(), MapLinesKernel<Width, Map>{finer, map});
+}
 
-  const double* first;
-  const double* second;
+// The Map may read what the Sum stored for its line. It takes one launch, which finds the values still in the cache,
+// unless a line is split among blocks.
+template <int Width, class Sum, class Map>
+void sum_then_map_lines(const Gpu& gpu, const LineGrid<Width>& grid, const Sum& sum, const Map& map) {
+  using Kernel = SumThenMapKernel<Width, Sum, Map>;
+  const PreparedSum prepared(gpu, grid, sum);
+  const bool is_split = grid.splits > 1;
+  launch_blocks(gpu, grid.blocks(),
+                Kernel{.sum = prepared.kernel, .map = {grid, map}, .sums = true, .maps = !is_split});
+  if (!is_split) return;
+  const LineGrid<Width> finer = grid.finer();
+  launch_blocks(gpu, finer.blocks(), Kernel{.sum = prepared.kernel, .map = {finer, map}, .sums = false, .maps = true});
+}
+
+// For a pass that needs no context.
+struct NoContext {};
+
+// The base of a Sum of two series at once, in double.
+struct SumOfPairs {
+  struct State {
+    double first;
+    double second;
+  };
+
+  HEM_DEVICE State start() const { return {0, 0}; }
+  HEM_DEVICE State merge(State a, State b) const { return {a.first + b.first, a.second + b.second}; }
 };
 
 }  // namespace hem::detail::cuda

@@ -1,255 +1,245 @@
-// The passes over the input that all norms share. The input is channels-last, seen as (instances, rows, channels),
-// where an instance is a sample or the whole batch and the rows are its pixels. There is one statistic for each channel
-// of each instance. The moments and the sums of the backward pass are sums over the rows, in double. Each is split
-// among several threads, of which thread s takes rows s, s + splits and so on for one Vec of channels, and a block
-// reduction then adds the partial sums. Normalising and its backward pass are elementwise, with one Vec for each
-// thread. A row-major input has the same rows in another order, and its threads take one channel each.
+// Batch, instance and group norm, in two launches each way. A line is one channel of one instance, which is a sample or
+// the whole batch. The first launch is a Sum over the lines, and the block that finishes an instance goes on to the
+// tasks of its groups. The second is a Map, with a few more blocks for the channels' tasks, which need all instances.
+
+#include <numeric>
 
 #include "cuda/src/cuda_backend.hpp"
-#include "cuda/src/vectorized.hpp"
+#include "cuda/src/moments.hpp"
 
 namespace hem::detail::cuda {
 namespace {
 
-// Converts between indices into the (instances, rows, columns) input and into the (instances, columns) statistics. A
-// column is one Vec of channels.
-struct NormIndexer {
-  NormIndexer(const Array& in, const Array& per_channel, int width)
-      : columns(per_channel.shape[1] / width),
-        rows(in.numel() / per_channel.numel()),
-        statistics(per_channel.numel() / width),
-        plane_size(has_planes(in) ? in.numel() / (in.shape[0] * in.shape[1]) : 1) {}
+// `per_line` is (instances, channels).
+Lines lines_of(const Array& in, const Array& per_line) {
+  const int64_t instances = per_line.shape[0];
+  const int64_t length = in.numel() / per_line.numel();
+  if (!has_planes(in)) return {{.outer = instances, .length = length, .inner = per_line.shape[1]}};
+  const int64_t samples = in.shape[0] / instances;
+  return {.axes = {.outer = per_line.numel(), .length = length / samples}, .runs = samples};
+}
 
-  HEM_PORTABLE int64_t first_element(int64_t statistic) const {
-    const int64_t column = unravel(statistic, columns);
-    return statistic * rows * columns + column * plane_size;
-  }
-
-  // From the first element of a statistic to that of `row`.
-  HEM_PORTABLE int64_t row_offset(int64_t row) const {
-    const int64_t pixel = plane_size == 1 ? 0 : unravel(row, plane_size);
-    return row * columns * plane_size + pixel;
-  }
-
-  HEM_PORTABLE int64_t statistic(int64_t element) const {
-    int64_t instance = element;
-    unravel(instance, rows * columns);
-    if (plane_size > 1) unravel(element, plane_size);
-    return instance * columns + unravel(element, columns);
-  }
-
-  int64_t columns;
-  int64_t rows;
-  int64_t statistics;
-  int64_t plane_size;  // the rows of one channel that are adjacent in memory
-};
-
-// How many channels are adjacent in memory.
-int64_t channel_run(const Array& in) { return has_planes(in) ? 1 : in.shape[1]; }
-
-// The coefficients of y = (x - mean) * scale + shift for one Vec of channels, and any ReLU after it.
-template <class V>
+// The coefficients of y = (x - mean) * scale + shift for one line.
+template <class T>
 struct Affine {
-  HEM_PORTABLE auto centred(const V& x, int lane) const { return x[lane] - mean[lane]; }
-  // The fma is explicit so that the forward and backward passes round alike, and so agree on which values the ReLU lets
-  // through.
-  HEM_PORTABLE auto scaled(const V& x, int lane) const { return std::fma(centred(x, lane), scale[lane], shift[lane]); }
-  HEM_PORTABLE auto relu_gated(typename V::Lane value, const V& x, int lane) const {
-    return rectifier.backward(value, scaled(x, lane));
-  }
+  HEM_DEVICE T centred(T x) const { return x - mean; }
+  // Both passes use this, and so agree on which values a ReLU lets through.
+  HEM_DEVICE T scaled(T x) const { return std::fma(centred(x), scale, shift); }
 
-  V mean;
-  V scale;
-  V shift;
-  Rectifier rectifier;
+  T mean;
+  T scale;
+  T shift;
 };
 
-template <class V>
-struct AffineArrays {
-  explicit AffineArrays(const Normalization& norm)
-      : mean(norm.mean.data<V>()),
-        scale(norm.scale.data<V>()),
-        shift(norm.shift.data<V>()),
+template <class T>
+struct NormInput {
+  NormInput(const Array& in, const Normalization& norm)
+      : in(in.data<T>()),
+        mean(norm.mean.data<T>()),
+        scale(norm.scale.data<T>()),
+        shift(norm.shift.data<T>()),
         rectifier(norm.rectifier()) {}
 
-  HEM_PORTABLE Affine<V> operator[](int64_t at) const {
-    return {.mean = mean[at], .scale = scale[at], .shift = shift[at], .rectifier = rectifier};
-  }
+  HEM_DEVICE Affine<T> prepare(int64_t line) const { return {mean[line], scale[line], shift[line]}; }
+  HEM_DEVICE Quad<T> load(const Piece& piece) const { return load_quad(in + piece.at, piece.count); }
 
-  const V* mean;
-  const V* scale;
-  const V* shift;
+  const T* in;
+  const T* mean;
+  const T* scale;
+  const T* shift;
   Rectifier rectifier;
 };
 
-// For each channel of a Vec, the running sums of `term` and of `term * factor`.
-template <class V>
-struct SumPair {
-  HEM_PORTABLE void add(int lane, double term, double factor) {
-    terms[lane] += term;
-    products[lane] += term * factor;
+template <class T>
+struct MeanAndVariance : SumOfMoments<T> {
+  HEM_DEVICE void finish(int64_t line, SumOfPairs::State sums) const {
+    means[line] = static_cast<T>(this->mean(line, sums));
+    variances[line] = static_cast<T>(this->variance(sums));
   }
 
-  double terms[V::width] = {};
-  double products[V::width] = {};
+  T* means;
+  T* variances;
 };
-
-// The terms of the moments: d and d * d, where d is the distance of x from the value in the first row. Summing x itself
-// would let a large mean swamp a small variance.
-template <class V>
-struct MomentTerms {
-  const V* in;
-
-  HEM_PORTABLE V prepare(int64_t /*statistic*/, int64_t first_element) const { return in[first_element]; }
-  HEM_PORTABLE void add(SumPair<V>& sums, const V& origin, int64_t element) const {
-    const V x = in[element];
-    HEM_UNROLL
-    for (int lane = 0; lane < V::width; ++lane) {
-      const double distance = static_cast<double>(x[lane]) - origin[lane];
-      sums.add(lane, distance, distance);
-    }
-  }
-};
-
-// The terms of the backward sums: g and g * (x - mean), where g is the gradient after passing back through any ReLU.
-template <class V>
-struct GradientTerms {
-  AffineArrays<V> affines;
-  const V* in;
-  const V* grad;
-
-  HEM_PORTABLE Affine<V> prepare(int64_t statistic, int64_t /*first_element*/) const { return affines[statistic]; }
-  HEM_PORTABLE void add(SumPair<V>& sums, const Affine<V>& affine, int64_t element) const {
-    const V x = in[element];
-    const V upstream = grad[element];
-    HEM_UNROLL
-    for (int lane = 0; lane < V::width; ++lane)
-      sums.add(lane, affine.relu_gated(upstream[lane], x, lane), affine.centred(x, lane));
-  }
-};
-
-// Sums `terms` over the rows. The result is Float64 (2, instances * channels, 1): the first sum of every SumPair, and
-// then the second. Each thread calls `terms.prepare` once, to load what is the same in all rows, and `terms.add` for
-// each of its rows.
-template <class V, class Terms>
-Array sum_terms(const Gpu& gpu, const NormIndexer& indexer, const Terms& terms) {
-  const int64_t splits = split_count(indexer.statistics, indexer.rows);
-  Array partial = Array::empty({2, indexer.statistics * V::width, splits}, DType::Float64, gpu.device());
-  auto* results = partial.data<double>();
-  launch(gpu, indexer.statistics * splits, [=] HEM_PORTABLE(int64_t thread) {
-    // Adjacent threads read adjacent elements.
-    const bool rows_adjoin = indexer.plane_size > 1;
-    const int64_t fastest = unravel(thread, rows_adjoin ? splits : indexer.statistics);
-    const int64_t split = rows_adjoin ? fastest : thread;
-    const int64_t statistic = rows_adjoin ? thread : fastest;
-    const int64_t first = indexer.first_element(statistic);
-    const auto prepared = terms.prepare(statistic, first);
-    SumPair<V> sums;
-    for (int64_t row = split; row < indexer.rows; row += splits)
-      terms.add(sums, prepared, first + indexer.row_offset(row));
-    HEM_UNROLL
-    for (int lane = 0; lane < V::width; ++lane) {
-      results[(statistic * V::width + lane) * splits + split] = sums.terms[lane];
-      results[((indexer.statistics + statistic) * V::width + lane) * splits + split] = sums.products[lane];
-    }
-  });
-  if (splits == 1) return partial;
-  Array totals = partial.empty_like({2, indexer.statistics * V::width, 1});
-  gpu.sum_segments(totals.data<double>(), results, totals.numel(), splits);
-  return totals;
-}
 
 template <class T>
-void finish_moments(const Gpu& gpu, T* mean, T* variance, const T* in, const double* sums, const NormIndexer& indexer) {
-  launch(gpu, indexer.statistics, [=] HEM_PORTABLE(int64_t statistic) {
-    const auto rows = static_cast<double>(indexer.rows);
-    const double distance = sums[statistic] / rows;
-    mean[statistic] = static_cast<T>(in[indexer.first_element(statistic)] + distance);
-    variance[statistic] =
-        static_cast<T>(greater(sums[indexer.statistics + statistic] / rows - distance * distance, 0.0));
-  });
-}
+struct Normalized : NormInput<T> {
+  HEM_DEVICE T result(const Affine<T>& affine, const Quad<T>& x, int lane, int64_t /*place*/) const {
+    return this->rectifier(affine.scaled(x[lane]));
+  }
+
+  T* out;
+};
+
+// What both passes of the gradient read.
+template <class T>
+struct NormUpstream {
+  struct Values {
+    Quad<T> x;
+    Quad<T> grad;
+  };
+
+  HEM_DEVICE Values load(const Piece& piece) const {
+    return {input.load(piece), load_quad(grad + piece.at, piece.count)};
+  }
+  // The gradient before any ReLU.
+  HEM_DEVICE T passed(const Affine<T>& affine, const Values& values, int lane) const {
+    return input.rectifier.backward(values.grad[lane], affine.scaled(values.x[lane]));
+  }
+
+  NormInput<T> input;
+  const T* grad;
+};
 
 template <class T>
-void finish_sums(const Gpu& gpu, T* sum, T* centred_sum, const double* sums, int64_t statistics) {
-  launch(gpu, statistics, [=] HEM_PORTABLE(int64_t statistic) {
-    sum[statistic] = static_cast<T>(sums[statistic]);
-    centred_sum[statistic] = static_cast<T>(sums[statistics + statistic]);
-  });
-}
+struct GradientSums : SumOfPairs, NormUpstream<T> {
+  HEM_DEVICE Affine<T> prepare(int64_t line) const { return this->input.prepare(line); }
+  HEM_DEVICE State term(const Affine<T>& affine, const typename NormUpstream<T>::Values& values, int lane,
+                        int64_t /*place*/) const {
+    const double passed = this->passed(affine, values, lane);
+    return {passed, passed * affine.centred(values.x[lane])};
+  }
+  HEM_DEVICE void finish(int64_t line, State totals) const {
+    sums[line] = static_cast<T>(totals.first);
+    centred_sums[line] = static_cast<T>(totals.second);
+  }
 
-template <class V>
-void launch_normalize(const Gpu& gpu, V* out, const V* in, const AffineArrays<V>& affines, const NormIndexer& indexer) {
-  launch(gpu, indexer.statistics * indexer.rows, [=] HEM_PORTABLE(int64_t element) {
-    const V x = in[element];
-    const Affine<V> affine = affines[indexer.statistic(element)];
-    out[element] = V::from_lanes([&](int lane) { return affine.rectifier(affine.scaled(x, lane)); });
-  });
-}
+  T* sums;
+  T* centred_sums;
+};
 
-template <class V>
-void launch_normalize_backward(const Gpu& gpu, V* out, const GradientTerms<V>& terms, const V* slopes, const V* offsets,
-                               const NormIndexer& indexer) {
-  launch(gpu, indexer.statistics * indexer.rows, [=] HEM_PORTABLE(int64_t element) {
-    const V x = terms.in[element];
-    const V upstream = terms.grad[element];
-    const int64_t statistic = indexer.statistic(element);
-    const Affine<V> affine = terms.affines[statistic];
-    const V slope = slopes[statistic];
-    const V offset = offsets[statistic];
-    out[element] = V::from_lanes([&](int lane) {
-      return affine.relu_gated(upstream[lane], x, lane) * affine.scale[lane] + affine.centred(x, lane) * slope[lane] +
-             offset[lane];
+template <class T>
+struct NormInputGradient : NormUpstream<T> {
+  struct Context {
+    Affine<T> affine;
+    T slope;
+    T offset;
+  };
+
+  HEM_DEVICE Context prepare(int64_t line) const { return {this->input.prepare(line), slopes[line], offsets[line]}; }
+  HEM_DEVICE T result(const Context& line, const typename NormUpstream<T>::Values& values, int lane,
+                      int64_t /*place*/) const {
+    const T through_moments = std::fma(line.affine.centred(values.x[lane]), line.slope, line.offset);
+    return std::fma(this->passed(line.affine, values, lane), line.affine.scale, through_moments);
+  }
+
+  T* out;
+  const T* slopes;
+  const T* offsets;
+};
+
+// A bundle is a run of tiles that holds whole instances.
+struct Bundles {
+  static constexpr int64_t most = max_block_groups - filling_blocks;
+
+  template <int Width>
+  Bundles(const LineGrid<Width>& grid, const NormShape& shape) {
+    const int64_t instance_bands = grid.bands / shape.instances;
+    const int64_t tile_bands = grid.teams.count();
+    int64_t instances = tile_bands / std::gcd(tile_bands, instance_bands);
+    // Only a bundle of several tiles takes up one of the groups of `is_last_of`.
+    if (instances * instance_bands > tile_bands) instances *= ceil_div(shape.instances, instances * most);
+    tiles = instances * instance_bands / tile_bands;
+    groups = instances * (shape.groups / shape.instances);
+  }
+
+  int64_t tiles;
+  int64_t groups;  // of channels
+};
+
+template <class T, int Width, class Sum, class Tasks>
+struct SumThenGroupsKernel {
+  HEM_DEVICE void operator()(const Block& block) const {
+    if (!sum(block)) return;
+    const int64_t bundle = sum.grid.tile(block.index()) / bundles.tiles;
+    const int64_t tiles = lesser(bundles.tiles, sum.grid.tiles - bundle * bundles.tiles);
+    if (!block.is_last_of(tiles, filling_blocks + bundle)) return;
+    const int64_t end = lesser((bundle + 1) * bundles.groups, tasks.shape.groups);
+    block.step([&](int thread) {
+      for (int64_t group = bundle * bundles.groups + thread; group < end; group += block_size)
+        tasks.template run_group<T>(group);
     });
-  });
+  }
+
+  SumKernel<Width, Sum> sum;
+  Bundles bundles;
+  Tasks tasks;
+};
+
+template <class T, int Width, class Map, class Tasks>
+struct ChannelsAndMapKernel {
+  HEM_DEVICE void operator()(const Block& block) const {
+    if (block.index() >= task_blocks) return map.run(block, block.index() - task_blocks);
+    block.step([&](int thread) {
+      const int64_t channel = block.index() * block_size + thread;
+      if (channel < tasks.shape.channels) tasks.template run_channel<T>(channel);
+    });
+  }
+
+  MapLinesKernel<Width, Map> map;
+  int64_t task_blocks;
+  Tasks tasks;
+};
+
+template <class T, int Width, class Sum, class Tasks>
+void sum_then_run_groups(const Gpu& gpu, const LineGrid<Width>& grid, const Sum& sum, const Tasks& tasks) {
+  const PreparedSum prepared(gpu, grid, sum);
+  launch_blocks(gpu, grid.blocks(),
+                SumThenGroupsKernel<T, Width, Sum, Tasks>{prepared.kernel, Bundles(grid, tasks.shape), tasks});
 }
 
-template <class Body>
-void with_norm_vec(const Array& in, const Array& grad, const Normalization& norm, const Body& body) {
-  with_real_vec(in.dtype, channel_run(in),
-                {in.data(), grad.data(), norm.mean.data(), norm.scale.data(), norm.shift.data()}, body);
+// The Map is left out if it has no `out`.
+template <class T, int Width, class Map, class Tasks>
+void run_channels_and_map(const Gpu& gpu, const LineGrid<Width>& grid, const Map& map, const Tasks& tasks) {
+  const LineGrid<Width> finer = grid.finer();
+  const int64_t task_blocks = ceil_div(tasks.shape.channels, block_size);
+  launch_blocks(gpu, task_blocks + (map.out != nullptr ? finer.blocks() : 0),
+                ChannelsAndMapKernel<T, Width, Map, Tasks>{{finer, map}, task_blocks, tasks});
 }
 
-}  // namespace
-
-void CudaBackend::channel_moments(const Array& mean, const Array& variance, const Array& in) {
-  with_real_vec(in.dtype, channel_run(in), {in.data()}, [&]<class V>(V) {
-    using T = typename V::Lane;
-    const Array sums = sum_terms<V>(gpu_, NormIndexer(in, mean, V::width), MomentTerms<V>{in.data<V>()});
-    finish_moments(gpu_, mean.data<T>(), variance.data<T>(), in.data<T>(), sums.data<double>(),
-                   NormIndexer(in, mean, 1));
-  });
+template <class T>
+void run_groups(const Gpu& gpu, const NormCoefficientsKernel& tasks) {
+  launch(gpu, tasks.shape.groups, [=] HEM_PORTABLE(int64_t group) { tasks.run_group<T>(group); });
 }
 
-void CudaBackend::normalize(const Array& out, const Array& in, const Normalization& norm) {
-  with_norm_vec(in, out, norm, [&]<class V>(V) {
-    launch_normalize(gpu_, out.data<V>(), in.data<V>(), AffineArrays<V>(norm), NormIndexer(in, norm.mean, V::width));
+void normalize_and_run_channels(const Gpu& gpu, const Array& out, const Array& in, const Normalization& norm,
+                                const NormCoefficientsKernel& tasks) {
+  with_real_type(in.dtype, [&]<class T>(T) {
+    const Normalized<T> map{{in, norm}, out.data<T>()};
+    with_grid(lines_of(in, norm.mean), [&](const auto& grid) { run_channels_and_map<T>(gpu, grid, map, tasks); });
   });
   if (const Activation* activation = norm.other_activation()) activate(out, *activation);
 }
 
-void CudaBackend::normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& passed,
-                                          const Array& upstream, const Array& in, const Normalization& norm) {
-  const Array grad = pass_back_through_activation(passed, upstream, in, norm);
-  with_norm_vec(in, grad, norm, [&]<class V>(V) {
-    using T = typename V::Lane;
-    const Array sums = sum_terms<V>(gpu_, NormIndexer(in, sum, V::width),
-                                    GradientTerms<V>{AffineArrays<V>(norm), in.data<V>(), grad.data<V>()});
-    finish_sums(gpu_, sum.data<T>(), centred_sum.data<T>(), sums.data<double>(), sum.numel());
-  });
+}  // namespace
+
+void CudaBackend::normalize(const Array& out, const Array& in, const Normalization& norm) {
+  const NormCoefficientsKernel no_tasks{.shape = {.instances = 0, .channels = 0, .group_size = 1, .count = 0}};
+  normalize_and_run_channels(gpu_, out, in, norm, no_tasks);
 }
 
-// `out`, `slope` and `offset` each start at the beginning of an allocation, so their alignment needs no check.
-void CudaBackend::normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
-                                     const Array& slope, const Array& offset) {
-  with_norm_vec(in, grad, norm, [&]<class V>(V) {
-    launch_normalize_backward(gpu_, out.data<V>(),
-                              GradientTerms<V>{AffineArrays<V>(norm), in.data<V>(), grad.data<V>()}, slope.data<V>(),
-                              offset.data<V>(), NormIndexer(in, norm.mean, V::width));
+void CudaBackend::norm_forward(const Array& out, const Array& in, const Normalization& norm, const NormMoments& moments,
+                               const NormCoefficientsKernel& tasks) {
+  with_real_type(in.dtype, [&]<class T>(T) {
+    if (!moments.of.defined()) return run_groups<T>(gpu_, tasks);
+    const Lines lines = lines_of(moments.of, moments.mean);
+    const MeanAndVariance<T> sum{{in.data<T>(), lines}, moments.mean.data<T>(), moments.variance.data<T>()};
+    with_grid(lines, [&](const auto& grid) { sum_then_run_groups<T>(gpu_, grid, sum, tasks); });
   });
+  normalize_and_run_channels(gpu_, out, in, norm, tasks);
 }
 
-void CudaBackend::norm_coefficients(const NormCoefficientsKernel& work) { launch(gpu_, work.shape.tasks(), work); }
-void CudaBackend::norm_gradients(const NormGradientsKernel& work) { launch(gpu_, work.shape.tasks(), work); }
+void CudaBackend::norm_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
+                                const NormGradientTerms& terms, const NormGradientsKernel& tasks) {
+  const Array passed = pass_back_through_activation(terms.passed, grad, in, norm);
+  with_real_type(in.dtype, [&]<class T>(T) {
+    const NormUpstream<T> upstream{{in, norm}, passed.data<T>()};
+    const GradientSums<T> sum{{}, upstream, terms.sum.data<T>(), terms.centred_sum.data<T>()};
+    const NormInputGradient<T> map{upstream, out.data<T>(), terms.slope.data<T>(), terms.offset.data<T>()};
+    with_grid(lines_of(in, norm.mean), [&](const auto& grid) {
+      sum_then_run_groups<T>(gpu_, grid, sum, tasks);
+      run_channels_and_map<T>(gpu_, grid, map, tasks);
+    });
+  });
+}
 
 }  // namespace hem::detail::cuda

@@ -1,10 +1,11 @@
 // Padding in any mode and on any axes, and its adjoint, `fold`. Both arrays are dense in one layout, and are seen as a
-// stack of planes. The slowest axes, as long as they are not padded, count the planes: NCHW with H and W padded has N *
-// C of them. In `pad`, a thread maps one padded offset to its source and copies that element. In `fold`, a thread sums
-// all the padded elements that read one input element. Either does so in several planes, and for a Vec of four where
-// the fastest axis is not padded and the alignment allows it.
+// stack of planes. The slowest axes, as long as they are not padded, count the planes: NCHW with H and W padded has
+// N * C of them. In `pad`, a thread maps one padded offset to its source and copies that element. In `fold`, a thread
+// sums all the padded elements that read one input element. Either does so in several planes, and for a Vec of four
+// where the fastest axis is not padded and the alignment allows it.
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "cuda/src/cuda_backend.hpp"
 #include "cuda/src/vectorized.hpp"
@@ -12,38 +13,55 @@
 namespace hem::detail::cuda {
 namespace {
 
-// The index map between a plane of the input and a plane of the padded array, with the fastest axis first. If the
-// slowest axis is padded, or is the only axis, the whole array is one plane.
-struct PlaneMap {
-  PlaneMap(const PadMap& map, const Shape& layout) {
-    const std::vector<AxisMap> merged = map.merged(layout);
-    const bool has_planes = merged.size() > 1 && merged.front().is_identity();
-    planes = has_planes ? merged.front().size : 1;
-    rank = static_cast<int>(std::reverse_copy(merged.begin() + (has_planes ? 1 : 0), merged.end(), axes) - axes);
-    for (int axis = 0; axis < rank; ++axis) {
-      plane_size *= axes[axis].size;
-      padded_size *= axes[axis].padded;
-    }
+// The axes of a plane, fastest first. If the slowest axis is padded, or is the only one, the whole array is one plane.
+struct PlaneAxes {
+  PlaneAxes(const PadMap& map, const Shape& layout) : axes(map.merged(layout)) {
+    std::ranges::reverse(axes);
+    if (axes.size() == 1 || !axes.back().is_identity()) return;
+    planes = axes.back().size;
+    axes.pop_back();
   }
 
   // The length of the runs of elements that are adjacent both before and after padding.
   int64_t run_length() const { return axes[0].is_identity() ? axes[0].size : 1; }
 
-  // The same map, counted in Vecs of `width` elements.
-  PlaneMap in_vecs_of(int width) const {
-    PlaneMap result = *this;
-    if (width > 1) result.axes[0] = AxisMap::identity(axes[0].size / width);
-    result.plane_size /= width;
-    result.padded_size /= width;
-    return result;
+  // Whether 32 bits will do within a plane. An AxisMap works with up to four times an axis's length.
+  bool is_small() const {
+    constexpr double limit = 1 << 28;
+    double reach = 1;
+    for (const AxisMap& axis : axes)
+      reach *= static_cast<double>(std::max({int64_t{1}, axis.size, axis.padded, std::abs(axis.before)}));
+    return reach <= limit;
+  }
+
+  std::vector<AxisMap> axes;
+  int64_t planes = 1;
+};
+
+// The index map between a plane of the input and a plane of the padded array, counted in Vecs.
+template <class Index>
+struct PlaneMap {
+  PlaneMap(const PlaneAxes& plane, int width) : planes(plane.planes) {
+    for (AxisMap axis : plane.axes) {
+      if (rank == 0 && width > 1) axis = AxisMap::identity(axis.size / width);
+      axes[rank++] = {.size = Index(axis.size),
+                      .padded = Index(axis.padded),
+                      .before = Index(axis.before),
+                      .start = Index(axis.start),
+                      .length = Index(axis.length),
+                      .mode = axis.mode};
+      plane_size *= Index(axis.size);
+      padded_size *= Index(axis.padded);
+    }
   }
 
   // The input element that a padded one reads, or -1 for the fill value.
-  HEM_PORTABLE int64_t source(int64_t index) const {
-    int64_t offset = 0;
-    int64_t stride = 1;
+  HEM_PORTABLE Index source(Index index) const {
+    Index offset = 0;
+    Index stride = 1;
+    HEM_NO_UNROLL
     for (int axis = 0; axis < rank; ++axis) {
-      const int64_t position = axes[axis].source(unravel(index, axes[axis].padded));
+      const Index position = axes[axis].source(take(index, axes[axis].padded));
       if (position < 0) return -1;
       offset += position * stride;
       stride *= axes[axis].size;
@@ -53,39 +71,47 @@ struct PlaneMap {
 
   // The offset of the n-th padded element that reads an input element. It also sets `count` to the number of such
   // readers. The offset is only meaningful if n is less than that.
-  HEM_PORTABLE int64_t reader(int64_t index, int64_t n, int64_t& count) const {
-    int64_t offset = 0;
-    int64_t stride = 1;
+  HEM_PORTABLE Index reader(Index index, Index n, Index& count) const {
+    Index offset = 0;
+    Index stride = 1;
     count = 1;
+    HEM_NO_UNROLL
     for (int axis = 0; axis < rank && count > 0; ++axis) {
-      const Readers readers = axes[axis].readers(unravel(index, axes[axis].size));
+      const auto readers = axes[axis].readers(take(index, axes[axis].size));
       count *= readers.count();
-      offset += readers[readers.count() > 1 ? unravel(n, readers.count()) : 0] * (count > 0 ? stride : 0);
+      offset += readers[readers.count() > 1 ? take(n, readers.count()) : 0] * (count > 0 ? stride : 0);
       stride *= axes[axis].padded;
     }
     return offset;
   }
 
+  // `unravel`, in the width of an Index.
+  HEM_PORTABLE static Index take(Index& index, Index size) {
+    using Unsigned = std::make_unsigned_t<Index>;
+    const Index flat = index;
+    index = Index(Unsigned(flat) / Unsigned(size));
+    return flat - index * size;
+  }
+
   int64_t planes;
-  int64_t plane_size = 1;
-  int64_t padded_size = 1;
-  int rank;
-  AxisMap axes[max_rank];
+  Index plane_size = 1;
+  Index padded_size = 1;
+  int rank = 0;
+  BasicAxisMap<Index> axes[max_rank];
 };
 
-// Picks the number of planes for each thread, and calls `body` with a Planes of that size. It takes enough to keep 64
-// bytes of loads in flight, but at most 16, and just one if the array is a single plane.
-template <class V, class Body>
-void with_planes(const PlaneMap& map, const Body& body) {
-  if (map.planes == 1) return body(Planes<1>{});
-  body(Planes<(sizeof(V) > 4 ? 64 / sizeof(V) : 16)>{});
-}
+// Enough planes for each thread to keep 16 or 32 bytes of loads in flight. More would cost registers, and so threads. A
+// plane that needs 64 bits fills the GPU by itself.
+template <class V, class Index>
+constexpr int planes_per_thread = sizeof(Index) > 4 ? 1
+                                  : V::width > 1    ? 2
+                                                    : 4;
 
-template <int PerThread, class V>
-void pad_planes(const Gpu& gpu, V* out, const V* in, const PlaneMap& map, V fill) {
+template <class V, class Index, int PerThread = planes_per_thread<V, Index>>
+void pad_planes(const Gpu& gpu, V* out, const V* in, const PlaneMap<Index>& map, V fill) {
   launch_planes<PerThread>(
-      gpu, map.planes, map.padded_size, [=] HEM_PORTABLE(int64_t offset, const Planes<PerThread>& planes) {
-        const int64_t source = map.source(offset);
+      gpu, map.planes, map.padded_size, [=] HEM_DEVICE(int64_t offset, const Planes<PerThread>& planes) {
+        const Index source = map.source(Index(offset));
         // All loads come first, or each would wait for the store before it.
         V values[PerThread] = {};
         planes.for_each([&](int slot, int64_t plane) {
@@ -97,13 +123,13 @@ void pad_planes(const Gpu& gpu, V* out, const V* in, const PlaneMap& map, V fill
 }
 
 // Each input element gathers its own sum in a fixed order, so no atomics are needed and the result is deterministic.
-template <int PerThread, class V>
-void fold_planes(const Gpu& gpu, V* out, const V* padded, const PlaneMap& map) {
+template <class V, class Index, int PerThread = planes_per_thread<V, Index>>
+void fold_planes(const Gpu& gpu, V* out, const V* padded, const PlaneMap<Index>& map) {
   launch_planes<PerThread>(
-      gpu, map.planes, map.plane_size, [=] HEM_PORTABLE(int64_t offset, const Planes<PerThread>& planes) {
+      gpu, map.planes, map.plane_size, [=] HEM_DEVICE(int64_t offset, const Planes<PerThread>& planes) {
         V sums[PerThread] = {};
-        for (int64_t n = 0, readers = 1; n < readers; ++n) {
-          const int64_t reader = map.reader(offset, n, readers);
+        for (Index n = 0, readers = 1; n < readers; ++n) {
+          const Index reader = map.reader(Index(offset), n, readers);
           if (readers == 0) break;
           planes.for_each([&](int slot, int64_t plane) { sums[slot] += padded[plane * map.padded_size + reader]; });
         }
@@ -111,26 +137,30 @@ void fold_planes(const Gpu& gpu, V* out, const V* padded, const PlaneMap& map) {
       });
 }
 
+template <class Body>
+void with_plane_map(const PlaneAxes& plane, int width, const Body& body) {
+  if (plane.is_small()) return body(PlaneMap<std::int32_t>(plane, width));
+  body(PlaneMap<int64_t>(plane, width));
+}
+
 }  // namespace
 
 void CudaBackend::pad(const Array& out, const Array& in, const Shape& layout, const PadMap& map) {
-  const PlaneMap plane_map(map, layout);
+  const PlaneAxes plane(map, layout);
   with_bits_type(out.dtype, [&]<class Bits>(Bits) {
-    with_vec<Bits>(plane_map.run_length(), {out.data(), in.data()}, [&]<class V>(V) {
-      with_planes<V>(plane_map, [&]<int PerThread>(Planes<PerThread>) {
-        pad_planes<PerThread>(gpu_, out.data<V>(), in.data<V>(), plane_map.in_vecs_of(V::width),
-                              V::broadcast(bits_of<Bits>(map.fill, out.dtype)));
-      });
+    with_vec<Bits>(plane.run_length(), {out.data(), in.data()}, [&]<class V>(V) {
+      const V fill = V::broadcast(bits_of<Bits>(map.fill, out.dtype));
+      with_plane_map(plane, V::width,
+                     [&](const auto& plane_map) { pad_planes(gpu_, out.data<V>(), in.data<V>(), plane_map, fill); });
     });
   });
 }
 
 void CudaBackend::fold(const Array& out, const Array& padded, const Shape& layout, const PadMap& map) {
-  const PlaneMap plane_map(map, layout);
-  with_real_vec(out.dtype, plane_map.run_length(), {out.data(), padded.data()}, [&]<class V>(V) {
-    with_planes<V>(plane_map, [&]<int PerThread>(Planes<PerThread>) {
-      fold_planes<PerThread>(gpu_, out.data<V>(), padded.data<V>(), plane_map.in_vecs_of(V::width));
-    });
+  const PlaneAxes plane(map, layout);
+  with_real_vec(out.dtype, plane.run_length(), {out.data(), padded.data()}, [&]<class V>(V) {
+    with_plane_map(plane, V::width,
+                   [&](const auto& plane_map) { fold_planes(gpu_, out.data<V>(), padded.data<V>(), plane_map); });
   });
 }
 

@@ -8,17 +8,21 @@
 #include <launch.hpp>
 #include <type_traits>
 
+#include "cuda/src/occupancy.hpp"
+
 #ifdef __CUDA_ARCH__
 #define HEM_UNROLL _Pragma("unroll")
+#define HEM_NO_UNROLL _Pragma("unroll 1")
 #else
+#define HEM_NO_UNROLL
 #define HEM_UNROLL
 #endif
 
 namespace hem::detail::cuda {
 
-// Adjacent elements that one instruction loads or stores, like CUDA's float4.
+// Adjacent elements that one instruction loads or stores, like CUDA's float4. None moves more than 16 bytes.
 template <class T, int Width>
-struct alignas(sizeof(T) * Width) Vec {
+struct alignas(sizeof(T) * Width < 16 ? sizeof(T) * Width : 16) Vec {
   using Lane = T;
   static constexpr int width = Width;
 
@@ -89,17 +93,17 @@ struct PlanesKernel {
   int64_t step;
   int64_t end;
 
-  HEM_PORTABLE void operator()(int64_t index) const {
+  HEM_DEVICE void operator()(int64_t index) const {
     const int64_t offset = unravel(index, plane_size);
     body(offset, Planes<PerThread>{index, step, end});
   }
 };
 
 // Queues `body(offset, planes)` so that each offset within each plane is covered once. Adjacent threads get adjacent
-// offsets, so their accesses coalesce.
+// offsets, so their accesses coalesce. A thread takes fewer planes where the GPU would otherwise not be full.
 template <int PerThread, class Body>
 void launch_planes(const Gpu& gpu, int64_t planes, int64_t plane_size, const Body& body) {
-  const int64_t step = ceil_div(planes, PerThread);
+  const int64_t step = ceil_div(planes, items_per_thread(planes * plane_size, PerThread));
   launch(gpu, step * plane_size,
          PlanesKernel<PerThread, Body>{.body = body, .plane_size = plane_size, .step = step, .end = planes});
 }

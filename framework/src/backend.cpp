@@ -8,6 +8,20 @@ void refuse_index(const char* op, int64_t index, int64_t count) {
   fail(op, ": the label or index ", index, " is out of range; there are ", count, " to choose from, counting from 0");
 }
 
+void Backend::mean_class_loss(const Array& mean, const Array& count, const Array& losses, const Array& counted) {
+  const Shape one_sum = Shape::filled(losses.rank(), 1);
+  reduce(ReduceOp::Sum, mean.reshaped(one_sum), losses);
+  reduce(ReduceOp::Sum, count.reshaped(one_sum), counted);
+  map(MapOp::Divide, mean.dtype, mean, {mean, count});
+}
+
+void Backend::mean_class_loss_backward(const Array& out, const Array& grad, const Array& count, const Array& scores,
+                                       const Array& labels, const ClassLoss& loss) {
+  const Array share = grad.empty_like();
+  map(MapOp::Divide, grad.dtype, share, {grad, count});
+  class_loss_backward(out, contiguous(share.expand(labels.shape)), scores, labels, loss);
+}
+
 void assign(const Array& out, const Array& in) {
   const ProfileScope scope("copy", out.shape);
   if (out.dtype == in.dtype) {

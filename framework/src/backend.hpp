@@ -72,6 +72,25 @@ struct Normalization {
   std::optional<Activation> activation = {};
 };
 
+// The mean and the biased variance of each channel in each instance, as (instances, channels). `of` is a norm's input,
+// or a view of it in which several channels are joined. It is undefined where the other two are given.
+struct NormMoments {
+  Array of;
+  Array mean;
+  Array variance;
+};
+
+// Room for the steps of a norm's backward pass. With g the gradient before the activation, it takes the sums of g and
+// of g * (x - mean), and the input's gradient is g * scale + (x - mean) * slope + offset. These four are (instances,
+// channels). With an `other_activation`, g is written to `passed`, which may be the input's gradient too.
+struct NormGradientTerms {
+  Array sum;
+  Array centred_sum;
+  Array slope;
+  Array offset;
+  Array passed;
+};
+
 // Whether a norm's input is row-major, and not channels-last as well.
 inline bool has_planes(const Array& in) { return !in.is_dense(channels_last(in.rank())); }
 
@@ -142,8 +161,9 @@ class Backend {
   virtual void resample(const Array& out, const Array& in, const Shape& layout, std::span<const Resampling> maps,
                         bool adjoint) = 0;
 
-  // From here to `normalize_backward`, activations and their gradients are dense in channels-last. Weights, biases and
-  // statistics are contiguous. A norm's activations may instead all be contiguous.
+  // From here to `norm_backward`, activations and their gradients are dense in channels-last. Weights, biases and
+  // statistics are contiguous. A norm's activations may instead all be contiguous. A GPU also takes a contiguous `in`
+  // and a channels-last `weight`, which saves it a copy, and it writes a weight's gradient channels-last.
   virtual void convolve(const Array& out, const Array& in, const Array& weight, const Convolution& conv,
                         const Epilogue& epilogue) = 0;
   virtual void convolve_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv,
@@ -157,20 +177,13 @@ class Backend {
   // The adjoint of that, for second derivatives: each output takes the element of `in` that `argmax` points to.
   virtual void max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) = 0;
 
-  // The mean and the biased variance, both (instances, channels).
-  virtual void channel_moments(const Array& mean, const Array& variance, const Array& in) = 0;
   virtual void normalize(const Array& out, const Array& in, const Normalization& norm) = 0;
-  // With g the gradient before the activation: the sums of g and of g * (x - mean), both (instances, channels). With an
-  // `other_activation`, g is also written to `passed`, and `normalize_backward` takes that as its `grad`.
-  virtual void normalize_backward_sums(const Array& sum, const Array& centred_sum, const Array& passed,
-                                       const Array& grad, const Array& in, const Normalization& norm) = 0;
-  // out = g * scale + (x - mean) * slope + offset. `out` may be `grad`.
-  virtual void normalize_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
-                                  const Array& slope, const Array& offset) = 0;
-
-  // The small steps between those passes. Each calls `work(task)` for all of its tasks.
-  virtual void norm_coefficients(const NormCoefficientsKernel& work) = 0;
-  virtual void norm_gradients(const NormGradientsKernel& work) = 0;
+  // Takes the moments, runs the tasks, which write the coefficients of `norm`, and normalises.
+  virtual void norm_forward(const Array& out, const Array& in, const Normalization& norm, const NormMoments& moments,
+                            const NormCoefficientsKernel& tasks) = 0;
+  // Takes the two sums, runs the tasks, and writes the input's gradient to `out`, unless that is undefined.
+  virtual void norm_backward(const Array& out, const Array& grad, const Array& in, const Normalization& norm,
+                             const NormGradientTerms& terms, const NormGradientsKernel& tasks) = 0;
 
   // Normalises each row of a matrix. The forward pass writes the statistics of `norm`, and the backward pass reads
   // them. All arrays are contiguous. `parameter_grads` is (2, columns), for the weight and the bias; it or `out` may be
@@ -189,6 +202,11 @@ class Backend {
                           const ClassLoss& loss) = 0;
   virtual void class_loss_backward(const Array& out, const Array& grad, const Array& scores, const Array& labels,
                                    const ClassLoss& loss) = 0;
+  // The mean of those losses, which is their sum divided by `count`, the sum of `counted`; and the scores' gradient
+  // from the mean's. Both are made of the methods above, unless a back end would save launches.
+  virtual void mean_class_loss(const Array& mean, const Array& count, const Array& losses, const Array& counted);
+  virtual void mean_class_loss_backward(const Array& out, const Array& grad, const Array& count, const Array& scores,
+                                        const Array& labels, const ClassLoss& loss);
 
   // One optimizer step. The parameters have one dtype and share their rates.
   virtual void update(std::span<const ParameterUpdate> updates, const UpdateRule& rule) = 0;

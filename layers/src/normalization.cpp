@@ -50,6 +50,8 @@ Tensor ChannelNorm::normalize(const Tensor& x, const detail::Activation* activat
           " has ", batch.size(1));
 
   const bool tracks = running_mean_->defined();
+  // PyTorch's InstanceNorm has the counter, but never advances it.
+  const bool counts = is_training() && tracks && !per_instance_;
   const Tensor result =
       detail::channel_norm(per_instance_ ? detail::NormScope::Instance : detail::NormScope::Batch, batch,
                            {.running_mean = *running_mean_,
@@ -59,9 +61,7 @@ Tensor ChannelNorm::normalize(const Tensor& x, const detail::Activation* activat
                             .training = is_training() || !tracks,
                             .momentum = momentum_,
                             .eps = eps()},
-                           activation, moments);
-  // PyTorch's InstanceNorm has the counter, but never advances it.
-  if (is_training() && tracks && !per_instance_) num_batches_tracked_->add_(1);
+                           activation, moments, counts ? *num_batches_tracked_ : Tensor());
   return unbatched ? result.squeeze(0) : result;
 }
 

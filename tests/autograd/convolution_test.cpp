@@ -266,7 +266,7 @@ TEST_CASE("first and last layers are exact on whole numbers, however their sums 
   manual_seed(9);
   const Shape one{1, 1, 1};
   const std::vector<Case> cases{
-      {2, 3, 1, 1, 32, {1, 104, 107}, {1, 2, 1}, one, one, {0, 1, 0}, Reflect},
+      {2, 3, 1, 1, 32, {1, 105, 107}, {1, 2, 1}, one, one, {0, 1, 0}, Reflect},
       {1, 2, 1, 32, 2, {1, 1, 16400}, {1, 1, 2}, one, {1, 1, 3}, {0, 0, 2}, Circular},
       {2, 2, 1, 3, 64, {1, 9, 10}, {1, 7, 7}, {1, 2, 2}, one, {0, 3, 3}, Constant},
       {2, 1, 1, 70, 7, {1, 5, 6}, {1, 4, 4}, {1, 2, 2}, one, {0, 1, 1}, Replicate},

@@ -1,5 +1,5 @@
-// Cross-entropy and the negative log-likelihood. A fused kernel gives the loss of each label, in any layout. Class
-// weights and the reduction are composed of recorded ops.
+// Cross-entropy and the negative log-likelihood. A fused kernel gives the loss of each label, in any layout, and
+// another their mean. Class weights and the other reductions are composed of recorded ops.
 
 #include <hem/ops/activation.hpp>
 
@@ -56,12 +56,17 @@ struct LabelLosses {
   Tensor counted;  // 0 for an ignored label, and otherwise 1
 };
 
-LabelLosses label_losses(const ClassLoss& loss, const Labelled& in) {
-  const Array& scores = array_of(in.scores);
-  const ProfileScope scope(loss.op, scores.shape);
-  const Array losses = scores.empty_like(in.labels.shape());
+// The arrays of a LabelLosses.
+std::pair<Array, Array> run_class_loss(const ClassLoss& loss, const Labelled& in) {
+  const Array losses = array_of(in.scores).empty_like(in.labels.shape());
   const Array counted = losses.empty_like();
-  if (losses.numel() > 0) backend(losses).class_loss(losses, counted, scores, array_of(in.labels), loss);
+  if (losses.numel() > 0) backend(losses).class_loss(losses, counted, array_of(in.scores), array_of(in.labels), loss);
+  return {losses, counted};
+}
+
+LabelLosses label_losses(const ClassLoss& loss, const Labelled& in) {
+  const ProfileScope scope(loss.op, array_of(in.scores).shape);
+  const auto [losses, counted] = run_class_loss(loss, in);
   const auto rule = [loss](const Tensor& grad, const Context& context) {
     const Tensor& labels = context.saved(1);
     if (is_grad_enabled()) {
@@ -76,6 +81,31 @@ LabelLosses label_losses(const ClassLoss& loss, const Labelled& in) {
   };
   return {record_builtin(loss.op, wrap(losses), {.inputs = {in.scores}, .saved = {in.scores, in.labels}}, rule),
           wrap(counted)};
+}
+
+// There must be a label.
+Tensor mean_loss(const ClassLoss& loss, const Labelled& in) {
+  const ProfileScope scope(loss.op, array_of(in.scores).shape);
+  const auto [losses, counted] = run_class_loss(loss, in);
+  const Array mean = losses.empty_like(Shape{});
+  const Array count = mean.empty_like();
+  backend(mean).mean_class_loss(mean, count, losses, counted);
+  const auto rule = [loss](const Tensor& grad, const Context& context) {
+    const Tensor& labels = context.saved(1);
+    const Tensor& divisor = context.saved(2);
+    if (is_grad_enabled()) {
+      const auto formula = [&](const std::vector<Tensor>& x) {
+        return class_loss_formula(loss, x[0], labels).sum() / divisor;
+      };
+      return differentiate_formula(formula, 1, grad, context);
+    }
+    const Array& scores = array_of(context.saved(0));
+    const Array result = scores.empty_like();
+    backend(result).mean_class_loss_backward(result, array_of(grad), array_of(divisor), scores, array_of(labels), loss);
+    return Gradients{wrap(result)};
+  };
+  return record_builtin(loss.op, wrap(mean), {.inputs = {in.scores}, .saved = {in.scores, in.labels, wrap(count)}},
+                        rule);
 }
 
 // Each label's share of the loss is scaled by its own class's weight, but the smoothing's by each class's.
@@ -99,6 +129,8 @@ Tensor class_loss(const char* op, bool takes_logits, const Tensor& input, const 
                        .classes = in.scores.size(1),
                        .ignored = options.ignore_index,
                        .smoothing = options.label_smoothing};
+  if (options.reduction == Reduction::Mean && !options.weight.defined() && labels.numel() > 0)
+    return mean_loss(loss, in);
   const auto [losses, counted] =
       options.weight.defined() ? weighted_losses(loss, in, options.weight) : label_losses(loss, in);
   if (options.reduction == Reduction::Mean) return losses.sum() / counted.sum();

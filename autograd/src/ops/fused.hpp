@@ -39,10 +39,10 @@ Tensor avg_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const Av
 Tensor adaptive_avg_pool(int64_t dims, const Tensor& x, const Ints& output_size);
 
 // `batch_norm`, `instance_norm` and `group_norm`, with any activation in the same pass. Batch norm uses the input's
-// `moments` if they are defined.
+// `moments` if they are defined. `batches` goes with running statistics that are being trained, and gets one more.
 enum class NormScope : std::uint8_t { Batch, Instance };
 Tensor channel_norm(NormScope scope, const Tensor& x, const NormOptions& options, const Activation* activation,
-                    const ChannelMoments* moments = nullptr);
+                    const ChannelMoments* moments = nullptr, const Tensor& batches = {});
 Tensor grouped_norm(const Tensor& x, int64_t num_groups, const AffineNormOptions& options,
                     const Activation* activation);
 

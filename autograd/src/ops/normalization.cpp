@@ -1,6 +1,6 @@
 // Batch, instance and group norm are one op on (N, C, ...), with statistics of shape (instances, channels).
 //
-// The forward pass takes three kernels: the mean and variance of each channel; from those, the coefficients of
+// The forward pass takes three steps: the mean and variance of each channel; from those, the coefficients of
 // y = (x - mean) * scale + shift; and that formula. The backward pass mirrors them: two sums for each channel; from
 // those, the parameters' gradients and the coefficients of the input's; and the input's gradient.
 
@@ -94,37 +94,36 @@ Gradients backward(const NormProblem& problem, const Tensor& upstream, const Con
   const Array x = dense(array_of(context.saved(0)), layout);
   const Array grad = dense(array_of(upstream), layout);
   const Normalization norm = normalization_of(problem, coefficients);
-  const Array sum = inverse_std.empty_like();
-  const Array centred_sum = sum.empty_like();
   const Array result = context.needs_grad(0) || norm.other_activation() ? x.empty_like(x.shape, layout) : Array();
-  backend(x).normalize_backward_sums(sum, centred_sum, result, grad, x, norm);
-
+  const NormGradientTerms terms{.sum = inverse_std.empty_like(),
+                                .centred_sum = inverse_std.empty_like(),
+                                .slope = inverse_std.empty_like(),
+                                .offset = inverse_std.empty_like(),
+                                .passed = result};
   Gradients grads(3);
+  if (context.needs_grad(0)) grads[0] = wrap(result);
   for (const std::size_t parameter : {1, 2}) {
     if (context.needs_grad(parameter)) grads[parameter] = wrap(x.empty_like({x.shape[1]}));
   }
-  const Array slope = sum.empty_like();
-  const Array offset = sum.empty_like();
-  backend(x).norm_gradients({.shape = problem.shape_for(x),
-                             .is_double = x.dtype == DType::Float64,
-                             .slope = reals_of(slope),
-                             .offset = reals_of(offset),
-                             .weight_grad = reals_of(array_or_none(grads[1])),
-                             .bias_grad = reals_of(array_or_none(grads[2])),
-                             .sum = reals_of(sum),
-                             .centred_sum = reals_of(centred_sum),
-                             .inverse_std = reals_of(inverse_std),
-                             .scale = reals_of(norm.scale),
-                             .uses_input_stats = problem.uses_input_stats});
-  if (!context.needs_grad(0)) return grads;
-  backend(x).normalize_backward(result, norm.other_activation() ? result : grad, x, norm, slope, offset);
-  grads[0] = wrap(result);
+  backend(x).norm_backward(array_or_none(grads[0]), grad, x, norm, terms,
+                           {.shape = problem.shape_for(x),
+                            .is_double = x.dtype == DType::Float64,
+                            .slope = reals_of(terms.slope),
+                            .offset = reals_of(terms.offset),
+                            .weight_grad = reals_of(array_or_none(grads[1])),
+                            .bias_grad = reals_of(array_or_none(grads[2])),
+                            .sum = reals_of(terms.sum),
+                            .centred_sum = reals_of(terms.centred_sum),
+                            .inverse_std = reals_of(inverse_std),
+                            .scale = reals_of(norm.scale),
+                            .uses_input_stats = problem.uses_input_stats});
   return grads;
 }
 
 // With `uses_input_stats`, any running statistics are updated. Without it, they are the mean and the variance.
+// `batches` is an Int64 on the input's device that counts the updates, or is undefined.
 Tensor normalize(const NormProblem& problem, const Tensor& x, const NormOptions& options,
-                 const ChannelMoments& known = {}) {
+                 const ChannelMoments& known = {}, const Tensor& batches = {}) {
   const Tensor& weight = options.weight;
   const Tensor& bias = options.bias;
   if (x.numel() == 0) {  // the kernels take no empty input, but the result must still be on the tape
@@ -157,27 +156,29 @@ Tensor normalize(const NormProblem& problem, const Tensor& x, const NormOptions&
   const Array variance = measures ? mean.empty_like() : problem.uses_input_stats ? known.variance : running_var;
   const bool tracks = problem.uses_input_stats && running_mean.defined();
 
-  if (measures) backend(input).channel_moments(mean, variance, measured);
-  backend(input).norm_coefficients({.shape = shape,
-                                    .is_double = input.dtype == DType::Float64,
-                                    .mean = reals_of(norm.mean),
-                                    .inverse_std = reals_of(coefficients.select(0, InverseStd)),
-                                    .scale = reals_of(norm.scale),
-                                    .shift = reals_of(norm.shift),
-                                    .part_mean = reals_of(mean),
-                                    .part_variance = reals_of(variance),
-                                    .parts = measured.shape[1] / problem.groups,
-                                    .weight = reals_of(weights),
-                                    .bias = reals_of(biases),
-                                    .eps = problem.eps,
-                                    .running_mean = tracks ? reals_of(running_mean) : Reals{},
-                                    .running_var = tracks ? reals_of(running_var) : Reals{},
-                                    .momentum = options.momentum});
+  const NormMoments moments{.of = measures ? measured : Array(), .mean = mean, .variance = variance};
+  backend(input).norm_forward(result, input, norm, moments,
+                              {.shape = shape,
+                               .is_double = input.dtype == DType::Float64,
+                               .mean = reals_of(norm.mean),
+                               .inverse_std = reals_of(coefficients.select(0, InverseStd)),
+                               .scale = reals_of(norm.scale),
+                               .shift = reals_of(norm.shift),
+                               .part_mean = reals_of(mean),
+                               .part_variance = reals_of(variance),
+                               .parts = measured.shape[1] / problem.groups,
+                               .weight = reals_of(weights),
+                               .bias = reals_of(biases),
+                               .eps = problem.eps,
+                               .running_mean = tracks ? reals_of(running_mean) : Reals{},
+                               .running_var = tracks ? reals_of(running_var) : Reals{},
+                               .momentum = options.momentum,
+                               .batches = array_or_none(batches).data<int64_t>()});
   if (tracks) {
     finish_write(options.running_mean, running_mean);
     finish_write(options.running_var, running_var);
   }
-  backend(input).normalize(result, input, norm);
+  if (batches.defined()) array_of(batches).count_write();
   return record_builtin(
       problem.name, wrap(result), {.inputs = {x, weight, bias}, .saved = {x, weight, bias, wrap(coefficients)}},
       [problem](const Tensor& grad, const Context& context) { return backward(problem, grad, context); });
@@ -207,7 +208,7 @@ const char* name_of(NormScope scope) {
 }  // namespace
 
 Tensor detail::channel_norm(NormScope scope, const Tensor& x, const NormOptions& options, const Activation* activation,
-                            const ChannelMoments* moments) {
+                            const ChannelMoments* moments, const Tensor& batches) {
   const char* op = name_of(scope);
   require_per_channel(op, x, {options.running_mean, options.running_var, options.weight, options.bias}, options.eps);
   const bool tracks = options.running_mean.defined();
@@ -230,7 +231,15 @@ Tensor detail::channel_norm(NormScope scope, const Tensor& x, const NormOptions&
       require_writable(op, options.running_var);
     }
   }
-  return normalize(problem, x, options, moments != nullptr ? *moments : ChannelMoments{});
+  const ChannelMoments known = moments != nullptr ? *moments : ChannelMoments{};
+  if (!batches.defined()) return normalize(problem, x, options, known);
+  require_writable(op, batches);
+  // Counting in the norm's kernel saves a GPU a launch.
+  if (x.numel() > 0 && batches.numel() == 1 && batches.dtype() == DType::Int64 && batches.device() == x.device())
+    return normalize(problem, x, options, known, batches);
+  Tensor result = normalize(problem, x, options, known);
+  batches.add_(1);
+  return result;
 }
 
 Tensor batch_norm(const Tensor& x, const NormOptions& options) {

@@ -13,7 +13,9 @@ void choose_and_run(CudaBackend& cuda, ConvolutionCall call) {
   const bool is_float = call.dtype() == DType::Float32;
   const bool takes_thin = is_float && is_thin(conv);
   const bool has_few_inputs = conv.group_inputs() < few_channels;
-  if (!takes_thin || !has_few_inputs) call.input = dense(call.input, channels_last(call.input.rank()));
+  const Shape layout = channels_last(call.input.rank());
+  if (!takes_thin || !has_few_inputs) call.input = dense(call.input, layout);
+  if (call.pass != Pass::WeightGrad) call.weight = dense(call.weight, layout);
   if (takes_thin) return convolve_thin(cuda, call);
   if (conv.is_depthwise()) return convolve_depthwise(cuda, call);
   const bool tries_cudnn = is_float && !has_few_inputs && is_cudnn_linked() && hem::cuda::settings().cudnn;

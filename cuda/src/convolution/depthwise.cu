@@ -8,6 +8,7 @@
 
 #include "cuda/src/convolution/algorithms.hpp"
 #include "cuda/src/convolution/finish.hpp"
+#include "cuda/src/occupancy.hpp"
 #include "cuda/src/pixel.hpp"
 
 namespace hem::detail::cuda {
@@ -46,7 +47,8 @@ void depthwise_input_grad(const Gpu& gpu, T* out, const T* grad, const T* weight
 template <class T>
 void depthwise_weight_grad(CudaBackend& cuda, const Array& out, const T* grad, const T* in, const Convolution& conv) {
   const int64_t pixels = conv.window.batch * conv.window.output_pixels();
-  const int64_t splits = split_count(out.numel(), pixels);
+  constexpr int64_t min_terms = 16;
+  const int64_t splits = lesser(ceil_div(filling_threads, out.numel()), ceil_div(pixels, min_terms));
   const Array partial = Array::empty({splits, conv.window.taps(), conv.groups}, DType::Float64, out.device());
   auto* sums = partial.data<double>();
   launch(cuda.gpu(), partial.numel(), [=] HEM_PORTABLE(int64_t index) {

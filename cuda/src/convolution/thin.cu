@@ -12,7 +12,7 @@ namespace {
 constexpr int max_weight_quads = 2560;  // 40 KiB
 
 // Enough blocks to fill a large GPU, and so many that more would only copy the weights more often.
-constexpr int64_t min_blocks = 256;
+constexpr int64_t min_blocks = 2 * multiprocessors;
 constexpr int64_t max_blocks = 4096;
 
 // What both kernels need. With `Adjoint`, they compute the input gradient.
@@ -23,7 +23,7 @@ struct ThinPass {
   Finish<float> finish;
 
   // Fills in (taps, thin channels, quads).
-  HEM_DEVICE void copy_weights(const Block& block, Quad* copy) const {
+  HEM_DEVICE void copy_weights(const Block& block, Quad<float>* copy) const {
     const int taps = layer.taps;
     const int thin = layer.thin.channels;
     const WideSide& wide = layer.wide;
@@ -49,7 +49,7 @@ struct ThinPass {
   }
 };
 
-// A thread computes `Quads` Quads of one wide pixel. Those of adjacent threads are adjacent, so their stores coalesce.
+// A thread computes `Quads` quads of one wide pixel. Those of adjacent threads are adjacent, so their stores coalesce.
 template <bool Adjoint, int Quads>
 struct WidenKernel : ThinPass<Adjoint> {
   int threads_per_pixel;
@@ -57,7 +57,7 @@ struct WidenKernel : ThinPass<Adjoint> {
   int64_t blocks;
 
   HEM_DEVICE void operator()(const Block& block) const {
-    HEM_SHARED Quad weights[max_weight_quads];
+    HEM_SHARED Quad<float> weights[max_weight_quads];
     this->copy_weights(block, weights);
     block.step([&](int thread) {
       for (int64_t index = block.index() * block_size + thread; index < threads; index += blocks * block_size)
@@ -65,13 +65,13 @@ struct WidenKernel : ThinPass<Adjoint> {
     });
   }
 
-  HEM_PORTABLE void compute(const Quad* weights, int64_t index) const {
+  HEM_PORTABLE void compute(const Quad<float>* weights, int64_t index) const {
     const ThinSide& thin = this->layer.thin;
     const WideSide& wide = this->layer.wide;
     int64_t image = index;
     const auto first_quad = static_cast<int>(unravel(image, threads_per_pixel));
     const auto pixel = static_cast<int>(unravel(image, wide.pixels));
-    Quad sums[Quads] = {};
+    Quad<float> sums[Quads] = {};
     this->for_each_term(pixel, [&](int other, int tap) {
       int64_t at = thin.offset(image, other);
       int row = tap * thin.channels * wide.quads + first_quad;
@@ -85,8 +85,8 @@ struct WidenKernel : ThinPass<Adjoint> {
     HEM_UNROLL
     for (int n = 0; n < Quads; ++n) {
       const int quad = first_quad + n * threads_per_pixel;
-      wide.store(wide.data + start, quad, Quad::from_lanes([&](int lane) {
-                   const int channel = quad * Quad::width + lane;
+      wide.store(wide.data + start, quad, Quad<float>::from_lanes([&](int lane) {
+                   const int channel = quad * vec_width + lane;
                    return channel < wide.channels ? this->finish(sums[n][lane], channel, start + channel) : 0.0F;
                  }));
     }
@@ -101,7 +101,7 @@ void widen_by(const Gpu& gpu, const ThinPass<Adjoint>& pass) {
   launch_blocks(gpu, blocks, WidenKernel<Adjoint, Quads>{pass, threads_per_pixel, threads, blocks});
 }
 
-// Four Quads share the cost of finding and loading a value, but make a quarter as many threads.
+// Four quads share the cost of finding and loading a value, but make a quarter as many threads.
 template <bool Adjoint>
 void widen(const Gpu& gpu, const ThinPass<Adjoint>& pass) {
   const WideSide& wide = pass.layer.wide;
@@ -122,7 +122,7 @@ struct NarrowKernel : ThinPass<Adjoint> {
   int64_t blocks;
 
   HEM_DEVICE void operator()(const Block& block) const {
-    HEM_SHARED Quad weights[max_weight_quads];
+    HEM_SHARED Quad<float> weights[max_weight_quads];
     this->copy_weights(block, weights);
     const ThinSide& thin = this->layer.thin;
     for (int64_t first = block.index() * teams.count(); first < pixels; first += blocks * teams.count()) {
@@ -146,7 +146,7 @@ struct NarrowKernel : ThinPass<Adjoint> {
     }
   }
 
-  HEM_PORTABLE Sums share_of(const Quad* weights, int64_t batch_pixel, int member) const {
+  HEM_PORTABLE Sums share_of(const Quad<float>* weights, int64_t batch_pixel, int member) const {
     const ThinSide& thin = this->layer.thin;
     const WideSide& wide = this->layer.wide;
     int64_t image = batch_pixel;
@@ -154,12 +154,12 @@ struct NarrowKernel : ThinPass<Adjoint> {
     Sums sums{};
     this->for_each_term(pixel, [&](int other, int tap) {
       for (int quad = member; quad < wide.quads; quad += teams.size) {
-        const Quad values =
+        const Quad<float> values =
             other < 0 ? wide.filled(quad, this->layer.fill) : wide.load(wide.data + wide.offset(image, other), quad);
         thin.for_each_channel([&](int channel) {
-          const Quad factors = weights[(tap * thin.channels + channel) * wide.quads + quad];
+          const Quad<float> factors = weights[(tap * thin.channels + channel) * wide.quads + quad];
           HEM_UNROLL
-          for (int lane = 0; lane < Quad::width; ++lane)
+          for (int lane = 0; lane < vec_width; ++lane)
             sums.of[channel] = std::fma(values[lane], factors[lane], sums.of[channel]);
         });
       }
@@ -168,7 +168,7 @@ struct NarrowKernel : ThinPass<Adjoint> {
   }
 };
 
-// Eight Quads are a whole cache line. A team is larger only where the pixels alone would not fill the GPU.
+// Eight quads are a whole cache line. A team is larger only where the pixels alone would not fill the GPU.
 template <bool Adjoint>
 void narrow(const Gpu& gpu, const ThinPass<Adjoint>& pass) {
   const int64_t pixels = pass.layer.batch * pass.layer.thin.pixels;
@@ -192,7 +192,7 @@ bool is_thin(const Convolution& conv) {
   const int64_t thin = inputs < few_channels ? inputs : conv.out_channels;
   const int64_t wide = inputs < few_channels ? conv.out_channels : inputs;
   return conv.groups == 1 && thin < few_channels && SmallWindow::fits(conv.window) &&
-         conv.window.taps() * thin * ceil_div(wide, Quad::width) <= max_weight_quads;
+         conv.window.taps() * thin * quads_in(wide) <= max_weight_quads;
 }
 
 void convolve_thin(CudaBackend& cuda, const ConvolutionCall& call) {

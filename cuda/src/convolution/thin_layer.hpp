@@ -7,17 +7,15 @@
 
 #include "cuda/src/convolution/algorithms.hpp"
 #include "cuda/src/convolution/small_window.hpp"
-#include "cuda/src/vectorized.hpp"
+#include "cuda/src/quad.hpp"
 
 namespace hem::detail::cuda {
-
-using Quad = Vec<float, 4>;
 
 inline constexpr int max_thin_channels = few_channels - 1;
 
 // sums += values * factor
-HEM_PORTABLE inline void add_scaled(Quad& sums, Quad values, float factor) {
-  sums = Quad::from_lanes([&](int lane) { return std::fma(values[lane], factor, sums[lane]); });
+HEM_PORTABLE inline void add_scaled(Quad<float>& sums, Quad<float> values, float factor) {
+  sums = Quad<float>::from_lanes([&](int lane) { return std::fma(values[lane], factor, sums[lane]); });
 }
 
 inline int pixels_of(const Array& array) { return static_cast<int>(array.numel() / array.shape[0] / array.shape[1]); }
@@ -52,42 +50,35 @@ struct ThinSide {
   int channel_stride;
 };
 
-// The other array, which is channels-last. A last Quad that reaches past the channels has zeros there.
+// The other array, which is channels-last. A last quad that reaches past the channels has zeros there.
 struct WideSide {
   explicit WideSide(const Array& array)
       : data(array.data<float>()),
         channels(static_cast<int>(array.shape[1])),
-        quads(static_cast<int>(ceil_div(channels, Quad::width))),
+        quads(static_cast<int>(quads_in(channels))),
         pixels(pixels_of(array)),
-        has_whole_quads(channels % Quad::width == 0 && is_vec_aligned(data)) {}
+        has_whole_quads(channels % vec_width == 0 && is_vec_aligned(data)) {}
 
   HEM_PORTABLE int64_t offset(int64_t image, int pixel) const {
     return image * pixels * channels + int64_t{pixel} * channels;
   }
 
-  // Makes a Quad of `value(channel)`.
+  // Makes a quad of `value(channel)`.
   template <class Value>
-  HEM_PORTABLE Quad gather(int quad, const Value& value) const {
-    const int first = quad * Quad::width;
-    return Quad::from_lanes([&](int lane) { return first + lane < channels ? value(first + lane) : 0.0F; });
+  HEM_PORTABLE Quad<float> gather(int quad, const Value& value) const {
+    const int first = quad * vec_width;
+    return Quad<float>::from_lanes([&](int lane) { return first + lane < channels ? value(first + lane) : 0.0F; });
   }
-  HEM_PORTABLE Quad filled(int quad, float fill) const {
+  HEM_PORTABLE Quad<float> filled(int quad, float fill) const {
     return gather(quad, [&](int) { return fill; });
   }
   // These two take the start of a pixel's channels.
-  HEM_PORTABLE Quad load(const float* pixel, int quad) const {
-    if (has_whole_quads) return reinterpret_cast<const Quad*>(pixel)[quad];
-    return gather(quad, [&](int channel) { return pixel[channel]; });
+  HEM_PORTABLE Quad<float> load(const float* pixel, int quad) const {
+    if (has_whole_quads) return reinterpret_cast<const Quad<float>*>(pixel)[quad];
+    return load_quad(pixel + quad * vec_width, quad_count(quad * vec_width, channels));
   }
-  HEM_PORTABLE void store(float* pixel, int quad, Quad values) const {
-    if (has_whole_quads) {
-      reinterpret_cast<Quad*>(pixel)[quad] = values;
-      return;
-    }
-    HEM_UNROLL
-    for (int lane = 0; lane < Quad::width; ++lane) {
-      if (quad * Quad::width + lane < channels) pixel[quad * Quad::width + lane] = values[lane];
-    }
+  HEM_PORTABLE void store(float* pixel, int quad, Quad<float> values) const {
+    store_quad(pixel + quad * vec_width, values, quad_count(quad * vec_width, channels));
   }
 
   float* data;

@@ -1,8 +1,8 @@
 // The weight gradient of a thin layer: a few sums, each over all the output pixels of the batch. A thread keeps those
-// of one tap and one Quad, for all the thin channels, over its share of the pixels. A reduction then adds the shares.
+// of one tap and one quad, for all the thin channels, over its share of the pixels. A reduction then adds the shares.
 // The split depends on the shapes alone.
 //
-// The (tap, Quad) pairs are cut into slices that fit a block, and the pixels into spans. A block takes one of each, and
+// The (tap, quad) pairs are cut into slices that fit a block, and the pixels into spans. A block takes one of each, and
 // has as many teams as the slice fits into it, which take turns at the pixels. It goes through its span tile by tile,
 // and first notes where each tap of each pixel reads, since that costs more than the products of a thread.
 
@@ -25,9 +25,9 @@ struct Split {
         slice_taps(lesser(layer.taps, slice / layer.wide.quads + 2)),
         tile(static_cast<int>(std::bit_floor(lesser<unsigned>(max_tile_sources / slice_taps, block_size)))),
         pixels(layer.batch * (layer.has_thin_input ? layer.wide.pixels : layer.thin.pixels)) {
-    // 256 blocks fill a large GPU. Twice as many hide more latency, but are worth their shares only for longer sums.
+    // More blocks than two for each multiprocessor hide more latency, but are worth their shares only for longer sums.
     const int64_t turns = ceil_div(pixels, teams) * slices;
-    span = teams * greater(std::clamp<int64_t>(turns / 256, 1, 16), ceil_div(turns, 512));
+    span = teams * greater(std::clamp<int64_t>(turns / (2 * multiprocessors), 1, 16), ceil_div(turns, filling_blocks));
     spans = ceil_div(pixels, span);
   }
 
@@ -45,7 +45,7 @@ struct Split {
 template <bool HasThinInput>
 struct WeightGradKernel {
   struct Sums {
-    Quad of[max_thin_channels];
+    Quad<float> of[max_thin_channels];
   };
 
   ThinLayer layer;
@@ -109,7 +109,7 @@ struct WeightGradKernel {
     const WideSide& wide = layer.wide;
     const int64_t thin_at = HasThinInput ? source : output;
     const int64_t wide_at = HasThinInput ? output : source;
-    const Quad values =
+    const Quad<float> values =
         !HasThinInput && source < 0 ? wide.filled(quad, layer.fill) : wide.load(wide.data + wide_at, quad);
     thin.for_each_channel([&](int channel) {
       add_scaled(sums.of[channel], values,

@@ -7,6 +7,7 @@
 #include "cuda/src/block.hpp"
 
 #define HEM_DEVICE __device__
+#define HEM_OUT_OF_LINE __device__ __noinline__
 #define HEM_SHARED __shared__
 
 namespace hem::detail::cuda {
@@ -92,8 +93,8 @@ __device__ inline bool claim(unsigned& flag) { return atomicExch(&flag, 1) == 0;
 
 // __grid_constant__ lets threads index the arrays inside `body` in place. Without it, each thread would copy them.
 template <class Body>
-__global__ void __launch_bounds__(block_size) run_grid(const __grid_constant__ Body body, int64_t count) {
-  run_thread(body, count, gridDim.x, blockIdx.x, threadIdx.x);
+__global__ void __launch_bounds__(block_size) run_threads(const __grid_constant__ Body body, int64_t count) {
+  if (const int64_t index = int64_t{blockIdx.x} * block_size + threadIdx.x; index < count) body(index);
 }
 
 template <class Body>
@@ -101,12 +102,13 @@ __global__ void __launch_bounds__(block_size) run_blocks(const __grid_constant__
   body(Block{});
 }
 
-// Queues `body(index)` for each index below `count`.
+// Queues `body(index)` for each index below `count`. Each has a thread of its own: a loop over indices would keep far
+// more values in registers.
 template <class Body>
 void launch(const Gpu& gpu, int64_t count, const Body& body) {
   if (count == 0) return;
   const CurrentGpu current(gpu.device());
-  run_grid<<<grid_size(count), block_size, 0, gpu.stream()>>>(body, count);
+  run_threads<<<static_cast<unsigned>(ceil_div(count, block_size)), block_size, 0, gpu.stream()>>>(body, count);
   gpu.check_launch();
 }
 

@@ -50,20 +50,25 @@ struct NormShape {
 // channel's task updates its running statistics. A tensor that the norm lacks has a null pointer.
 struct NormCoefficientsKernel {
   NormShape shape;
-  bool is_double;
-  Reals mean, inverse_std, scale, shift;  // written
-  Reals part_mean, part_variance;
-  int64_t parts;  // of a group: one for each channel, or just one
-  Reals weight, bias;
-  double eps;
-  Reals running_mean, running_var;  // updated
-  double momentum;
+  bool is_double = false;
+  Reals mean = {}, inverse_std = {}, scale = {}, shift = {};  // written
+  Reals part_mean = {}, part_variance = {};
+  int64_t parts = 1;  // of a group: one for each channel, or just one
+  Reals weight = {}, bias = {};
+  double eps = 0;
+  Reals running_mean = {}, running_var = {};  // updated
+  double momentum = 0;
+  int64_t* batches = nullptr;  // counts the updates
 
   HEM_PORTABLE void operator()(int64_t task) const { return is_double ? run<double>(task) : run<float>(task); }
 
   template <class T>
   HEM_PORTABLE void run(int64_t task) const {
-    if (task >= shape.groups) return update_running_stats<T>(task - shape.groups);
+    return task < shape.groups ? run_group<T>(task) : run_channel<T>(task - shape.groups);
+  }
+
+  template <class T>
+  HEM_PORTABLE void run_group(int64_t task) const {
     const double centre = group_mean(task, parts, [&](int64_t at) { return part_mean.at<T>(at); });
     const double variance = group_mean(task, parts, [&](int64_t at) {
       const double distance = parts > 1 ? part_mean.at<T>(at) - centre : 0;
@@ -81,8 +86,9 @@ struct NormCoefficientsKernel {
   }
 
   template <class T>
-  HEM_PORTABLE void update_running_stats(int64_t channel) const {
+  HEM_PORTABLE void run_channel(int64_t channel) const {
     if (running_mean.data == nullptr) return;
+    if (channel == 0 && batches != nullptr) ++*batches;
     const auto blend = [&](T& running, const Reals& seen, double correction) {
       const double sum = shape.instance_sum(channel, [&](int64_t at) { return seen.at<T>(at); });
       running = T((1 - momentum) * running + momentum * correction * sum / static_cast<double>(shape.instances));
@@ -107,7 +113,11 @@ struct NormGradientsKernel {
 
   template <class T>
   HEM_PORTABLE void run(int64_t task) const {
-    if (task >= shape.groups) return sum_channel<T>(task - shape.groups);
+    return task < shape.groups ? run_group<T>(task) : run_channel<T>(task - shape.groups);
+  }
+
+  template <class T>
+  HEM_PORTABLE void run_group(int64_t task) const {
     const auto share = [&](const Reals& sums) {
       return -group_mean(task, shape.group_size, [&](int64_t at) { return double{sums.at<T>(at)} * scale.at<T>(at); }) /
              static_cast<double>(shape.count);
@@ -123,7 +133,7 @@ struct NormGradientsKernel {
   }
 
   template <class T>
-  HEM_PORTABLE void sum_channel(int64_t channel) const {
+  HEM_PORTABLE void run_channel(int64_t channel) const {
     const auto weight_term = [&](int64_t at) { return double{centred_sum.at<T>(at)} * inverse_std.at<T>(at); };
     const auto bias_term = [&](int64_t at) { return sum.at<T>(at); };
     if (weight_grad.data) weight_grad.at<T>(channel) = T(shape.instance_sum(channel, weight_term));

@@ -20,6 +20,7 @@ thread_local std::vector<std::function<void()>> graph;
 }  // namespace
 
 void submit(const Gpu& gpu, std::function<void()> work) {
+  if (test::launch_log != nullptr) return test::launch_log->push_back({});
   if (graph_owner != &gpu) return work();
   graph.push_back(std::move(work));
 }

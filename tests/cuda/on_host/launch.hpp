@@ -9,6 +9,7 @@
 #include "tests/cuda/on_host/launch_log.hpp"
 
 #define HEM_DEVICE
+#define HEM_OUT_OF_LINE
 #define HEM_SHARED
 
 namespace hem::detail::cuda {
@@ -68,11 +69,8 @@ void submit_kernel(const Gpu& gpu, int64_t blocks, std::function<void()> work) {
 
 template <class Body>
 void launch(const Gpu& gpu, int64_t count, const Body& body) {
-  const unsigned blocks = grid_size(count);
-  submit_kernel<sizeof(Body) + sizeof(count)>(gpu, blocks, [count, blocks, body] {
-    for (unsigned block = blocks; block-- > 0;) {
-      for (unsigned thread = block_size; thread-- > 0;) run_thread(body, count, blocks, block, thread);
-    }
+  submit_kernel<sizeof(Body) + sizeof(count)>(gpu, ceil_div(count, block_size), [count, body] {
+    for (int64_t index = count; index-- > 0;) body(index);
   });
 }
 

@@ -1,4 +1,4 @@
-// Stands in for cuBLAS, CUB and cuDNN with naive loops, and checks arguments by the rules of those libraries.
+// Stands in for cuBLAS and cuDNN with naive loops, and checks arguments by the rules of those libraries.
 
 #include <algorithm>
 #include <bit>
@@ -124,14 +124,6 @@ void Gpu::gemm(const Gemm& gemm) const {
               !gemm.c.transposed,
           "gemm: a bad leading dimension");
   submit(*this, [gemm] { with_real_type(gemm.config.dtype, [&]<class T>(T) { multiply<T>(gemm); }); });
-}
-
-void Gpu::sum_segments(double* sums, const double* values, int64_t segments, int64_t length) const {
-  require(segments > 0 && segments * length <= INT32_MAX, "sum_segments: a bad grid");
-  submit(*this, [=] {
-    for (int64_t segment = 0; segment < segments; ++segment)
-      sums[segment] = std::accumulate(values + segment * length, values + (segment + 1) * length, 0.0);
-  });
 }
 
 bool is_cudnn_linked() { return true; }
