@@ -20,6 +20,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 # shellcheck source=scripts/queue.sh
 source "$root/scripts/queue.sh"
 kit=$root/gpu-kit
+kit_libraries=$kit/usr/lib/$(uname -m)-linux-gnu
 work=$root/build-gpu
 logs=${HEM_GPU_LOGS:-$work/logs}
 queue_file=$work/queue
@@ -38,19 +39,52 @@ declare -A shares=([tests]=30 [job]=5 [bench]=28 [profile]=11 [cudnn]=4 [memchec
 declare -A characters=([build]=1000 [tests]=1600 [job]=500 [bench]=2800 [profile]=2400 [cudnn]=600 [memcheck]=700
   [programs]=700 [compile]=2800 [sanitize]=2800)
 
-pack() {
-  local packages=(libxsimd-dev libxtensor-dev xtl-dev nlohmann-json3-dev zlib1g-dev catch2 libcli11-dev dataset-fashion-mnist)
-  need_packages "${packages[@]}"
-  rm -rf "$kit"
-  mkdir -p "$kit/programs"
-  # Links to shared libraries would dangle, so zlib comes as its archive.
-  dpkg -L "${packages[@]}" | grep -E '^/usr/(include|lib|share/(cmake|datasets))/' | while read -r file; do
-    if [[ -f $file && ! -L $file ]]; then cp --parents "$file" "$kit"; fi
+# Those of the packages that hold headers, and the ones of that kind that they depend on, short of the C library.
+development_packages() {
+  local package needs
+  for package in "$@"; do
+    [[ $package == *-dev && $package != libc6-dev ]] || continue
+    dpkg -L "$package" &>/dev/null || continue # a virtual package, or an alternative that is not installed
+    echo "$package"
+    mapfile -t needs < <(dpkg-query -W -f '${Depends}' "$package" | grep -oE '[a-z0-9.+-]+-dev\b')
+    development_packages "${needs[@]}"
   done
+}
+
+# Takes the link that the linker looks for. The library comes under the name that programs load, and so do those that it
+# loads itself, except the runtimes of C and C++, which must be the GPU machine's own.
+pack_library() {
+  local name
+  name=$(objdump -p "$1" | awk '$1 == "SONAME" { print $2 }')
+  cp -L "$1" "$kit_libraries/$name"
+  ln -sf "$name" "$kit_libraries/${1##*/}"
+  ldd "$1" | awk '$2 == "=>" && $1 !~ /^lib(c|m|stdc[+][+]|gcc_s)[.]/ { print $3 }' | xargs -r cp -L -t "$kit_libraries"
+}
+
+pack() {
+  local packages file test_packages=(catch2 libcli11-dev dataset-fashion-mnist)
+  need_packages "${library_packages[@]}" "${test_packages[@]}"
+  mapfile -t packages < <(development_packages "${library_packages[@]}")
+  rm -rf "$kit"
+  mkdir -p "$kit/programs" "$kit_libraries"
+  dpkg -L "${packages[@]}" "${test_packages[@]}" | grep -E '^/usr/(include|lib|share/(cmake|datasets))/' | sort -u |
+    while read -r file; do
+      case $file in
+        *.so) pack_library "$file" ;;
+        *.a) [[ -e ${file%.a}.so ]] || cp --parents "$file" "$kit" ;;
+        *) [[ ! -f $file ]] || cp --parents "$file" "$kit" ;;
+      esac
+    done
   # PyTorch brings cuDNN's libraries, but perhaps not its headers.
   find -L /usr/local/cuda/include /usr/include -maxdepth 2 -name 'cudnn*.h' -exec cp -t "$kit/usr/include" {} + 2>/dev/null || true
   [[ $# -eq 0 ]] || cp "$@" "$kit/programs"
   say "packed $(du -sh "$kit" | cut -f1) into $kit"
+}
+
+# Unlike a RUNPATH, an RPATH also serves the libraries that a library loads. LD_LIBRARY_PATH would reach PyTorch too.
+use_kit() {
+  export CMAKE_PREFIX_PATH=$kit/usr CPLUS_INCLUDE_PATH=$kit/usr/include/${kit_libraries##*/}
+  export LDFLAGS=-Wl,--disable-new-dtags,-rpath,$kit_libraries
 }
 
 make_build() {
@@ -58,8 +92,7 @@ make_build() {
   read -ra arguments <<<"${HEM_CMAKE_ARGS:-}"
   cmake -S "$root" -B "$work/hem" -G Ninja --log-level=STATUS -DCMAKE_BUILD_TYPE=Release -DHEM_CUDA=ON \
     -DHEM_BUILD_TESTS=ON -DHEM_BUILD_EXAMPLES=ON -DHEM_BUILD_BENCHMARKS=ON -DCMAKE_CUDA_FLAGS=-lineinfo \
-    -DCMAKE_PREFIX_PATH="$kit/usr" -DCUDNN_ROOT="$cudnn" -DCMAKE_DISABLE_FIND_PACKAGE_{PNG,JPEG,MPI}=ON \
-    "${arguments[@]}" "$@"
+    -DCUDNN_ROOT="$cudnn" -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON "${arguments[@]}" "$@"
 }
 
 # The weights and the batch of each reference network, for the stages that run one under a tool.
@@ -74,6 +107,7 @@ stage_build() {
   rm -rf "$work"/{cases,tests_with_cudnn,tests_without_cudnn}
   trap 'grep -m 4 -E "error[: ]" "$logs/build.log" | cut -c -240 | sed "1i In short:"' ERR
   save_cases &
+  use_kit
   make_build -DHEM_CUDNN=OFF
   ninja -C "$work/hem" "${targets[@]}"
   cp "$work/hem/tests/hem_tests" "$work/tests_without_cudnn"
@@ -100,10 +134,9 @@ enqueue_cases() {
   done <<<"$names"
 }
 
-# The slow cases come last, so that they cannot keep the many quick ones from their turn. These builds have no
-# image codecs.
+# The slow cases come last, so that they cannot keep the many quick ones from their turn.
 stage_tests() {
-  local rest='[device]~[codecs]~[repetitive]' convolutions='[device]*convolution*'
+  local rest='[device]~[repetitive]' convolutions='[device]*convolution*'
   export OMP_NUM_THREADS=2 HEM_EXAMPLES_DIR=$work/hem/examples
   start_queue
   if [[ $HEM_TEST_DEVICE != cpu ]]; then
@@ -189,7 +222,7 @@ stage_memcheck() {
 }
 
 stage_sanitize() {
-  local cases='[device]~[codecs]~[repetitive],[gpu]' tool
+  local cases='[device]~[repetitive],[gpu]' tool
   start_queue
   enqueue_cases 'memcheck: ' "$cases,more than 2^31 elements" "${sanitizer[@]}" "$work/tests_with_cudnn"
   for tool in racecheck synccheck; do
@@ -210,7 +243,8 @@ stage_programs() {
     names+=("$(basename "${source%.*}")")
     echo "add_executable(${names[-1]} \"$source\")" >>"$folder/CMakeLists.txt"
   done
-  cmake -S "$folder" -B "$folder/build" -G Ninja -DCMAKE_PREFIX_PATH="$folder/hem;$kit/usr" -DCUDNN_ROOT="$cudnn"
+  use_kit
+  cmake -S "$folder" -B "$folder/build" -G Ninja -DCMAKE_PREFIX_PATH="$folder/hem" -DCUDNN_ROOT="$cudnn"
   [[ ${#names[@]} -gt 0 ]] || { echo "pack was given no programs" && return; }
   # One that does not compile fails below, and leaves the others to run.
   (cd "$folder/build" && rm -f "${names[@]}" && ninja -k 0) || true
