@@ -296,7 +296,7 @@ def pooling(add: Cases) -> None:
     add("bilinear", (128,), (16, 3, 256, 256))
     add("bicubic", (256,), (8, 3, 64, 64))
     add("bicubic", (112,), (4, 64, 56, 56))
-    for size in (1, 5):
+    for size in (1, 5, 6):
         add("adaptive_max_pool", (size,), MAPS)
     add("affine_grid", (128,), (16, 2, 3))
     for x in [(16, 3, 128, 128), (4, 64, 56, 56)]:

@@ -23,7 +23,10 @@ void for_each_index(const Array& selected, const Array& whole, int64_t axis, con
   const Array first_slice = whole.slice(axis, 0, 1);
   WalkedArrays arrays{&selected, &indices};
   arrays[Whole] = &first_slice;
-  TileWalk walk = TileWalk::elementwise(joined_axes(indices.shape, selected.layout(), arrays), tile_capacity);
+  const WalkAxes axes = joined_axes(indices.shape, selected.layout(), arrays);
+  // Where the columns cross the lines, narrow tiles give the threads something to share, and reach less memory.
+  const bool crosses_lines = !axes.empty() && axes.front().strides[Whole] != 0 && axes.front().size > 256;
+  TileWalk walk = TileWalk::elementwise(axes, crosses_lines ? 256 : tile_capacity);
   const int64_t group = writes_whole ? walk.group_by_output() : 1;
   const int64_t* all_indices = indices.data<int64_t>();
   parallel_for(walk.count() / group, 2 * group * walk.tile_size(), [&](int64_t first, int64_t last) {

@@ -146,6 +146,28 @@ TEST_CASE("grid_sample is as PyTorch's halfway between pixels, on the border and
   CHECK(holds(grid_sample(row, wild, {.padding_mode = Replicate}), {1, 8, not_a_number}));
 }
 
+TEST_CASE("float32 bilinear sampling agrees with float64 for any number of channels", "[device]") {
+  using enum PadMode;
+  for (const int64_t channels : {1, 3, 21}) {
+    for (const PadMode padding : {Constant, Replicate, Reflect, Circular}) {
+      CAPTURE(channels, padding);
+      const Tensor x = randn({3, channels, 5, 9}, on_device());
+      // Both dtypes place these exactly, and many are on a pixel.
+      const Tensor grid = randint(-64, 64, {3, 30, 40, 2}, on_device()) / 32;
+      const Tensor upstream = randn({3, channels, 30, 40}, on_device());
+      const auto results = [&](DType dtype) {
+        const std::vector inputs{x.to(dtype).detach().requires_grad_(), grid.to(dtype).detach().requires_grad_()};
+        const Tensor y = grid_sample(inputs[0], inputs[1], {.padding_mode = padding, .align_corners = true});
+        Gradients all = grad(y, inputs, {.grad_output = upstream.to(dtype)});
+        all.push_back(y);
+        return all;
+      };
+      const auto narrow = results(DType::Float32), wide = results(DType::Float64);
+      for (std::size_t i = 0; i < wide.size(); ++i) CHECK(close(narrow[i], wide[i], 1e-5));
+    }
+  }
+}
+
 TEST_CASE("bicubic resizing is bicubic sampling with a replicated border", "[device]") {
   constexpr auto mode = InterpolateMode::Bicubic;
   for (const Shape& shape : {Shape{1, 2, 37, 90}, Shape{2, 20, 9, 6}, Shape{1, 1, 1, 300}}) {

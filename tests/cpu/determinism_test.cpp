@@ -60,10 +60,14 @@ TEST_CASE("reductions, softmax, norms and selection give the same bits however t
     manual_seed(9);
     const Tensor weight = randn({x.size(3)}, x.options()).requires_grad_();
     const Tensor labels = randint(0, x.size(1), {x.size(0), x.size(2), x.size(3)}, {.device = x.device()});
+    const Tensor picks = randint(0, x.size(1), x.shape(), {.device = x.device()});
+    const Tensor points = randn({x.size(0), 9, 11, 2}, x.options());
     std::vector<Tensor> results;
     for (const Tensor& y : {x.sum({0, 2}), x.var(1), x * weight, softmax(x, 1), cross_entropy(x, labels),
                             mse_loss(x, x * x), layer_norm(x, {x.size(3)}, {weight}), batch_norm(x), group_norm(x, 3),
-                            x.index_select(1, labels.select(0, 0).select(0, 0))}) {
+                            x.index_select(1, labels.select(0, 0).select(0, 0)), x.gather(1, picks),
+                            x.scatter_add(2, picks, x), x.scatter(3, picks, x), x.cumsum(2), x.sort(1).values,
+                            grid_sample(x, points), grid_sample(x, points, {InterpolateMode::Bicubic})}) {
       results.push_back(y);
       for (const Tensor& part : grad(y, {x, weight}, {.grad_output = randn_like(y), .allow_unused = true})) {
         if (part.defined()) results.push_back(part);

@@ -212,23 +212,26 @@ Tensor detail::adaptive_avg_pool(int64_t dims, const Tensor& x, const Ints& outp
   return resample("adaptive_avg_pool", x, maps);
 }
 
-// Windows that overlap or differ in length are first copied side by side, all as long as the longest.
+// It pools one axis at a time, from the last, which finds the same one of equal maxima. Windows that are unevenly
+// spaced are first copied side by side.
 Tensor detail::adaptive_max_pool(int64_t dims, const Tensor& x, const Ints& output_size) {
   const std::string op = op_name("adaptive_max_pool", dims);
   require_real(op, x);
   const Shape input = batched_shape(op, dims, x.shape());
   const Shape sizes = expand_sizes(op, "output_size", output_size, dims, 1);
-  Tensor windows = x;
-  std::vector<int64_t> kernel;
-  for (int64_t axis = 0; axis < dims; ++axis) {
+  Tensor result = x;
+  for (int64_t axis = dims - 1; axis >= 0; --axis) {
     const int64_t size = input[axis + 2];
     const int64_t out = sizes[axis];
     require(out <= (int64_t{1} << 50) / size, op, ": output_size ", sizes, " is too large");
-    kernel.push_back(ceil_div(size + out - std::gcd(size, out), out));
-    if (size % out != 0)
-      windows = windows.index_select(axis - dims, adaptive_windows(size, out, kernel.back(), x.device()));
+    const bool is_even = size >= out && size % out <= 1;
+    std::vector<int64_t> kernel(dims, 1), stride(dims, 1);
+    kernel[axis] = ceil_div(size + out - std::gcd(size, out), out);
+    stride[axis] = is_even ? size / out : kernel[axis];
+    if (!is_even) result = result.index_select(axis - dims, adaptive_windows(size, out, kernel[axis], x.device()));
+    result = max_pool(dims, result, kernel, {.stride = stride});
   }
-  return max_pool(dims, windows, kernel, {});
+  return result;
 }
 
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {

@@ -49,7 +49,14 @@ Tensor shuffle_pixels(const Tensor& x, int64_t r, bool inverse) {
   }
   deep.strides[c] *= r * r;
   wide.shape = deep.shape;
-  inverse ? assign(deep, wide) : assign(wide, deep);
+  Array source = inverse ? wide : deep;
+  // With few channels last, the copy would go in tiny pieces. Two copies by way of r * r whole images are faster.
+  if (Shape images = result.layout(); images[w] == c && wide.shape[c] * r < 64) {
+    images.insert(0, w + 2);
+    images.insert(0, w + 1);
+    source = dense(source, images);
+  }
+  assign(inverse ? deep : wide, source);
   return record_builtin(op, wrap(result), {.inputs = {x}}, [=](const Tensor& grad, const Context&) {
     return Gradients{shuffle_pixels(grad, r, !inverse)};
   });
