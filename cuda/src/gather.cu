@@ -2,9 +2,9 @@
 // leaves a Fault.
 
 #include <algorithm>
-#include <launch.hpp>
+#include <array>
 
-#include "cuda/src/cuda_backend.hpp"
+#include "cuda/src/fault.hpp"
 #include "framework/src/kernels/offset_calculator.hpp"
 
 namespace hem::detail::cuda {
@@ -26,7 +26,7 @@ class Targets {
   HEM_DEVICE int64_t offset(int64_t number) const {
     const int64_t index = indices_[places_.offset(number)];
     if (index >= 0 && index < length_) return lines_.offset(number) + index * stride_;
-    *fault_ = {.op = op_, .index = index, .count = length_};
+    note_bad_index(*fault_, op_, index, length_);
     return -1;
   }
 
@@ -48,16 +48,35 @@ void gather_elements(const Gpu& gpu, Bits* out, int64_t count, const Bits* in, c
   });
 }
 
-// A thread goes through one line in order, so that the last of equal indices wins.
+// Lands the values one by one. No two threads may serve one target, and each keeps to the order of the indices.
 template <class T, bool Adds>
-void scatter_lines(const Gpu& gpu, T* out, const T* in, AxisSplit axes, const Targets& targets) {
+struct Landing {
+  HEM_DEVICE void operator()(int64_t offset, int64_t number) const {
+    if (offset >= 0) out[offset] = Adds ? T(wrapping(out[offset]) + wrapping(in[number])) : in[number];
+  }
+
+  T* out;
+  const T* in;
+};
+
+template <class Land>
+void scatter_lines(const Gpu& gpu, const Land& land, AxisSplit axes, const Targets& targets) {
   launch(gpu, axes.outer * axes.inner, [=] HEM_DEVICE(int64_t outer) {
     const int64_t column = unravel(outer, axes.inner);
     for (int64_t place = 0; place < axes.length; ++place) {
       const int64_t number = (outer * axes.length + place) * axes.inner + column;
-      const int64_t offset = targets.offset(number);
-      if (offset >= 0) out[offset] = Adds ? T(wrapping(out[offset]) + wrapping(in[number])) : in[number];
+      land(targets.offset(number), number);
     }
+  });
+}
+
+// `order` sorts the offsets, and the thread of a target's first value lands all of its values.
+template <class Land>
+void scatter_sorted(const Gpu& gpu, const Land& land, const int64_t* offsets, const int64_t* order, int64_t count) {
+  launch(gpu, count, [=] HEM_DEVICE(int64_t at) {
+    const int64_t offset = offsets[order[at]];
+    if (at > 0 && offsets[order[at - 1]] == offset) return;
+    for (; at < count && offsets[order[at]] == offset; ++at) land(offset, order[at]);
   });
 }
 
@@ -67,7 +86,7 @@ void list_offsets(const Gpu& gpu, int64_t* offsets, int64_t count, const Targets
 
 void note_unless(const Gpu& gpu, const bool* holds, Fault* fault, const char* message) {
   launch(gpu, 1, [=] HEM_DEVICE(int64_t) {
-    if (!*holds) *fault = {.op = message};
+    if (!*holds) note_bad_index(*fault, message, 0, 0);
   });
 }
 
@@ -82,13 +101,6 @@ void list_coordinates(const Gpu& gpu, int64_t* out, const Array& mask, const int
     int64_t* row = out + (found[place] - 1) * rank;
     for (int64_t axis = rank - 1; axis >= 0; --axis) row[axis] = unravel(place, sizes[axis]);
   });
-}
-
-// All of an array's storage from its first element on, as one axis.
-Array memory_from(Array array) {
-  array.shape = {array.storage->bytes / element_size(array.dtype) - array.offset};
-  array.strides = {1};
-  return array;
 }
 
 }  // namespace
@@ -106,19 +118,20 @@ void CudaBackend::scatter(const Array& out, const Array& in, int64_t axis, const
   const Array values = dense(in, order);
   const AxisSplit axes = values.split(axis, order);
   const Targets targets(out, axis, indices, order, fault_, op);
-  if (!adds) {
-    return with_bits_type(out.dtype, [&]<class Bits>(Bits) {
-      scatter_lines<Bits, false>(gpu_, out.data<Bits>(), values.data<Bits>(), axes, targets);
-    });
-  }
-  // Few and long lines would leave the GPU idle. `index_add` shares out one long line, in a fixed order.
-  if (out.dtype == DType::Int64 || axes.length <= greater<int64_t>(axes.outer * axes.inner, warp_size)) {
-    return with_compute_type(
-        out.dtype, [&]<class T>(T) { scatter_lines<T, true>(gpu_, out.data<T>(), values.data<T>(), axes, targets); });
-  }
-  const Array offsets = indices.empty_like({values.numel()});
-  list_offsets(gpu_, offsets.data<int64_t>(), offsets.numel(), targets);
-  index_add(memory_from(out), values.permute(order).reshaped(offsets.shape), 0, offsets);
+  const auto scatter_with = [&](const auto& land) {
+    // A thread for each line would leave the GPU idle if they are few and long.
+    if (axes.length <= 8 * greater<int64_t>(axes.outer * axes.inner, warp_size))
+      return scatter_lines(gpu_, land, axes, targets);
+    const Array offsets = indices.empty_like({1, values.numel()});
+    const Array sorted = offsets.empty_like();
+    list_offsets(gpu_, offsets.data<int64_t>(), offsets.numel(), targets);
+    argsort(sorted, offsets, /*descending=*/false);
+    scatter_sorted(gpu_, land, offsets.data<int64_t>(), sorted.data<int64_t>(), offsets.numel());
+  };
+  if (adds)
+    return with_compute_type(out.dtype,
+                             [&]<class T>(T) { scatter_with(Landing<T, true>{out.data<T>(), values.data<T>()}); });
+  with_bits_type(out.dtype, [&]<class T>(T) { scatter_with(Landing<T, false>{out.data<T>(), values.data<T>()}); });
 }
 
 void CudaBackend::refuse_unless(const Array& holds, const char* message) {
