@@ -159,6 +159,7 @@ class MetricLog::Record {
     if (events == nullptr) {
       events = std::make_unique<detail::EventFile>(folder_);
       std::vector<std::size_t> older;
+      older.reserve(series_.size());
       for (const Series& series : series_) older.push_back(series.readings.size());
       for (const Fresh& fresh : fresh_) older[fresh.series] = std::min(older[fresh.series], fresh.reading);
       // Their times were not kept, so that a checkpoint is the same in every run.
