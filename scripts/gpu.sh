@@ -26,7 +26,6 @@ logs=${HEM_GPU_LOGS:-$work/logs}
 queue_file=$work/queue
 python=${PYTHON:-python3}
 export HEM_TEST_DEVICE=${HEM_TEST_DEVICE:-cuda} HEM_SOURCE_DIR=$root
-export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$kit/usr/lib
 data=$kit/usr/share/datasets/fashion-mnist
 networks=(lenet fashion style tcn periodic3d)
 # More processes would only wait for their turns on the GPU.
