@@ -1,5 +1,6 @@
 #include "layers/src/mismatch.hpp"
 
+#include <algorithm>
 #include <map>
 #include <set>
 

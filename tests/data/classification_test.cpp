@@ -337,6 +337,9 @@ TEST_CASE("a damaged or ambiguous file is refused with its path, line and column
   check(start + "1,2,3", "line 4, column 4: the row has 3 columns, and the table has 5");
   check(start + "1,2,3,4,5,6", "line 4, column 6");
   check(start + "1,2,,4,5", "line 4, column 3: the value is missing");
+  check(start + ",# 2,3,4,5", "line 4, column 1: the label is missing");
+  check(start + "2,2,2,2,2\n# 1,2,3,4,5", "line 5, column 1: the label");
+  check(",# t\n", "no rows");
   check(start + ",2,3,4,5", "line 4, column 1: the label is missing");
   check(start + "1,2,3,\"4,5", "line 4, column 4: truncated");
   check(start + "1,2,\"1,234\",4,5", "thousands");

@@ -2,6 +2,8 @@
 
 #include "data/src/images/decode.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <span>
 

@@ -27,7 +27,8 @@ class Scanner {
     for (skip_to(rest_.find_first_not_of(spaces)); rest_.starts_with('#'); skip_to(rest_.find_first_not_of(spaces)))
       skip_to(rest_.find_first_of("\r\n"));
     unsigned value = 0;
-    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + std::min(most_digits, rest_.size()), value);
+    const std::string_view digits = rest_.substr(0, most_digits);
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
     if (error != std::errc()) source_.fail("Netpbm", rest_.empty(), "a number is missing");
     skip_to(end - rest_.data());
     return static_cast<int>(value);

@@ -114,8 +114,10 @@ bool CsvReader::next() {
   cells_.clear();
   while (cells_.empty() && peek() != end_of_file) {
     read_row();
-    // numpy.savetxt marks its header as a comment.
-    const bool is_marked = separator_ == ' ' ? cell_ends_.front() == 1 && row_[0] == '#' : row_.starts_with("# ");
+    // numpy.savetxt marks the rows of its header as comments.
+    const std::string_view first(row_.data(), cell_ends_.front());
+    const bool is_marked = is_at_top_ && (separator_ == ' ' ? first == "#" : first.starts_with("# "));
+    is_at_top_ = is_marked || (is_at_top_ && row_.empty());
     std::size_t start = 0;
     for (const std::size_t end : cell_ends_) {
       cells_.push_back(trimmed({row_.data() + start, end - start}));

@@ -49,6 +49,7 @@ class CsvReader {
   int64_t offset_ = 0;     // of the buffer's end in the file
   int64_t line_ = 1;
   int64_t row_line_ = 1;
+  bool is_at_top_ = true;  // no row but comments has been read
   std::string row_;
   std::vector<std::size_t> cell_ends_;
   std::vector<std::string_view> cells_;

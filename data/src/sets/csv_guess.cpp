@@ -1,5 +1,6 @@
 // Every guess about a CSV file. Each stands in for an option, and names it where the file leaves a doubt.
 
+#include <algorithm>
 #include <numeric>
 
 #include "data/src/sets/csv_table.hpp"

@@ -1,6 +1,7 @@
 // Reads a table of samples in two passes. The first, which finds the columns' roles, also counts the rows and finds the
 // dtype and the class names, so that the second can write straight into arrays of the final size.
 
+#include <algorithm>
 #include <cmath>
 
 #include "data/src/sets/csv_table.hpp"
@@ -62,18 +63,18 @@ void read_rows(const LabelledImages& set, const Table& table, const ColumnRoles&
   const LabelReader labels(set.class_names);
   T* target = set.images.data<T>();
   int64_t row = 0;
-  table.for_each_row(std::max(std::ranges::max(roles.values), roles.label.value_or(0)) + 1,
-                     [&](const CsvReader& reader) {
-                       require_of(table.file.path, row < roles.survey.rows, "the file changed while it was read");
-                       if (roles.label) set.labels.data<int64_t>()[row] = labels.read(reader, *roles.label);
-                       for (const int64_t column : roles.values) {
-                         const double value = reader.number(column);
-                         if (std::abs(value) > std::numeric_limits<float>::max())
-                           reader.fail(column, text(Quoted{reader.cells()[column]}, " is too large for float32"));
-                         *target++ = static_cast<T>(value);
-                       }
-                       ++row;
-                     });
+  const int64_t last_needed = std::max(std::ranges::max(roles.values), roles.label.value_or(0));
+  table.for_each_row(last_needed + 1, [&](const CsvReader& reader) {
+    require_of(table.file.path, row < roles.survey.rows, "the file changed while it was read");
+    if (roles.label) set.labels.data<int64_t>()[row] = labels.read(reader, *roles.label);
+    for (const int64_t column : roles.values) {
+      const double value = reader.number(column);
+      if (std::abs(value) > std::numeric_limits<float>::max())
+        reader.fail(column, text(Quoted{reader.cells()[column]}, " is too large for float32"));
+      *target++ = static_cast<T>(value);
+    }
+    ++row;
+  });
   require_of(table.file.path, row == roles.survey.rows, "the file changed while it was read");
 }
 

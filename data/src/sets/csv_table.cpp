@@ -1,5 +1,6 @@
 #include "data/src/sets/csv_table.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "data/src/text.hpp"

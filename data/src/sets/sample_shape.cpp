@@ -35,7 +35,7 @@ Shape picture_sides(const Array& samples, std::optional<bool> channels_last) {
           "; for flattened pictures or series, set the sample_shape option");
   const int64_t narrow = std::min(stored[0], stored[1]), wide = std::max(stored[0], stored[1]);
   require(samples.dtype == DType::UInt8 || wide < 8 * std::max<int64_t>(narrow, 4), "shape ", shape,
-          " could be narrow pictures or series of several channels; set the sample_shape option to ", stored[0], " x ",
+          " could be narrow pictures or series of several channels; set the sample_shape option to ", stored[0], "x",
           stored[1], " or to ", wide);
   return stored;
 }
