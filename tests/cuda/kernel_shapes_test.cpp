@@ -79,9 +79,7 @@ TEST_CASE("the sums of channels are exact for planes of any size", "[gpu]") {
   for (const int64_t plane : {3, 16, 1001}) {
     const Tensor x =
         arange(3, test::on_device()).reshape({3, 1}) + arange(plane, test::on_device()).expand({9, 1, plane});
-    const auto sum = [&](int64_t channel) {
-      return static_cast<double>(9 * (plane * channel + plane * (plane - 1) / 2));
-    };
+    const auto sum = [&](int64_t channel) { return 4.5 * static_cast<double>(plane * (2 * channel + plane - 1)); };
     CHECK(holds(x.contiguous().sum({0, 2}), {sum(0), sum(1), sum(2)}));
   }
 }
@@ -250,6 +248,24 @@ TEST_CASE("a transposing copy moves every element, for tiles of any shape", "[gp
       CAPTURE(shape, dtype);
       const Tensor x = arange(shape.numel(), test::on_device(dtype)).reshape(shape);
       CHECK(holds(x.transpose(1, 2).contiguous(), expected));
+    }
+  }
+}
+
+TEST_CASE("padding whose amounts need 64 bits finds every element, and folds back", "[gpu]") {
+  // Reflecting five elements repeats after eight, so this moves them on by one: 0 1 2 3 4 becomes 1 0 1 2 3.
+  constexpr int64_t far = (int64_t{1} << 33) + 1;
+  for (const int64_t inner : {1, 4}) {
+    const auto rows = [&](const std::vector<double>& column, DType dtype) {
+      return test::values(column, {5, 1}, dtype).expand({2, 5, inner}).contiguous();
+    };
+    for (const DType dtype : {DType::UInt8, DType::Float16, DType::Float32, DType::Float64}) {
+      CAPTURE(inner, dtype);
+      const bool is_real = dtype == DType::Float32 || dtype == DType::Float64;
+      const Tensor x = rows({0, 1, 2, 3, 4}, dtype).requires_grad_(is_real);
+      const Tensor y = pad(x, {0, 0, far, -far}, PadMode::Reflect);
+      CHECK(test::identical(y, rows({1, 0, 1, 2, 3}, dtype)));
+      if (is_real) CHECK(close(grad(y, {x}, {rows({1, 2, 4, 8, 16}, dtype)})[0], rows({2, 5, 8, 16, 0}, dtype), 0));
     }
   }
 }

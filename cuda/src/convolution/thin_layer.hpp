@@ -75,10 +75,12 @@ struct WideSide {
   // These two take the start of a pixel's channels.
   HEM_PORTABLE Quad<float> load(const float* pixel, int quad) const {
     if (has_whole_quads) return reinterpret_cast<const Quad<float>*>(pixel)[quad];
-    return load_quad(pixel + quad * vec_width, quad_count(quad * vec_width, channels));
+    const int first = quad * vec_width;
+    return load_quad(pixel + first, quad_count(first, channels));
   }
   HEM_PORTABLE void store(float* pixel, int quad, Quad<float> values) const {
-    store_quad(pixel + quad * vec_width, values, quad_count(quad * vec_width, channels));
+    const int first = quad * vec_width;
+    store_quad(pixel + first, values, quad_count(first, channels));
   }
 
   float* data;
