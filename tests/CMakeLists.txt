@@ -102,3 +102,12 @@ add_subdirectory(training/parallel)
 add_executable(package_user package/user.cpp)
 hem_set_flags(package_user)
 target_link_libraries(package_user PRIVATE hem::hem)
+
+function(hem_expect_warning slip warning)
+  add_test(NAME warning_${slip}
+           COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -D${slip} -I${PROJECT_SOURCE_DIR}/framework/include
+                   -I${PROJECT_SOURCE_DIR}/autograd/include ${CMAKE_CURRENT_SOURCE_DIR}/package/slips.cpp)
+  set_tests_properties(warning_${slip} PROPERTIES PASS_REGULAR_EXPRESSION "warning: .*${warning}")
+endfunction()
+hem_expect_warning(UNNAMED_GUARD "give it a name")
+hem_expect_warning(AXES_WITHOUT_BRACES "several axes go in braces")
