@@ -80,7 +80,7 @@ TEST_CASE("sorting is stable at every length, and puts NaN last", "[device]") {
         CAPTURE(length, dtype, descending);
         std::vector<int64_t> order(length);
         std::iota(order.begin(), order.end(), 0);
-        std::ranges::stable_sort(order, {}, [&](int64_t i) { return descending ? -row[i] : row[i]; });
+        std::ranges::sort(order, {}, [&](int64_t i) { return std::pair(descending ? -row[i] : row[i], i); });
         CHECK(x.sort(-1, descending).indices.select(0, 1).to_vector<int64_t>() == order);
         for (const int64_t k : {length / 3, length / 40}) {
           order.resize(k);

@@ -104,9 +104,9 @@ Tensor Tensor::repeat(const Shape& repeats) const {
           "repeat: needs a count of 0 or more for each axis of shape ", shape(), ", got ", repeats);
   Tensor x = *this;
   while (x.dim() < repeats.rank()) x = x.unsqueeze(0);
-  std::vector<AxisPad> axes;
+  std::vector<AxisPad> axes(x.dim());
   for (int64_t axis = 0; axis < x.dim(); ++axis)
-    axes.push_back({axis, 0, Shape{x.size(axis), repeats[axis]}.numel() - x.size(axis), PadMode::Circular});
+    axes[axis] = {axis, 0, Shape{x.size(axis), repeats[axis]}.numel() - x.size(axis), PadMode::Circular};
   return pad_axes(x, axes);
 }
 
