@@ -4,6 +4,7 @@
 #include <functional>
 #include <hem/data/loader.hpp>
 #include <hem/metrics.hpp>
+#include <hem/moving_average.hpp>
 #include <hem/nn/module.hpp>
 #include <hem/schedule.hpp>
 
@@ -17,6 +18,7 @@ class CheckpointPart {
   CheckpointPart(optim::Optimizer& optimizer);
   CheckpointPart(optim::Schedule& schedule);
   CheckpointPart(optim::ReduceLROnPlateau& schedule);
+  CheckpointPart(optim::MovingAverage& average);
   CheckpointPart(data::DataLoader& loader);
   CheckpointPart(Generator& generator);
   CheckpointPart(MetricLog& metrics);
@@ -32,11 +34,10 @@ class CheckpointPart {
 
   std::string name_;
   std::function<StateDict()> save_;
-  std::function<void(const StateDict&)> load_;
-  std::function<std::function<void()>()> snapshot_;  // gives the call that undoes a load
+  std::function<std::function<void()>(const StateDict&)> prepare_;  // checks a state, and gives the call that loads it
 };
 
-/// Writes the parts and the default generator to a safetensors file, as in
+/// Writes the parts and the default generator to a file with a checksum, as in
 /// `save_checkpoint(path, {model, optimizer, schedule, loader})`. If that fails, what was at the path stays whole.
 void save_checkpoint(const std::filesystem::path& path, const std::vector<CheckpointPart>& parts);
 /// Restores the parts given, which may be fewer than were saved, and the default generator. A refusal changes nothing.
@@ -45,7 +46,7 @@ void load_checkpoint(const std::filesystem::path& path, const std::vector<Checkp
 /// While it lives, Ctrl-C and SIGTERM only leave a note, so that a loop can save before it stops. One at a time.
 class StopSignal {
  public:
-  StopSignal();
+  [[nodiscard]] StopSignal();
   StopSignal(const StopSignal&) = delete;
   StopSignal& operator=(const StopSignal&) = delete;
   ~StopSignal();
