@@ -27,8 +27,8 @@ Tensor noise(int64_t columns) {
 
 // A wave in each row, from -100 to 100 in quarters, which print exactly.
 Tensor waves(int64_t length) {
-  std::vector<float> values;
-  for (int64_t step = 0; step < rows * length; ++step) values.push_back(std::round(400 * std::sin(step * 0.2F)) / 4);
+  std::vector<float> values(rows * length);
+  for (float step = 0; float& value : values) value = std::round(400 * std::sin(0.2F * step++)) / 4;
   return tensor(values).reshape({rows, length});
 }
 
@@ -136,8 +136,9 @@ TEST_CASE("neither a header of numbers nor another column passes for a part of t
   for (const std::string& header :
        {"kind," + numbered("", 20), "kind," + numbered("4", 20), numbered("0.", 10) + numbered("1.", 10) + "kind"}) {
     CAPTURE(header);
-    CHECK_REFUSES(files.table(header + '\n' + series), "line 1", "header_rows");
-    CHECK(identical(files.table(header + '\n' + series, {.label_column = 0, .header_rows = 1}).labels, labels()));
+    const std::string text = std::string(header).append("\n").append(series);
+    CHECK_REFUSES(files.table(text), "line 1", "header_rows");
+    CHECK(identical(files.table(text, {.label_column = 0, .header_rows = 1}).labels, labels()));
   }
   CHECK_REFUSES(files.table(table_of({labels().flip(0), labels(), waves(20)})), "label_column");
   std::string with_names;

@@ -22,7 +22,8 @@ Shape without_axis(Shape shape, int64_t axis) {
 
 // The height and width of the pictures in the array.
 Shape picture_sides(const Array& samples, std::optional<bool> channels_last) {
-  const Shape shape = samples.shape, stored = without_axis(shape, 0);
+  const Shape& shape = samples.shape;
+  Shape stored = without_axis(shape, 0);
   if (stored.rank() == 3) {
     const int first = plausibility(stored[0], stored[1], stored[2]),
               last = plausibility(stored[2], stored[0], stored[1]);
