@@ -49,7 +49,7 @@ Tensor ChannelNorm::normalize(const Tensor& x, const detail::Activation* activat
   require(batch.size(1) == num_features_, "needs ", num_features_, " channels, but the input of shape ", x.shape(),
           " has ", batch.size(1));
 
-  const bool tracks = running_mean_->defined();
+  const bool tracks = running_mean().defined();
   // PyTorch's InstanceNorm has the counter, but never advances it.
   const bool counts = is_training() && tracks && !per_instance_;
   const Tensor result =
@@ -68,7 +68,7 @@ Tensor ChannelNorm::normalize(const Tensor& x, const detail::Activation* activat
 std::string ChannelNorm::extra_repr() const {
   return text(num_features_, ", eps=", Scalar(eps()), ", momentum=", Scalar(momentum_),
               ", affine=", Scalar(weight().defined()), ", bias=", Scalar(bias().defined()),
-              ", track_running_stats=", Scalar(running_mean_->defined()));
+              ", track_running_stats=", Scalar(running_mean().defined()));
 }
 
 GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options)
