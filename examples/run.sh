@@ -25,15 +25,18 @@ if [[ ${OMPI_COMM_WORLD_SIZE:-${PMI_SIZE:-1}} != 1 ]]; then
 fi
 
 case $name in
-  fashion_mnist | restore_images) data=(dataset-fashion-mnist) ;;
+  fashion_mnist | fine_tune | restore_images) data=(dataset-fashion-mnist) ;;
   denoise_speech) data=(asterisk-core-sounds-en-wav) ;;
   *) data=() ;;
 esac
+download=()
+[[ $name != fine_tune ]] || download=(curl ca-certificates)
 for flag in "$@"; do
   case $flag in --data | --data=* | --help | -h) data=() ;; esac
+  case $flag in --weights | --weights=* | --help | -h) download=() ;; esac
 done
 
-need_packages "${library_packages[@]}" libcli11-dev "${data[@]}"
+need_packages "${library_packages[@]}" libcli11-dev "${data[@]}" "${download[@]}"
 configure HEM_BUILD_EXAMPLES=ON
 build "$name"
 exec "$build_folder/examples/$name" "$@"

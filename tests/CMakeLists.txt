@@ -76,7 +76,7 @@ if(NOT HEM_SANITIZE)
 endif()
 
 if(HEM_BUILD_EXAMPLES)
-  add_dependencies(all_tests fashion_mnist classify denoise_speech restore_images periodic3d custom_layer)
+  add_dependencies(all_tests fashion_mnist classify fine_tune denoise_speech restore_images periodic3d custom_layer)
   hem_add_test(examples COMMAND hem_tests "[examples]$<$<BOOL:${HEM_SANITIZE}>:~[slow]>"
                ENVIRONMENT HEM_EXAMPLES_DIR=$<TARGET_FILE_DIR:fashion_mnist>)
   hem_add_test(examples_cuda COMMAND run_if_present cuda $<TARGET_FILE:hem_tests> "[on_device]"
@@ -91,6 +91,7 @@ if(HEM_BUILD_EXAMPLES AND NOT HEM_SANITIZE)
     set_target_properties(${name}_cuda_on_host PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY cuda_on_host)
     add_dependencies(all_tests ${name}_cuda_on_host)
   endforeach()
+  target_link_libraries(classify_cuda_on_host PRIVATE example_user_data)
   hem_add_test(examples_cuda_on_host COMMAND hem_tests "[on_device]"
                ENVIRONMENT HEM_EXAMPLES_DIR=$<TARGET_FILE_DIR:fashion_mnist_cuda_on_host>)
 endif()

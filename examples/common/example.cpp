@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <cmath>
 #include <hem/cpu.hpp>
 #include <hem/error.hpp>
 #include <hem/generator.hpp>
@@ -59,6 +60,14 @@ Flags::~Flags() = default;
 void Flags::add(const std::string& flag, std::int64_t& value, const std::string& help) {
   CLI::Option* option = parser_->app.add_option(flag, value, help)->transform(whole_number(1, 1'000'000'000));
   if (value > 0) option->capture_default_str();
+}
+
+void Flags::add(const std::string& flag, double& value, const std::string& help) {
+  const auto check = [](const std::string& text) -> std::string {
+    const double number = std::strtod(text.c_str(), nullptr);
+    return number > 0 && std::isfinite(number) ? "" : "needs a positive number, got \"" + text + '"';
+  };
+  parser_->app.add_option(flag, value, help)->check(check)->capture_default_str();
 }
 
 void Flags::add(const std::string& flag, std::string& value, const std::string& help,

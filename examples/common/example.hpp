@@ -34,6 +34,7 @@ class Flags {
 
   /// A positive number.
   void add(const std::string& flag, std::int64_t& value, const std::string& help);
+  void add(const std::string& flag, double& value, const std::string& help);
   /// Any text, or one of `choices`.
   void add(const std::string& flag, std::string& value, const std::string& help,
            const std::vector<std::string>& choices = {});

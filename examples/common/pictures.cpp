@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <hem/hem.hpp>
 #include <map>
 #include <sstream>
 
@@ -9,6 +10,13 @@
 
 namespace example {
 namespace {
+
+std::string escaped(const std::string& words) {
+  std::string result;
+  for (const char letter : words)
+    result += letter == '&' ? "&amp;" : letter == '<' ? "&lt;" : letter == '>' ? "&gt;" : std::string(1, letter);
+  return result;
+}
 
 class Svg {
  public:
@@ -24,10 +32,8 @@ class Svg {
   }
 
   void text(double x, double y, const std::string& words, const char* anchor, const char* colour = "black") {
-    std::string escaped;
-    for (const char letter : words)
-      escaped += letter == '&' ? "&amp;" : letter == '<' ? "&lt;" : letter == '>' ? "&gt;" : std::string(1, letter);
-    write("<text x=\"", x, "\" y=\"", y, "\" text-anchor=\"", anchor, "\" fill=\"", colour, "\">", escaped, "</text>");
+    write("<text x=\"", x, "\" y=\"", y, "\" text-anchor=\"", anchor, "\" fill=\"", colour, "\">", escaped(words),
+          "</text>");
   }
 
   void save(const std::filesystem::path& path) const { write_file(path, content_.str() + "</svg>\n"); }
@@ -67,6 +73,24 @@ void write_tiles(const std::filesystem::path& path, const std::vector<Tile>& til
   Svg svg(gap + columns * column_width, gap + rows * row_height);
   for (int i = 0; i < count; ++i) draw(svg, tiles[i], gap + i % columns * column_width, gap + i / columns * row_height);
   svg.save(path);
+}
+
+void write_heat_maps(const std::filesystem::path& folder, const std::vector<HeatMap>& maps) {
+  std::filesystem::create_directories(folder);
+  std::string page =
+      "<!doctype html>\n<meta charset=utf-8>\n<title>Heat maps</title>\n"
+      "<style>figure { display: inline-table; margin: 8px; font-family: sans-serif } b { color: #c00 }</style>\n";
+  // Red, green and blue peak at these heats.
+  const hem::Tensor peaks = hem::tensor({0.75F, 0.5F, 0.25F}).reshape({3, 1, 1});
+  for (int number = 0; const auto& [picture, heat, caption, warning] : maps) {
+    const hem::Tensor colours = (1.5 - 4 * (heat.to(hem::Device::cpu()) - peaks).abs()).clamp(0, 1);
+    const hem::Tensor pair = hem::cat({picture, (picture + colours) / 2}, 2);
+    const std::string name = std::to_string(++number) + ".png";
+    hem::data::save_image((pair * 255 + 0.5).to(hem::DType::UInt8), folder / name);
+    page += "<figure><img width=320 src=" + name + "><figcaption>" + escaped(caption) + " <b>" + escaped(warning) +
+            "</b></figcaption></figure>\n";
+  }
+  write_file(folder / "index.html", page);
 }
 
 void write_confusion(const std::filesystem::path& path, const Confusion& confusion,

@@ -25,11 +25,11 @@ hem::Ints size_for(int64_t height, int64_t width, int64_t image_size) {
 }
 
 // The median size of some files from all over the folder decides.
-hem::Ints size_for(const data::ImageFolder& as_stored, int64_t image_size) {
+hem::Ints size_for(const data::ImageFolder& folder, int64_t image_size) {
   std::vector<int64_t> heights;
   std::vector<int64_t> widths;
-  for (int64_t index = 0; index < as_stored.size(); index += as_stored.size() / 16 + 1) {
-    const Tensor image = as_stored.get(index).input;
+  for (int64_t index = 0; index < folder.size(); index += folder.size() / 16 + 1) {
+    const Tensor image = folder.get(index).input;
     heights.push_back(image.size(1));
     widths.push_back(image.size(2));
   }
@@ -54,7 +54,7 @@ UserData open_split(const std::string& path, data::ClassificationOptions options
   const bool is_first = size.values().empty();
   if (options.layout == data::Layout::Auto ? data::is_image_folder(path)
                                            : options.layout == data::Layout::ImageFolder) {
-    if (is_first) size = size_for(data::ImageFolder(path, options), image_size);
+    if (is_first && image_size != as_stored) size = size_for(data::ImageFolder(path, options), image_size);
     options.image_size = size;
     options.report = &std::cout;
     const auto folder = std::make_shared<data::ImageFolder>(path, options);
@@ -71,7 +71,7 @@ UserData open_split(const std::string& path, data::ClassificationOptions options
                           : "validate on; --validation-percent holds some out instead"));
   }
   const Tensor range = range_of(set.images, path);
-  if (set.images.dim() == 4) {
+  if (set.images.dim() == 4 && image_size != as_stored) {
     if (is_first) size = size_for(set.images.size(2), set.images.size(3), image_size);
     set.images = data::resize_image(set.images, size);
   } else if (image_size > 0) {
@@ -112,7 +112,7 @@ UserData open_data(const std::string& path, const DataFlags& flags, int64_t imag
   const Samples validation = open_split(path, flags.validation(), image_size, size).training;
   if (const int64_t label = std::ranges::max(validation.labels); label >= std::ssize(data.classes))
     throw hem::Error(path + ": the validation split has the label " + std::to_string(label) + ", which training lacks");
-  if (validation.set->get(0).input.shape() != data.training.set->get(0).input.shape())
+  if (image_size != as_stored && validation.set->get(0).input.shape() != data.training.set->get(0).input.shape())
     throw hem::Error(path + ": the samples of the validation split have another shape than those for training");
   data.validation = validation;
   return data;

@@ -21,6 +21,9 @@ struct UserData {
   hem::Tensor black_and_white;  ///< what a picture file's 0 and 255 stand for in these samples
 };
 
+/// An `image_size` that leaves the pictures as they are.
+inline constexpr std::int64_t as_stored = -1;
+
 /// Prints what it understood. With an `image_size` of 0, large pictures shrink and keep their proportions.
 UserData open_data(const std::string& path, const DataFlags& flags, std::int64_t image_size, bool wants_validation);
 

@@ -48,6 +48,27 @@ std::string wav(int samples, int rate = 8000, int channels = 1) {
          little_endian(2 * channels, 2) + little_endian(16, 2) + "data" + little_endian(2 * samples, 4) + data;
 }
 
+// Random, under timm's keys.
+hem::StateDict resnet18_weights() {
+  hem::StateDict weights;
+  const auto add = [&](const std::string& conv, const std::string& norm, int64_t in, int64_t out, int64_t kernel) {
+    weights[conv + ".weight"] = hem::nn::Conv2d(in, out, kernel).weight().detach();
+    for (const auto& [key, tensor] : hem::nn::BatchNorm2d(out).state_dict()) weights[(norm + '.').append(key)] = tensor;
+  };
+  add("conv1", "bn1", 3, 64, 7);
+  for (int64_t block = 0, in = 64; block < 8; ++block) {
+    const std::string name = "layer" + std::to_string(block / 2 + 1) + '.' + std::to_string(block % 2) + '.';
+    const int64_t out = int64_t{64} << (block / 2);
+    add(name + "conv1", name + "bn1", in, out, 3);
+    add(name + "conv2", name + "bn2", out, out, 3);
+    if (in != out) add(name + "downsample.0", name + "downsample.1", in, out, 1);
+    in = out;
+  }
+  weights["fc.weight"] = hem::zeros({1000, 512});
+  weights["fc.bias"] = hem::zeros({1000});
+  return weights;
+}
+
 // An example with a working folder of its own.
 class Example {
  public:
@@ -68,7 +89,7 @@ class Example {
   int run(const std::string& flags, const std::string& then = "") const {
     const char* programs = std::getenv("HEM_EXAMPLES_DIR");
     REQUIRE(programs != nullptr);
-    const std::string command = "cd " + shell_word(folder_.path()) + " || exit; " +
+    const std::string command = "cd " + shell_word(folder_.path()) + " || exit; " + environment + " " +
                                 shell_word(fs::absolute(programs) / name_) + " " + flags + " >stdout 2>stderr" + then;
     const int status = std::system(command.c_str());
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
@@ -114,6 +135,8 @@ class Example {
     CHECK(errors.find(cause) != std::string::npos);
   }
 
+  std::string environment;  // as NAME=VALUE words
+
  private:
   std::string name_;
   test::TemporaryFolder folder_;
@@ -123,7 +146,7 @@ class Example {
 
 TEST_CASE("every example explains its flags, and refuses bad ones before it makes anything", "[.][examples]") {
   for (const char* name :
-       {"fashion_mnist", "classify", "denoise_speech", "restore_images", "periodic3d", "custom_layer"}) {
+       {"fashion_mnist", "classify", "fine_tune", "denoise_speech", "restore_images", "periodic3d", "custom_layer"}) {
     CAPTURE(name);
     const Example example(name);
     CHECK(example.run("--help") == 0);
@@ -376,6 +399,64 @@ TEST_CASE("classify maps a picture onto the range of the arrays that it learned 
     CHECK(test::read_bytes(example / "stdout").find("dark.png\t0\t") != std::string::npos);
     CHECK(test::read_bytes(example / "stdout").find("light.png\t1\t") != std::string::npos);
   }
+}
+
+TEST_CASE("fine_tune learns a folder, explains its answers, and goes on after a signal", "[.][examples][slow]") {
+  const Example example("fine_tune");
+  hem::manual_seed(0);
+  hem::save(resnet18_weights(), example / "weights.safetensors");
+  for (int image = 0; image < 80; ++image) {
+    const fs::path folder = example / "data" / (image % 2 == 0 ? "<green>" : "red");
+    fs::create_directories(folder);
+    const hem::Tensor pixels = hem::randint(0, 60, {3, 12 + image % 5, 20 - image % 7}, {.dtype = hem::DType::UInt8});
+    pixels.select(0, 1 - image % 2).add_(150);
+    hem::data::save_image(pixels, folder / (std::to_string(image) + ".png"));
+  }
+  const std::string flags =
+      "--data data --weights weights.safetensors --image-size 40 --batch-size 6 --epochs 3 --out ";
+  REQUIRE(example.run(flags + "unbroken") == 0);
+  const std::string output = test::read_bytes(example / "stdout");
+  CAPTURE(output);
+  CHECK(output.find("72 images to train on and 8 to validate on, at 40 by 40, in 2 classes") != std::string::npos);
+  CHECK(output.ends_with("validation accuracy 1.0000\n"));
+  const hem::StateDict model = hem::load(example / "unbroken/model.safetensors");
+  CHECK(model.size() == 122);
+  CHECK(model.at("fc.weight").shape() == hem::Shape{2, 512});
+  CHECK(model.metadata.at("class.1") == "red");
+  const std::string table = test::read_bytes(example / "unbroken/metrics.csv");
+  CHECK(table.starts_with("step,loss/training,lr,loss/validation,accuracy/validation\n1,"));
+  CHECK(std::ranges::count(table, '\n') == 1 + 36);
+  CHECK(test::read_bytes(example / "unbroken/grad_cam/index.html").find("<figcaption>&lt;green&gt; ") !=
+        std::string::npos);
+  CHECK(hem::data::load_image(example / "unbroken/grad_cam/8.png").shape() == hem::Shape{3, 40, 80});
+
+  REQUIRE(example.interrupt(flags + "out", "INT") == 130);
+  example.check_failure(flags + "out --resume --lr 0.5", 1, "give --resume the same flags");
+  REQUIRE(example.run(flags + "out --resume") == 0);
+  for (const char* file : {"model.safetensors", "metrics.csv", "curves.svg", "grad_cam/index.html", "grad_cam/1.png"}) {
+    CAPTURE(file);
+    CHECK((test::read_bytes(example / "unbroken" / file) == test::read_bytes(example / "out" / file)));
+  }
+}
+
+TEST_CASE("fine_tune downloads its weights once, and keeps nothing of a download that fails", "[.][examples]") {
+  Example example("fine_tune");
+  example.write_images("train", 4);
+  // A folder stands in for the hub.
+  example.environment = R"(HF_ENDPOINT="file://$PWD/hub" XDG_CACHE_HOME=cache)";
+  const fs::path served = example / "hub/timm/resnet18.a1_in1k/resolve/main/model.safetensors";
+  example.check_failure("--data data", 1, "give --weights FILE");
+  test::write_bytes(served, "<html>Please log in</html>");
+  example.check_failure("--data data", 1, "could not download");
+  CHECK(test::count_files(example / "cache/hem/timm/resnet18.a1_in1k") == 0);
+
+  hem::save({{"weight", hem::ones({1})}}, served);
+  const std::string refusal =
+      "cache/hem/timm/resnet18.a1_in1k/model.safetensors: these are not the weights of a ResNet-18";
+  example.check_failure("--data data", 1, refusal);
+  fs::remove(served);
+  example.check_failure("--data data", 1, refusal);
+  for (const char* rate : {"0", "nan", "fast"}) example.check_failure("--lr "s + rate, 2, "--lr");
 }
 
 // Enough steps to record and replay, for a short last batch too. TF32 is on, as it is for any user.
