@@ -2,6 +2,7 @@
 // Read it from the top: the network, the data, the score, Grad-CAM, and then the whole run.
 
 #include <algorithm>
+#include <cmath>
 #include <hem/hem.hpp>
 #include <iostream>
 
