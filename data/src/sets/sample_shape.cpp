@@ -22,7 +22,8 @@ Shape without_axis(Shape shape, int64_t axis) {
 
 // The height and width of the pictures in the array.
 Shape picture_sides(const Array& samples, std::optional<bool> channels_last) {
-  const Shape shape = samples.shape, stored = without_axis(shape, 0);
+  const Shape& shape = samples.shape;
+  Shape stored = without_axis(shape, 0);
   if (stored.rank() == 3) {
     const int first = plausibility(stored[0], stored[1], stored[2]),
               last = plausibility(stored[2], stored[0], stored[1]);
@@ -35,7 +36,7 @@ Shape picture_sides(const Array& samples, std::optional<bool> channels_last) {
           "; for flattened pictures or series, set the sample_shape option");
   const int64_t narrow = std::min(stored[0], stored[1]), wide = std::max(stored[0], stored[1]);
   require(samples.dtype == DType::UInt8 || wide < 8 * std::max<int64_t>(narrow, 4), "shape ", shape,
-          " could be narrow pictures or series of several channels; set the sample_shape option to ", stored[0], " x ",
+          " could be narrow pictures or series of several channels; set the sample_shape option to ", stored[0], "x",
           stored[1], " or to ", wide);
   return stored;
 }
