@@ -1,5 +1,7 @@
 #include "tests/autograd/op_table.hpp"
 
+#include <cmath>
+
 namespace test {
 
 using namespace hem;
