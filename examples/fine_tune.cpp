@@ -123,8 +123,8 @@ data::Subset some_of(const data::AnyDataset& set, int64_t count) {
 // How the stored pictures become the network's.
 struct Format {
   int64_t size = 64;  // small pictures are enlarged twofold, to at most the 224 that the network learned from
-  double black = INFINITY;
-  double white = -INFINITY;
+  double black = HUGE_VAL;
+  double white = -HUGE_VAL;
 
   Format(const data::AnyDataset& set, int64_t given_size) {
     for (const auto& [image, label] : data::DataLoader(some_of(set, 32))) {
@@ -135,6 +135,7 @@ struct Format {
       black = std::min(black, is_bytes ? 0 : image.min().item<double>());
       white = std::max(white, is_bytes ? 255 : image.max().item<double>());
     }
+    if (!(black < white)) throw hem::Error("the pictures are blank");
     if (given_size > 0) size = given_size;
   }
 
