@@ -124,7 +124,7 @@ TEST_CASE("xtensor reads any strides, and raw pointers only row-major ones") {
   CHECK(
       test::identical(from_xtensor(xt::transpose(as_xtensor<float>(x.select(1, 0)))), x.select(1, 0).transpose(0, 2)));
   CHECK(x.data<float>()[5] == 5);
-  CHECK_REFUSES(x.transpose(2, 3).data<float>(), "contiguous()");
+  CHECK_REFUSES(x.transpose(2, 3).data<float>(), "contiguous(format)");
   CHECK_REFUSES(x.data<double>(), "float64", "float32");
   CHECK_REFUSES(as_xtensor<double>(x), "float64", "float32");
 }

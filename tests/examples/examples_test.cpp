@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <random>
 
 #include "tests/support/bytes.hpp"
 #include "tests/support/support.hpp"
@@ -78,7 +79,9 @@ class Example {
 
   void write_images(const std::string& split, char count, char side = 28, char label = 3) const {
     std::string pixels;
-    for (int i = 0; i < count * side * side; ++i) pixels += static_cast<char>(i * 37);
+    // Noise, since a regular pattern fills max pooling with ties, and then rounding decides where each gradient goes.
+    std::mt19937 noise(1);
+    for (int i = 0; i < count * side * side; ++i) pixels += static_cast<char>(noise());
     std::string labels;
     for (int i = 0; i < count; ++i) labels += static_cast<char>(label - i % 2);
     test::write_bytes(folder_ / ("data/" + split + "-images-idx3-ubyte"),

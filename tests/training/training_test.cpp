@@ -288,7 +288,7 @@ TEST_CASE("a schedule that refuses leaves the rates alone") {
   CHECK_REFUSES(OneCycleLR(optimizer, {.max_lr = 1, .total_steps = 5, .div_factor = 0}), "div_factor");
   CHECK_REFUSES(StepLR(optimizer, 0), "step_size");
   CHECK_REFUSES(CosineAnnealingLR(optimizer, 0), "t_max");
-  CHECK_REFUSES(LinearLR(optimizer, {.total_iters = 0}), "total_iters");
+  CHECK_REFUSES(LinearLR(optimizer, {.total_iters = -1}), "total_iters");
   CHECK_REFUSES(LambdaLR(optimizer, nullptr), "empty");
   const StepLR part(optimizer, 1);
   CHECK_REFUSES(SequentialLR(optimizer, {part, part}, {}), "one fewer");
