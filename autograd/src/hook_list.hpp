@@ -40,7 +40,7 @@ class HookList {
     entries_.set(owner, entries.empty() ? nullptr : std::make_shared<std::vector<Entry>>(std::move(entries)));
   }
 
-  HostState<Entries, StateKind::Structure> entries_;
+  HostState<Entries, StateKind::Hooks> entries_;
 };
 
 }  // namespace hem::detail

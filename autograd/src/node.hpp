@@ -68,6 +68,7 @@ struct Node {
   bool differentiable = false;
   // PyTorch's op does not keep its result, so programs change that in place. `output` is then copied first.
   bool output_may_change = false;
+  bool makes_view = false;
   bool released = false;  // a backward pass has freed what the rule needs
   Node* next_to_free = nullptr;
 };

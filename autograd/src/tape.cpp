@@ -165,6 +165,7 @@ Tensor detail::record_op(std::string_view name, Tensor result, const RecordView&
   node->saved = decltype(Node::saved)(saved.begin(), saved.end());
   if (keep_output) node->output = SavedTensor(result);
   node->differentiable = differentiable;
+  node->makes_view = parent != inputs.end();
   set_node(output, std::move(node));
   return result;
 }

@@ -25,6 +25,7 @@
 #include "framework/src/check.hpp"
 #include "framework/src/kernels/sequence.hpp"
 #include "io/src/state_fields.hpp"
+#include "data/src/loader_load.hpp"
 
 namespace hem::data {
 
@@ -285,19 +286,28 @@ StateDict DataLoader::state_dict() const {
           {"epoch", detail::field(own.position.epoch)},    {"batch", detail::field(own.position.batch)}};
 }
 
-void DataLoader::load_state_dict(const StateDict& state) {
-  const StateDict own = state_dict();
-  for (const char* name : {"samples", "batch_size", "shuffle"}) {
-    require(detail::integer_field(state, name) == detail::integer_field(own, name), "the loader's state has ", name,
-            " = ", detail::integer_field(state, name), ", and this loader has ", detail::integer_field(own, name));
-  }
-  const int64_t seed = detail::integer_field(state, "seed");
-  const Position position{detail::count_field(state, "epoch"), detail::count_field(state, "batch")};
-  require(position.batch == 0 || position.batch < size(), "the loader's state is at batch ", position.batch, " of ",
-          size());
-  state_->seed = static_cast<std::uint64_t>(seed);
-  state_->epoch = position.epoch;
-  state_->position = position;
-}
+void DataLoader::load_state_dict(const StateDict& state) { detail::LoaderLoad(*this, state)(); }
 
 }  // namespace hem::data
+
+namespace hem::detail {
+
+LoaderLoad::LoaderLoad(data::DataLoader& loader, const StateDict& state) : loader(&loader) {
+  const StateDict own = loader.state_dict();
+  for (const char* name : {"samples", "batch_size", "shuffle"}) {
+    require(integer_field(state, name) == integer_field(own, name), "the loader's state has ", name, " = ",
+            integer_field(state, name), ", and this loader has ", integer_field(own, name));
+  }
+  seed = integer_field(state, "seed");
+  epoch = count_field(state, "epoch");
+  batch = count_field(state, "batch");
+  require(batch == 0 || batch < loader.size(), "the loader's state is at batch ", batch, " of ", loader.size());
+}
+
+void LoaderLoad::operator()() const {
+  loader->state_->seed = static_cast<std::uint64_t>(seed);
+  loader->state_->epoch = epoch;
+  loader->state_->position = {epoch, batch};
+}
+
+}  // namespace hem::detail

@@ -29,7 +29,7 @@ struct Sequence;
 struct Storage;
 
 // What a HostState holds. Capture has a rule and an error message for each.
-enum class StateKind : std::uint8_t { Gradient, RequiresGrad, TrainingMode, Structure };
+enum class StateKind : std::uint8_t { Gradient, RequiresGrad, TrainingMode, Children, Hooks };
 
 // The value that a HostState had at one moment. The two functions may be called only while `owner` is alive.
 struct StateSnapshot {

@@ -115,6 +115,7 @@ Module& Module::replace_child(int64_t index, std::unique_ptr<Module> module) {
 }
 
 Module& Module::child(int64_t index) const {
+  detail::count_edits(*this);
   return *children_[checked_index(*this, index, child_count(), child_count())].second;
 }
 

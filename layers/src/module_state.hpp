@@ -27,7 +27,7 @@ struct ModuleState {
   nn::Module* module;
   const nn::Module* root;
   HostState<bool, StateKind::TrainingMode> is_training{true};
-  HostState<int64_t, StateKind::Structure> edits;  // of its list of children
+  HostState<int64_t, StateKind::Children> edits;  // of its list of children
   HookList<Tensor, Tensor> forward_hooks;
   bool is_moved_from = false;
   std::atomic<bool> has_warned = false;  // of a layer that it runs but does not own

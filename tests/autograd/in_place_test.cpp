@@ -96,6 +96,10 @@ TEST_CASE("a change of what an op saved is an error just where PyTorch's op save
   CHECK(holds(grad((relu6(x) += 10).sum(), {x})[0], {0, 1, 0, 1}));
   nn::Sequential pooled(nn::ReLU(), nn::MaxPool1d(2));
   CHECK(holds(grad((pooled(x) -= 10).sum(), {x})[0], {0, 1, 1, 0}));
+  pooled.append(nn::Flatten());
+  CHECK(holds(grad((pooled(x) -= 10).sum(), {x})[0], {0, 1, 1, 0}));
+  const Tensor flat = relu6(x).flatten();
+  CHECK(holds(grad((flat += 10).sum(), {x})[0], {0, 1, 0, 1}));
 }
 
 TEST_CASE("a tensor that is changed by something computed from it is still freed", "[device]") {

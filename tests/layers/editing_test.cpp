@@ -260,3 +260,21 @@ TEST_CASE("a replay refuses to miss a hook or a layer that came after the captur
   model.replace(1, nn::Tanh());
   CHECK_REFUSES(step(x), "call capture again");
 }
+
+TEST_CASE("a captured step notices an edit of a list, and an assignment to a layer", "[gpu]") {
+  const Tensor x = ones({2}, test::on_device());
+  for (const bool assigns : {false, true}) {
+    nn::ModuleList layers(nn::LeakyReLU(0.1));
+    auto step = capture(test::device(), [&](Tensor value) {
+      for (nn::Layer& layer : layers) value = layer(value);
+      return value;
+    });
+    for (int call = 0; call < 3; ++call) step(x);
+    if (assigns) {
+      layers.at<nn::LeakyReLU>(0) = nn::LeakyReLU(0.5);
+    } else {
+      layers.append(nn::Tanh());
+    }
+    CHECK_REFUSES(step(x), "have changed");
+  }
+}

@@ -248,3 +248,30 @@ TEST_CASE("a checkpoint of format 1 opens") {
   for (const data::Batch& batch : loader) epoch.push_back(batch.inputs);
   CHECK(holds(one_hot(cat(epoch), 6).sum(0), {1, 1, 1, 1, 1, 1}));
 }
+
+TEST_CASE("a loaded rate stays, also where it equals the one that a fresh schedule has set") {
+  const test::TemporaryFolder folder;
+  for (const bool resumes : {false, true}) {
+    nn::Linear model(2, 1);
+    optim::SGD optimizer(model.parameters(), {.lr = 1});
+    optim::LinearLR warm_up(optimizer, {.start_factor = 0.125, .total_iters = 1});
+    if (resumes) {
+      load_checkpoint(folder / "run", {optimizer, warm_up});
+      CHECK(optimizer.lr() == 0.125);
+    } else {
+      warm_up.step();
+      optimizer.set_lr(0.125);
+      save_checkpoint(folder / "run", {optimizer, warm_up});
+    }
+  }
+}
+
+TEST_CASE("a refused checkpoint leaves a loader in the epoch that it was about to start") {
+  const test::TemporaryFolder folder;
+  data::DataLoader loader(arange(6), arange(6), {.batch_size = 2});
+  save_checkpoint(folder / "run", {loader});
+  static_cast<void>(*loader.begin());
+  nn::Linear model(2, 1);
+  CHECK_REFUSES(load_checkpoint(folder / "run", {loader, model}), "model", "not saved");
+  CHECK(loader.epoch() == 1);
+}

@@ -7,6 +7,7 @@
 #include "io/src/state_fields.hpp"
 #include "layers/src/state.hpp"
 #include "training/src/parameter_group.hpp"
+#include "data/src/loader_load.hpp"
 
 namespace hem {
 
@@ -51,6 +52,8 @@ Load prepare(optim::MovingAverage& average, const StateDict& state) {
   return detail::PreparedLoad(average.state_dict(), "MovingAverage", state, {});
 }
 Load prepare(optim::Optimizer& optimizer, const StateDict& state) { return detail::OptimizerLoad(optimizer, state); }
+Load prepare(data::DataLoader& loader, const StateDict& state) { return detail::LoaderLoad(loader, state); }
+
 Load prepare(optim::Schedule& schedule, const StateDict& state) {
   detail::count_field(state, "steps");
   return [&schedule, state] { schedule.load_state_dict(state); };

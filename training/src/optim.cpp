@@ -217,6 +217,8 @@ OptimizerLink::OptimizerLink(optim::Optimizer& optimizer) {
   address_ = optimizer.addresses_.front();
 }
 
+ParameterGroup& OptimizerLink::group(std::size_t index) const { return (*this)->at(index); }
+
 optim::Optimizer* OptimizerLink::operator->() const {
   require(address_ != nullptr, "this schedule has been moved from; use the one that it moved into");
   require(*address_ != nullptr, "the schedule's optimizer has been destroyed; keep it for as long as the schedule");

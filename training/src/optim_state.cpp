@@ -120,6 +120,7 @@ detail::OptimizerLoad::OptimizerLoad(optim::Optimizer& optimizer, const StateDic
     const std::size_t number = groups.size();
     ParameterGroup& group = groups.emplace_back();
     group.rule = old->rule;
+    group.is_loaded = true;
     group.set_rates(real_field(state, text(number, ".lr")), real_field(state, text(number, ".momentum")));
     if (const std::string key = text(number, ".initial_lr"); state.contains(key))
       group.initial_lr = real_field(state, key);

@@ -7,6 +7,7 @@
 
 #include "framework/src/check.hpp"
 #include "io/src/state_fields.hpp"
+#include "training/src/parameter_group.hpp"
 
 namespace hem::optim {
 
@@ -75,7 +76,7 @@ StateDict Schedule::state_dict() const { return {{"steps", detail::field(steps_)
 
 void Schedule::load_state_dict(const StateDict& state) {
   const int64_t steps = detail::count_field(state, "steps");
-  if (rates_of(optimizer_) == rates_set_) apply(steps);
+  if (rates_of(optimizer_) == rates_set_ && (rates_set_.empty() || !optimizer_.group(0).is_loaded)) apply(steps);
   steps_ = steps;
 }
 
@@ -83,6 +84,7 @@ void Schedule::apply(int64_t step) {
   for (std::size_t group = 0; group < optimizer_->group_count(); ++group) {
     const Setting setting = curve_(step, optimizer_->initial_lr(group));
     optimizer_->set_lr(setting.lr, group);
+    optimizer_.group(group).is_loaded = false;
     if (setting.momentum) optimizer_->set_momentum(*setting.momentum, group);
   }
   steps_ = step;

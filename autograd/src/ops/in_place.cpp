@@ -34,7 +34,8 @@ bool check_target(std::string_view op, const Tensor& target, std::initializer_li
           ": the target is a view, and an in-place op on one cannot be recorded; write a = a + b, build the result "
           "with cat or where, or change it under NoGrad");
   require(handle->array.storage->views == (handle->is_view ? 1 : 0), op,
-          ": the target has a view, whose gradient would miss the change; write a = a + b, or clone() the view");
+          ": the target has a view, whose gradient would miss the change; write a = a + b, or clone() the view. A temporary "
+          "view in the same statement counts too, so compute the right side in a statement of its own");
   return true;
 }
 
@@ -85,7 +86,9 @@ template <class Change>
 Tensor rewrite(const Tensor& target, const Tensor& result, const Change& change) {
   const TensorHandle& handle = TensorAccess::handle(target);
   const std::shared_ptr<Node> old = handle->node;
-  if (old && old->output_may_change) old->output.take_copy();
+  for (Node* maker = old.get(); maker != nullptr; maker = maker->makes_view ? maker->edges[0].node.get() : nullptr) {
+    if (maker->output_may_change) maker->output.take_copy();
+  }
   change();
   set_node(handle, impl_of(result).node);
   if (old && old->retainer.lock() == handle) handle->node->retainer = std::exchange(old->retainer, {});

@@ -24,6 +24,7 @@ class OptimizerLink {
   explicit OptimizerLink(optim::Optimizer& optimizer);
   /// Throws if the optimizer has been destroyed.
   optim::Optimizer* operator->() const;
+  ParameterGroup& group(std::size_t index) const;
 
  private:
   std::shared_ptr<optim::Optimizer*> address_;

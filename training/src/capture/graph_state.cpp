@@ -20,15 +20,17 @@ namespace {
     case StateKind::TrainingMode:
       fail("capture: the step was captured with its ", subject,
            "; go back to that mode first, or capture another step for this one");
-    case StateKind::Structure:
+    case StateKind::Children:
+    case StateKind::Hooks:
       fail("capture: ", subject, " since the step was captured; call capture again");
   }
   unhandled("StateKind", kind);
 }
 
+// A module whose state has gone was destroyed or assigned to.
 bool has_changed(const StateSnapshot& state) {
   const std::shared_ptr<const void> owner = state.owner.lock();
-  return owner != nullptr && !state.is_current();
+  return owner != nullptr ? !state.is_current() : state.kind == StateKind::Children;
 }
 
 }  // namespace

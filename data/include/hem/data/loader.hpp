@@ -5,6 +5,10 @@
 #include <hem/state_dict.hpp>
 #include <optional>
 
+namespace hem::detail {
+struct LoaderLoad;
+}
+
 namespace hem::data {
 
 /// One of `count` shares of every batch, for data-parallel training.
@@ -84,6 +88,8 @@ class DataLoader {
   void load_state_dict(const StateDict& state);
 
  private:
+  friend struct detail::LoaderLoad;
+
   State& state() const;
 
   std::shared_ptr<State> state_;  // shared with the loops that are running
