@@ -23,7 +23,7 @@ include(cmake/flags.cmake)
 include(cmake/images.cmake)
 
 # Everything but the CUDA back end. The tests link it with a stand-in for the toolkit as well.
-set(hem_public_folders framework autograd io layers data training)
+set(hem_public_folders framework autograd io layers data graph training)
 list(TRANSFORM hem_public_folders REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0/include" OUTPUT_VARIABLE hem_include_folders)
 list(TRANSFORM hem_public_folders APPEND "/src/*.cpp" OUTPUT_VARIABLE hem_patterns)
 file(GLOB_RECURSE hem_sources CONFIGURE_DEPENDS ${hem_patterns} cpu/src/*.cpp)

@@ -1,7 +1,7 @@
 # A test case tagged [device] runs on every device and instruction set; the others run once.
 hem_require(Catch2 2.13 catch2)
 
-set(test_folders . framework cpu cuda autograd io layers data training examples)
+set(test_folders . framework cpu cuda autograd io layers data graph training examples)
 list(TRANSFORM test_folders APPEND "/*.cpp" OUTPUT_VARIABLE test_patterns)
 file(GLOB test_sources CONFIGURE_DEPENDS ${test_patterns} support/support.cpp)
 if(HEM_SANITIZE STREQUAL "thread")

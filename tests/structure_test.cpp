@@ -10,7 +10,7 @@ namespace fs = std::filesystem;
 namespace {
 
 // From the bottom up. Each may include itself and those before it. The back ends are apart: see `may_include`.
-const std::vector<std::string> stack{"framework", "autograd", "io", "layers", "data", "training"};
+const std::vector<std::string> stack{"framework", "autograd", "io", "layers", "data", "graph", "training"};
 const std::set<std::string> back_ends{"cpu", "cuda"};
 
 // Headers that only the files under one path may include, by the start of their name.

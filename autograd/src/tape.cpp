@@ -66,7 +66,7 @@ Edge::Edge(const Tensor& input) {
   if (!input.defined()) return;
   const TensorHandle& handle = TensorAccess::handle(input);
   node = handle->node;
-  if (!node && requires_grad(handle)) leaf = input;
+  if (!node && requires_grad(handle)) leaf = TensorAccess::tensor(handle);
   shape = handle->array.shape;
   dtype = handle->array.dtype;
   device = handle->array.device();
@@ -77,7 +77,9 @@ Edge::Edge(const Tensor& input) {
 SavedTensor::SavedTensor(const Tensor& tensor) {
   if (!tensor.defined()) return;
   const TensorHandle& handle = TensorAccess::handle(tensor);
-  tensor_ = handle->node ? attach(handle->array, handle->node) : requires_grad(handle) ? tensor : tensor.detach();
+  tensor_ = handle->node            ? attach(handle->array, handle->node)
+            : requires_grad(handle) ? TensorAccess::tensor(handle)
+                                    : tensor.detach();
   storage_ = handle->array.storage;
   version_ = handle->array.storage->version;
 }
@@ -171,6 +173,10 @@ Tensor detail::record_op(std::string_view name, Tensor result, const RecordView&
 }
 
 Tensor record(std::string_view name, Tensor result, const RecordOptions& options, BackwardRule rule) {
+  if (detail::Tracer* tracer = detail::Tracer::current()) {
+    tracer->on_own_kernel(result);
+    return result;
+  }
   return detail::record_op(name, std::move(result),
                            {.inputs = options.inputs,
                             .saved = options.saved,

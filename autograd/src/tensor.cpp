@@ -8,11 +8,24 @@ TensorOrScalar::TensorOrScalar(Tensor tensor) : tensor_(std::move(tensor)) {
   TensorAccess::handle(tensor_);  // throws for an undefined tensor, which would otherwise pass for the number 0
 }
 
-Shape Tensor::shape() const { return array_of(*this).shape; }
-Shape Tensor::strides() const { return array_of(*this).strides; }
-int64_t Tensor::size(int64_t axis) const { return array_of(*this).shape[checked_axis("size", axis, dim())]; }
+namespace {
+
+// The array of a tensor whose sizes host code is about to learn.
+const Array& measured(const Tensor& tensor, std::optional<int64_t> axis = std::nullopt) {
+  if (Tracer* tracer = Tracer::current()) tracer->on_size_read(tensor, axis);
+  return array_of(tensor);
+}
+
+}  // namespace
+
+Shape Tensor::shape() const { return measured(*this).shape; }
+Shape Tensor::strides() const { return measured(*this).strides; }
+int64_t Tensor::size(int64_t axis) const {
+  axis = checked_axis("size", axis, dim());
+  return measured(*this, axis).shape[axis];
+}
 int64_t Tensor::dim() const { return array_of(*this).rank(); }
-int64_t Tensor::numel() const { return array_of(*this).numel(); }
+int64_t Tensor::numel() const { return measured(*this).numel(); }
 DType Tensor::dtype() const { return array_of(*this).dtype; }
 Device Tensor::device() const { return array_of(*this).device(); }
 TensorOptions Tensor::options() const { return {.dtype = dtype(), .device = device()}; }
@@ -34,9 +47,13 @@ Scalar Tensor::scalar() const {
   return to_vector<int64_t>().front();
 }
 
-void Tensor::read(void* target, DType dtype) const { read_back(target, array_of(*this), dtype); }
+void Tensor::read(void* target, DType dtype) const {
+  if (Tracer* tracer = Tracer::current()) tracer->on_value_read(*this);
+  read_back(target, array_of(*this), dtype);
+}
 
 void* Tensor::raw_data(DType dtype, MemoryFormat format, bool writes) const {
+  if (Tracer* tracer = Tracer::current()) tracer->on_own_kernel(*this);
   const Array& array = array_of(*this);
   const char* op = writes ? "mutable_data" : "data";
   require(array.dtype == dtype, op, ": asked for ", dtype, ", but the tensor is ", array.dtype);
@@ -52,6 +69,7 @@ void* Tensor::raw_data(DType dtype, MemoryFormat format, bool writes) const {
 
 Tensor Tensor::to(DType dtype) const {
   if (dtype == this->dtype()) return *this;
+  if (is_tracing()) return traced("to", {*this}, {{"dtype", dtype}});
   return record_builtin(
       "to", wrap(to_dtype(array_of(*this), dtype)), {.inputs = {*this}},
       [from = this->dtype()](const Tensor& grad, const Context&) { return Gradients{grad.to(from)}; });
@@ -59,6 +77,7 @@ Tensor Tensor::to(DType dtype) const {
 
 Tensor Tensor::to(Device device) const {
   if (device == this->device()) return *this;
+  if (is_tracing()) return traced("to_device", {*this}, {}, device);
   return record_builtin(
       "to", wrap(to_device(array_of(*this), device)), {.inputs = {*this}},
       [from = this->device()](const Tensor& grad, const Context&) { return Gradients{grad.to(from)}; });
@@ -74,15 +93,24 @@ Tensor copy_in_layout(const Tensor& x, const Shape& layout) {
 }  // namespace
 
 Tensor Tensor::contiguous(MemoryFormat format) const {
+  if (is_tracing()) return traced("contiguous", {*this}, {{"format", format}});
   return is_contiguous(format) ? *this : copy_in_layout(*this, layout_of(format, dim()));
 }
 
-Tensor Tensor::clone() const { return copy_in_layout(*this, array_of(*this).layout()); }
+Tensor Tensor::clone() const {
+  if (is_tracing()) return traced("clone", {*this});
+  return copy_in_layout(*this, array_of(*this).layout());
+}
 
-bool Tensor::requires_grad() const { return impl_ && detail::requires_grad(impl_); }
+bool Tensor::requires_grad() const {
+  return impl_ && detail::requires_grad(StandIns::current() ? TensorAccess::handle(*this) : impl_);
+}
 bool Tensor::is_leaf() const { return impl_of(*this).node == nullptr; }
 
-Tensor Tensor::detach() const { return wrap(array_of(*this)); }
+Tensor Tensor::detach() const {
+  if (is_tracing()) return traced("detach", {*this});
+  return wrap(array_of(*this));
+}
 
 Tensor Tensor::requires_grad_(bool requires_grad) const {
   require(requires_grad || is_leaf(), "requires_grad_: only a leaf can stop requiring a gradient; use detach()");

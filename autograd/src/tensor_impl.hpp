@@ -4,6 +4,7 @@
 #include <hem/tensor.hpp>
 
 #include "autograd/src/hook_list.hpp"
+#include "autograd/src/tracer.hpp"
 #include "framework/src/array.hpp"
 #include "framework/src/check.hpp"
 #include "framework/src/recycler.hpp"
@@ -49,8 +50,9 @@ using TensorHandle = std::shared_ptr<TensorImpl>;
 struct TensorAccess {
   static const TensorHandle& handle(const Tensor& tensor) {
     require(tensor.defined(), "the tensor is undefined; a gradient, for one, is undefined until backward() reaches it");
-    if (StepObserver* observer = StepObserver::current()) report(*observer, tensor.impl_, /*is_new=*/false);
-    return tensor.impl_;
+    const TensorHandle& handle = StandIns::current() != nullptr ? stand_in(tensor) : tensor.impl_;
+    if (StepObserver* observer = StepObserver::current()) report(*observer, handle, /*is_new=*/false);
+    return handle;
   }
 
   static Tensor tensor(TensorHandle handle) {
@@ -63,10 +65,12 @@ struct TensorAccess {
     Tensor tensor;
     tensor.impl_ = make_recycled<TensorImpl>(std::move(array));
     if (StepObserver* observer = StepObserver::current()) report(*observer, tensor.impl_, /*is_new=*/true);
+    if (Tracer* tracer = Tracer::current()) tracer->on_own_kernel(tensor, /*is_new=*/true);
     return tensor;
   }
 
  private:
+  [[gnu::cold]] static const TensorHandle& stand_in(const Tensor& tensor);
   [[gnu::cold]] static void report(StepObserver& observer, const TensorHandle& handle, bool is_new) {
     observer.on_handle({handle, &handle->array}, is_new);
   }

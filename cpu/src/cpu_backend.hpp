@@ -47,6 +47,7 @@ class CpuBackend final : public Backend {
   void convolve_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv,
                            const Epilogue& epilogue) override;
   void convolve_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) override;
+  PreparedConvolution prepare_convolution(FixedWeight& weight, const Convolution& conv, bool transposed) override;
   void max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) override;
   void max_pool_backward(const Array& out, const Array& grad, const Array& argmax, const Window& window) override;
   void max_pool_gather(const Array& out, const Array& in, const Array& argmax, const Window& window) override;

@@ -46,7 +46,7 @@ struct Storage {
   std::unique_ptr<ExternalBuffer> external;  // empty for memory from hem's allocator
 };
 
-// Does nothing unless a StepObserver is installed, which only hem::capture does.
+// Does nothing unless a StepObserver is installed, which only hem::capture and graph/ do.
 inline void note_storage(const std::shared_ptr<Storage>& storage) {
   if (StepObserver* observer = StepObserver::current()) observer->on_storage(storage);
 }

@@ -23,6 +23,12 @@ void Backend::mean_class_loss_backward(const Array& out, const Array& grad, cons
   class_loss_backward(out, contiguous(share.expand(labels.shape)), scores, labels, loss);
 }
 
+PreparedConvolution Backend::prepare_convolution(FixedWeight& weight, const Convolution& conv, bool transposed) {
+  return [=, this, plain = weight.plain](const Array& out, const Array& in, const Epilogue& epilogue) {
+    transposed ? convolve_input_grad(out, in, plain, conv, epilogue) : convolve(out, in, plain, conv, epilogue);
+  };
+}
+
 void assign(const Array& out, const Array& in) {
   const ProfileScope scope("copy", out.shape);
   if (out.dtype == in.dtype) {

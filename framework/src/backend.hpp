@@ -116,6 +116,14 @@ struct ParameterUpdate {
   Array rates;          // two Float64: the learning rate, then the momentum
 };
 
+// A convolution's weight that never changes, with each form in which a back end has packed it so far.
+struct FixedWeight {
+  Array plain;
+  std::vector<std::pair<Shape, Array>> packings = {};  // under a key of the back end's own
+};
+
+using PreparedConvolution = std::function<void(const Array& out, const Array& in, const Epilogue& epilogue)>;
+
 // What a device must do. Callers have validated everything and allocated the outputs, which come first.
 // `copy`, `map`, `generate`, `reduce`, `index_select`, `gather`, `scatter` and `pad` take any dtype. For the other
 // methods, the values are all Float32 or all Float64, unless noted. Only `copy`, `map` and `generate` are given empty
@@ -193,6 +201,8 @@ class Backend {
   virtual void convolve_input_grad(const Array& out, const Array& grad, const Array& weight, const Convolution& conv,
                                    const Epilogue& epilogue) = 0;
   virtual void convolve_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) = 0;
+  // Does once what can be done ahead for many calls of `convolve`, or with `transposed` of `convolve_input_grad`.
+  virtual PreparedConvolution prepare_convolution(FixedWeight& weight, const Convolution& conv, bool transposed);
 
   // `argmax` has the shape and dtype of `out`, and gets the tap at which each maximum was found.
   virtual void max_pool(const Array& out, const Array& argmax, const Array& in, const Window& window) = 0;
@@ -244,7 +254,11 @@ Backend& cuda_backend(int index);
 void begin_cuda_graph(Device device);
 std::function<void()> end_cuda_graph(Device device);
 
-inline Backend& backend(Device device) { return device.is_cpu() ? cpu_backend() : cuda_backend(device.index()); }
+// Freezing a model installs a back end that takes notes in place of the real one.
+inline Backend& backend(Device device) {
+  if (Backend* installed = Installed<Backend>::current()) return *installed;
+  return device.is_cpu() ? cpu_backend() : cuda_backend(device.index());
+}
 inline Backend& backend(const Array& array) { return backend(array.device()); }
 
 // With a `count` of 0, `op` is the whole message.

@@ -9,7 +9,6 @@
 // New state that outlives a step has three options: keep it in a tensor or an Array, keep it in a HostState, or call
 // `note_host_work` before changing it. tests/training/host_state_test.cpp fails until it is told which.
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <hem/device.hpp>
@@ -17,6 +16,8 @@
 #include <string>
 #include <string_view>
 #include <utility>
+
+#include "framework/src/installed.hpp"
 
 namespace hem {
 class Generator;
@@ -43,29 +44,8 @@ struct StateSnapshot {
 
 class StepObserver {
  public:
-  // This thread's, or nullptr.
-  static StepObserver* current() {
-    if (scopes_on_all_threads.load(std::memory_order_relaxed) == 0) [[likely]]
-      return nullptr;
-    return on_this_thread;
-  }
-
-  // Installs an observer on this thread, or with nullptr hides the current one, for as long as it lives.
-  class Scope {
-   public:
-    explicit Scope(StepObserver* observer) : outer_(std::exchange(on_this_thread, observer)) {
-      ++scopes_on_all_threads;
-    }
-    Scope(const Scope&) = delete;
-    Scope& operator=(const Scope&) = delete;
-    ~Scope() {
-      on_this_thread = outer_;
-      --scopes_on_all_threads;
-    }
-
-   private:
-    StepObserver* outer_;
-  };
+  using Scope = Installed<StepObserver>;
+  static StepObserver* current() { return Scope::current(); }
 
   // Memory. The observer stands in for the device's allocator.
   virtual void* allocate(std::int64_t bytes, Device device) = 0;
@@ -85,11 +65,6 @@ class StepObserver {
 
  protected:
   ~StepObserver() = default;
-
- private:
-  // The count spares the hot paths a look at a thread-local variable, which is a call in a shared library.
-  static inline constinit std::atomic<int> scopes_on_all_threads = 0;
-  static inline constinit thread_local StepObserver* on_this_thread = nullptr;
 };
 
 // Call it before work that only the host can do. `doing` reads like "seeding a Generator".

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <utility>
 
+#include "autograd/src/tracer.hpp"
 #include "framework/src/check.hpp"
 #include "layers/src/module_state.hpp"
 #include "layers/src/summary.hpp"
@@ -26,10 +27,6 @@ struct Call {
   Call* outer;
   bool runs_hooks = false;  // what a hook calls is no part of the model
 };
-
-std::string layer_title(const nn::Module& layer) {
-  return layer.path().empty() ? layer.name() : text("layer \"", layer.path(), "\" (", layer.name(), ")");
-}
 
 // A frozen layer, such as a teacher, may well live outside the model. So this is a warning, and only for the others.
 void warn_if_unregistered(const nn::Module& layer, const Call* call) {
@@ -56,6 +53,10 @@ auto hooks_of(const nn::Module& layer) {
 
 }  // namespace
 
+std::string layer_title(const nn::Module& layer) {
+  return layer.path().empty() ? layer.name() : text("layer \"", layer.path(), "\" (", layer.name(), ")");
+}
+
 LayerError::LayerError(const nn::Module& layer, const Error& cause)
     : Error(text(layer_title(layer), ": ", cause.what())) {}
 
@@ -67,7 +68,8 @@ bool is_running(const nn::Module& layer) {
 }
 
 bool needs_own_call(const nn::Module& layer) {
-  return Summary::active != nullptr || hooks_of(layer) != nullptr || ModuleState::of(layer)->is_moved_from;
+  return Summary::active != nullptr || is_tracing() || hooks_of(layer) != nullptr ||
+         ModuleState::of(layer)->is_moved_from;
 }
 
 Tensor LayerBase::call_forward(const Tensor& input, bool can_replace_output, const std::function<Tensor()>& forward) {
@@ -76,7 +78,9 @@ Tensor LayerBase::call_forward(const Tensor& input, bool can_replace_output, con
     warn_if_unregistered(*this, Call::innermost);
     count_edits(*this);
     Call call(*this);
-    Tensor output = Summary::active != nullptr ? Summary::active->watch(*this, forward) : forward();
+    Tensor output = is_tracing()                 ? Tracer::current()->call_layer(*this, input, forward)
+                    : Summary::active != nullptr ? Summary::active->watch(*this, forward)
+                                                 : forward();
     const auto hooks = hooks_of(*this);
     if (!hooks) return output;
     call.runs_hooks = true;

@@ -5,6 +5,9 @@
 
 namespace hem::detail {
 
+// How errors name a layer: by its path and its class.
+std::string layer_title(const nn::Module& layer);
+
 // An error that already names its layer.
 class LayerError : public Error {
  public:
@@ -25,7 +28,8 @@ auto as_layer(const nn::Module& layer, const Body& body) {
 
 // Whether this thread is inside a call of the layer.
 bool is_running(const nn::Module& layer);
-// Whether the layer must not be merged with its neighbours: a hook or `summary` wants its output, or its call throws.
+// Whether the layer must not be merged with its neighbours: a hook, a trace or `summary` wants its output, or its call
+// throws.
 bool needs_own_call(const nn::Module& layer);
 
 }  // namespace hem::detail

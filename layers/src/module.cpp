@@ -140,6 +140,8 @@ void Module::train(bool training) {
 }
 
 bool Module::is_training() const {
+  if (const auto* stand_ins = detail::StandIns::current(); stand_ins && stand_ins->training)
+    return *stand_ins->training;
   return module_state_->is_training.get(module_state_, [this](bool training) {
     return detail::text(name(), " under ", training ? "train()" : "eval()");
   });

@@ -22,6 +22,17 @@ namespace hem::detail {
 struct ModuleState {
   static const std::shared_ptr<ModuleState>& of(const nn::Module& module) { return module.module_state_; }
 
+  // For a Graph, which holds a whole model's tensors under their dotted keys.
+  static void add_slot(nn::Module& module, const std::string& key, const Tensor& tensor, bool is_parameter) {
+    module.slots_.emplace_back(new nn::Module::Slot{.name = key, .tensor = tensor, .is_parameter = is_parameter});
+  }
+  // Calls `visit(key, tensor, is_parameter)` for each entry of the state dict, with the module's own handle.
+  template <class Visit>
+  static void visit_slots(const nn::Module& module, const Visit& visit) {
+    module.visit_slots(
+        {}, [&](const std::string& key, const nn::Module::Slot& slot) { visit(key, slot.tensor, slot.is_parameter); });
+  }
+
   explicit ModuleState(nn::Module& module) : module(&module), root(&module) {}
 
   nn::Module* module;

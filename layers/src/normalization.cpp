@@ -3,6 +3,7 @@
 #include <hem/ops/creation.hpp>
 
 #include "autograd/src/ops/fused.hpp"
+#include "autograd/src/tensor_impl.hpp"
 #include "framework/src/check.hpp"
 
 namespace hem::nn {
@@ -41,13 +42,15 @@ ChannelNorm::ChannelNorm(int64_t dims, int64_t num_features, const InstanceNormO
 
 Tensor ChannelNorm::normalize(const Tensor& x, const detail::Activation* activation,
                               const detail::ChannelMoments* moments) {
+  const Shape& shape = detail::array_of(x).shape;
   const bool unbatched = per_instance_ && x.dim() == dims_ + 1;
   const bool features_alone = !per_instance_ && dims_ == 1 && x.dim() == 2;
   require(x.dim() == dims_ + 2 || unbatched || features_alone, "needs an input with ", dims_ + 2,
-          " axes (N, C, ...), got shape ", x.shape());
+          " axes (N, C, ...), got shape ", shape);
   const Tensor batch = unbatched ? x.unsqueeze(0) : x;
-  require(batch.size(1) == num_features_, "needs ", num_features_, " channels, but the input of shape ", x.shape(),
-          " has ", batch.size(1));
+  const int64_t channels = shape[unbatched ? 0 : 1];
+  require(channels == num_features_, "needs ", num_features_, " channels, but the input of shape ", shape, " has ",
+          channels);
 
   const bool tracks = running_mean().defined();
   // PyTorch's InstanceNorm has the counter, but never advances it.

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <hem/nn/padding.hpp>
+#include <hem/ops/shaping.hpp>
 
 #include "autograd/src/ops/fused.hpp"
+#include "autograd/src/tensor_impl.hpp"
 #include "framework/src/check.hpp"
 
 namespace hem::nn {
@@ -51,11 +53,14 @@ Pad::Pad(int64_t dims, const Ints& padding, PadMode mode, Scalar value)
 
 detail::PadMap Pad::checked_map(const Tensor& x) const {
   require_not_moved_from();
-  if (has_pytorch_limits_) require_pytorch_limits(padding_, x.shape());
-  return {"pad", padding_, x.shape(), x.dtype()};
+  if (has_pytorch_limits_) require_pytorch_limits(padding_, detail::array_of(x).shape);
+  return {"pad", padding_, detail::array_of(x).shape, x.dtype()};
 }
 
-Tensor Pad::forward(const Tensor& x) { return detail::pad(x, checked_map(x)); }
+Tensor Pad::forward(const Tensor& x) {
+  const detail::PadMap map = checked_map(x);
+  return detail::is_tracing() ? pad_axes(x, padding_.axes(), padding_.fill()) : detail::pad(x, map);
+}
 
 std::string Pad::extra_repr() const {
   require_not_moved_from();

@@ -127,6 +127,10 @@ Activation detail::activation_of(MapOp forward, double parameter) {
 
 Tensor detail::activated(const Activation& activation, const Tensor& x) {
   const Kind& kind = kind_of(activation.forward);
+  if (is_tracing()) {
+    return traced(activation.forward == MapOp::GeluTanh ? "gelu_tanh" : kind.name, {x},
+                  {{"parameter", activation.parameter}, {"upper", activation.upper}});
+  }
   require(is_floating_point(x.dtype()) || kind.takes_integers, kind.name, ": needs a floating-point tensor, got ",
           x.dtype(), "; convert it with to(DType::Float32)");
   return record_activation(
@@ -171,6 +175,7 @@ Tensor softplus(const Tensor& x, double beta, double threshold) {
 template Tensor softplus<>(const Tensor& x, double beta, double threshold);
 
 Tensor prelu(const Tensor& x, const Tensor& weight) {
+  if (is_tracing()) return traced("prelu", {x, weight});
   require_real("prelu", x, {weight});
   const int64_t channels = x.dim() > 1 ? x.size(1) : 1;
   require(weight.dim() <= 1 && (weight.numel() == 1 || weight.numel() == channels), "prelu: an input of shape ",

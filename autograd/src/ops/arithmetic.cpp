@@ -45,6 +45,7 @@ std::pair<bool, bool> operands_to_save(Reads reads, const Tensor& left, const Te
 // the operand is that number, or the rule does not read it.
 Tensor binary(std::string_view name, MapOp op, DType dtype, const TensorOrScalar& a, const TensorOrScalar& b,
               Reads reads, SideRule rule) {
+  if (is_tracing()) return traced(name, {a.tensor(), b.tensor()}, {{"a", a}, {"b", b}});
   const auto needs_cast = [&](const Tensor& tensor) { return tensor.defined() && array_of(tensor).dtype != dtype; };
   const Tensor& left = a.tensor();
   const Tensor& right = b.tensor();
@@ -77,6 +78,7 @@ Tensor binary(std::string_view name, MapOp op, DType dtype, const TensorOrScalar
 }
 
 Tensor compare(std::string_view name, MapOp op, const TensorOrScalar& a, const TensorOrScalar& b) {
+  if (is_tracing()) return traced(name, {a.tensor(), b.tensor()}, {{"a", a}, {"b", b}});
   const NoGrad no_grad;
   const DType dtype = result_type({a, b});
   if (kernel_casts(dtype)) return elementwise(name, op, dtype, {a, b}, DType::Bool);
@@ -140,6 +142,7 @@ Tensor power(const TensorOrScalar& base, const TensorOrScalar& exponent) {
 // An op that converts integers to Float32 first. The rule's `value` is the output if `reads_output`, or else the input.
 Tensor unary(std::string_view name, MapOp op, const Tensor& input, bool reads_output,
              Tensor (*rule)(const Tensor& grad, const Tensor& value)) {
+  if (is_tracing()) return traced(name, {input});
   const Tensor x = input.to(floating_type(input.dtype()));
   return record_builtin(name, elementwise(name, op, x.dtype(), {x}),
                         {.inputs = {x}, .saved = {reads_output ? Tensor() : x}, .keep_output = reads_output},
@@ -150,6 +153,7 @@ Tensor unary(std::string_view name, MapOp op, const Tensor& input, bool reads_ou
 
 // A function that is flat between its jumps.
 Tensor stepwise(std::string_view name, MapOp op, const Tensor& x) {
+  if (is_tracing()) return traced(name, {x});
   return record_builtin(name, elementwise(name, op, x.dtype(), {x}), {.inputs = {x}},
                         [](const Tensor& grad, const Context&) { return Gradients{zeros_like(grad)}; });
 }
@@ -181,6 +185,7 @@ Tensor operator/(const TensorOrScalar& a, const TensorOrScalar& b) {
 }
 
 Tensor operator-(const Tensor& x) {
+  if (is_tracing()) return traced("neg", {x});
   require(x.dtype() != DType::Bool, "neg: bools cannot be negated; use x == false");
   return record_builtin("neg", elementwise("neg", MapOp::Negate, x.dtype(), {x}), {.inputs = {x}},
                         [](const Tensor& grad, const Context&) { return Gradients{-grad}; });
@@ -190,10 +195,11 @@ Tensor operator==(const TensorOrScalar& a, const TensorOrScalar& b) { return com
 Tensor operator!=(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("!=", MapOp::NotEqual, a, b); }
 Tensor operator<(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("<", MapOp::Less, a, b); }
 Tensor operator<=(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("<=", MapOp::LessEqual, a, b); }
-Tensor operator>(const TensorOrScalar& a, const TensorOrScalar& b) { return compare(">", MapOp::Less, b, a); }
-Tensor operator>=(const TensorOrScalar& a, const TensorOrScalar& b) { return compare(">=", MapOp::LessEqual, b, a); }
+Tensor operator>(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("<", MapOp::Less, b, a); }
+Tensor operator>=(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("<=", MapOp::LessEqual, b, a); }
 
 Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrScalar& b) {
+  if (is_tracing()) return traced("where", {a.tensor(), b.tensor(), condition}, {{"a", a}, {"b", b}});
   require(condition.dtype() == DType::Bool, "where: the condition must be bool, got ", condition.dtype(),
           "; compare it with 0");
   const DType dtype = result_type({a, b});
@@ -225,6 +231,7 @@ Tensor minimum(const TensorOrScalar& a, const TensorOrScalar& b) {
 }
 
 Tensor clamp(const Tensor& input, std::optional<Scalar> min, std::optional<Scalar> max) {
+  if (is_tracing()) return traced("clamp", {input}, {{"min", min}, {"max", max}});
   require(min || max, "clamp: needs a lower bound, an upper bound or both");
   const Tensor x = input.to(result_type({input, min.value_or(false), max.value_or(false)}));
   const bool is_floating = is_floating_point(x.dtype());
@@ -248,6 +255,7 @@ Tensor clamp(const Tensor& input, std::optional<Scalar> min, std::optional<Scala
 }
 
 Tensor abs(const Tensor& x) {
+  if (is_tracing()) return traced("abs", {x});
   return record_builtin("abs", elementwise("abs", MapOp::Abs, x.dtype(), {x}), {.inputs = {x}, .saved = {x}},
                         [](const Tensor& grad, const Context& context) {
                           return Gradients{piecewise_grad("abs", MapOp::AbsBackward, grad, context.saved(0))};
@@ -309,6 +317,7 @@ Tensor round(const Tensor& x) { return is_floating_point(x.dtype()) ? stepwise("
 Tensor sign(const Tensor& x) { return stepwise("sign", MapOp::Sign, x); }
 
 Tensor lerp(const Tensor& start, const Tensor& end, const TensorOrScalar& weight) {
+  if (is_tracing()) return traced("lerp", {start, end, weight.tensor()}, {{"weight", weight}});
   const DType dtype = floating_type(result_type({start, end, weight}));
   const Tensor a = start.to(dtype);
   const Tensor b = end.to(dtype);

@@ -12,11 +12,12 @@ using namespace detail;
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
   constexpr std::string_view op = "scaled_dot_product_attention";
+  const auto length = [](const Tensor& x) { return array_of(x).shape[x.dim() - 2]; };
   require_real(op, query, {key, value});
   require(std::min({query.dim(), key.dim(), value.dim()}) >= 2 && query.size(-1) == key.size(-1) &&
-              key.size(-2) == value.size(-2),
-          op, ": needs shapes (..., L, E), (..., S, E) and (..., S, V), got ", query.shape(), ", ", key.shape(),
-          " and ", value.shape());
+              length(key) == length(value),
+          op, ": needs shapes (..., L, E), (..., S, E) and (..., S, V), got ", array_of(query).shape, ", ",
+          array_of(key).shape, " and ", array_of(value).shape);
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1))));
   Tensor scores = matmul(query * scale, key.transpose(-2, -1));
 
@@ -27,8 +28,9 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     require(mask.dtype() == DType::Bool || is_floating_point(mask.dtype()), op,
             ": attn_mask must be bool or floating-point, got ", mask.dtype());
     require_same_device(op, query, mask);
-    require(broadcast_shapes(op, scores.shape(), mask.shape()) == scores.shape(), op, ": attn_mask of shape ",
-            mask.shape(), " does not broadcast to the scores' ", scores.shape());
+    require(broadcast_shapes(op, array_of(scores).shape, array_of(mask).shape) == array_of(scores).shape, op,
+            ": attn_mask of shape ", array_of(mask).shape, " does not broadcast to the scores' ",
+            array_of(scores).shape);
     mask = (mask.dtype() == DType::Bool ? where(mask, 0, -INFINITY) : mask).to(query.dtype());
     is_blind = (mask == -INFINITY).all(-1, /*keepdim=*/true);
     scores = scores + where(is_blind, 0, mask);

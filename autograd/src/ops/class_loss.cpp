@@ -157,6 +157,11 @@ Tensor cross_entropy_of_probabilities(const Tensor& logits, const Tensor& target
 }  // namespace
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options) {
+  if (is_tracing()) {
+    return traced_call("cross_entropy", {logits, labels, options.weight}, [=](const Tensors& in) {
+      return cross_entropy(in[0], in[1], {in[2], options.ignore_index, options.reduction, options.label_smoothing});
+    });
+  }
   const double smoothing = options.label_smoothing;
   require(smoothing >= 0 && smoothing <= 1, "cross_entropy: label_smoothing must be from 0 to 1, got ", smoothing);
   if (is_floating_point(labels.dtype()) && labels.shape() == logits.shape() && logits.dim() > 0)
@@ -165,6 +170,11 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntr
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& labels, const NllOptions& options) {
+  if (is_tracing()) {
+    return traced_call("nll_loss", {log_probabilities, labels, options.weight}, [=](const Tensors& in) {
+      return nll_loss(in[0], in[1], {in[2], options.ignore_index, options.reduction});
+    });
+  }
   return class_loss("nll_loss", /*takes_logits=*/false, log_probabilities, labels,
                     {.weight = options.weight, .ignore_index = options.ignore_index, .reduction = options.reduction});
 }

@@ -33,12 +33,14 @@ struct ConvProblem {
 };
 
 Tensor forward(const ConvProblem& problem, const Tensor& x, const Tensor& weight, const Tensor& bias,
-               const Activation* activation = nullptr, ChannelMoments* moments = nullptr);
+               const Activation* activation = nullptr, ChannelMoments* moments = nullptr, const Tensor& residual = {});
 Tensor weight_grad(const ConvProblem& problem, const Tensor& grad, const Tensor& x);
 
 // A kernel can apply an activation at once, unless the tape needs the values before it.
-Epilogue epilogue_for(const Tensor& x, const Tensor& weight, const Tensor& bias, const Activation* activation) {
+Epilogue epilogue_for(const Tensor& x, const Tensor& weight, const Tensor& bias, const Activation* activation,
+                      const Tensor& residual) {
   Epilogue epilogue{.bias = contiguous(array_or_none(bias))};
+  if (residual.defined()) epilogue.residual = channels_last_array(residual);
   const bool records = needs_record(x) || needs_record(weight) || (bias.defined() && needs_record(bias));
   if (activation != nullptr && (activation->reads_output || !records)) epilogue.activation = *activation;
   return epilogue;
@@ -69,10 +71,10 @@ Tensor bias_grad(const Tensor& grad) {
 
 // The bias and the activation are those of a transposed convolution.
 Tensor input_grad(const ConvProblem& problem, const Tensor& grad, const Tensor& weight, const Tensor& bias = {},
-                  const Activation* activation = nullptr) {
+                  const Activation* activation = nullptr, const Tensor& residual = {}) {
   const ProfileScope scope(problem.name, problem.weight, " input gradient");
   const Array result = new_channels_last(grad, problem.input);
-  const Epilogue epilogue = epilogue_for(grad, weight, bias, activation);
+  const Epilogue epilogue = epilogue_for(grad, weight, bias, activation, residual);
   if (result.numel() > 0)
     backend(result).convolve_input_grad(result, channels_last_array(grad), filter_array(weight), problem.conv,
                                         epilogue);
@@ -106,10 +108,10 @@ Tensor weight_grad(const ConvProblem& problem, const Tensor& grad, const Tensor&
 }
 
 Tensor forward(const ConvProblem& problem, const Tensor& x, const Tensor& weight, const Tensor& bias,
-               const Activation* activation, ChannelMoments* moments) {
+               const Activation* activation, ChannelMoments* moments, const Tensor& residual) {
   const ProfileScope scope(problem.name, problem.weight);
   const Array result = new_channels_last(x, problem.output);
-  Epilogue epilogue = epilogue_for(x, weight, bias, activation);
+  Epilogue epilogue = epilogue_for(x, weight, bias, activation, residual);
   epilogue.moments = moments;
   if (result.numel() > 0)
     backend(result).convolve(result, input_array(x), filter_array(weight), problem.conv, epilogue);
@@ -221,18 +223,38 @@ bool merge_padding(ConvProblem& problem, const PadMap& input_padding, int64_t di
 
 Tensor detail::convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
                            const ConvOptions& options, const PadMap* input_padding, const Activation* activation,
-                           ChannelMoments* moments) {
+                           ChannelMoments* moments, const Tensor& residual) {
+  if (is_tracing())
+    return traced("conv", {x, weight, bias},
+                  {{"dims", dims},
+                   {"stride", options.stride},
+                   {"padding", Ints(options.padding)},
+                   {"same", options.padding.is_same()},
+                   {"dilation", options.dilation},
+                   {"groups", options.groups},
+                   {"padding_mode", options.padding_mode}});
   require_parameters(op_name("conv", dims), dims, x, weight, bias, options.groups, /*transposed=*/false);
   ConvProblem problem =
       checked_problem(dims, input_padding ? input_padding->output_shape() : x.shape(), weight.shape(), options);
   const Tensor input =
       input_padding == nullptr || merge_padding(problem, *input_padding, dims) ? x : pad(x, *input_padding);
-  return with_batch(dims, input,
-                    [&](const Tensor& batch) { return forward(problem, batch, weight, bias, activation, moments); });
+  return with_batch(dims, input, [&](const Tensor& batch) {
+    return forward(problem, batch, weight, bias, activation, moments, residual);
+  });
 }
 
 Tensor detail::transposed_convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
-                                      const ConvTransposeOptions& options, const Activation* activation) {
+                                      const ConvTransposeOptions& options, const Activation* activation,
+                                      const Tensor& residual) {
+  if (is_tracing())
+    return traced("conv_transpose", {x, weight, bias},
+                  {{"dims", dims},
+                   {"stride", options.stride},
+                   {"padding", options.padding},
+                   {"output_padding", options.output_padding},
+                   {"dilation", options.dilation},
+                   {"groups", options.groups},
+                   {"padding_mode", options.padding_mode}});
   const std::string op = op_name("conv_transpose", dims);
   require_parameters(op, dims, x, weight, bias, options.groups, /*transposed=*/true);
   // This describes the ordinary convolution whose input gradient is wanted, so `x` has the shape of its output.
@@ -267,7 +289,8 @@ Tensor detail::transposed_convolution(int64_t dims, const Tensor& x, const Tenso
                                                                .out = out});
     problem.input.push_back(size);
   }
-  return with_batch(dims, x, [&](const Tensor& batch) { return input_grad(problem, batch, weight, bias, activation); });
+  return with_batch(
+      dims, x, [&](const Tensor& batch) { return input_grad(problem, batch, weight, bias, activation, residual); });
 }
 
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {

@@ -25,10 +25,23 @@ TensorOptions with_default(TensorOptions options, DType dtype) {
   return options;
 }
 
+Tensor traced_literal(const Array& host, const TensorOptions& options) {
+  Tensor values;
+  {
+    const Installed<Tracer> paused(nullptr);
+    values = wrap(host);
+  }
+  return Tracer::current()->literal(values).to(options.dtype.value_or(host.dtype)).to(options.device);
+}
+
 Tensor converted(const Array& host, const TensorOptions& options) {
+  if (is_tracing()) return traced_literal(host, options);
   return wrap(to_device(to_dtype(host, options.dtype.value_or(host.dtype)), options.device))
       .requires_grad_(options.requires_grad);
 }
+
+// A layer that draws from a generator of its own has to be called as it is.
+bool is_traced_draw(const Generator& generator) { return is_tracing() && &generator == &default_generator(); }
 
 void require_floating(std::string_view op, DType dtype) {
   require(is_floating_point(dtype), op, ": needs a floating-point dtype, got ", dtype, "; randint draws integers");
@@ -96,6 +109,7 @@ Tensor empty(const Shape& shape, const TensorOptions& options, MemoryFormat form
 
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
   const DType dtype = options.dtype.value_or(result_type({value}));
+  if (is_tracing()) return traced("full", {}, {{"shape", shape}, {"value", value}, {"dtype", dtype}}, options.device);
   require(value.fits(dtype), "full: the value ", value, " does not fit ", dtype);
   Tensor result = empty(shape, with_default(options, dtype));
   const ProfileScope scope("full", shape);
@@ -108,15 +122,24 @@ Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shap
 Tensor empty_like(const Tensor& other, MemoryFormat format) { return empty(other.shape(), other.options(), format); }
 Tensor zeros_like(const Tensor& other) { return full_like(other, 0); }
 Tensor ones_like(const Tensor& other) { return full_like(other, 1); }
-Tensor full_like(const Tensor& other, Scalar value) { return full(other.shape(), value, other.options()); }
-Tensor rand_like(const Tensor& other, Generator& generator) { return rand(other.shape(), other.options(), generator); }
+Tensor full_like(const Tensor& other, Scalar value) {
+  if (is_tracing()) return traced("full_like", {other}, {{"value", value}});
+  return full(other.shape(), value, other.options());
+}
+Tensor rand_like(const Tensor& other, Generator& generator) {
+  if (is_traced_draw(generator)) return traced("rand_like", {other});
+  return rand(other.shape(), other.options(), generator);
+}
 Tensor randn_like(const Tensor& other, Generator& generator) {
+  if (is_traced_draw(generator)) return traced("randn_like", {other});
   return randn(other.shape(), other.options(), generator);
 }
 
 Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options) {
   const bool is_floating = is_floating_point(result_type({start, end, step}));
   const DType dtype = options.dtype.value_or(is_floating ? DType::Float32 : DType::Int64);
+  if (is_tracing())
+    return traced("arange", {}, {{"start", start}, {"end", end}, {"step", step}, {"dtype", dtype}}, options.device);
   const double steps = std::ceil((end.to<double>() - start.to<double>()) / step.to<double>());
   const bool rises = step.to<double>() > 0;
   const bool leads =
@@ -148,6 +171,8 @@ Tensor arange(Scalar end, const TensorOptions& options) { return arange(0, end, 
 
 Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options) {
   const DType dtype = options.dtype.value_or(DType::Float32);
+  if (is_tracing())
+    return traced("linspace", {}, {{"start", start}, {"end", end}, {"steps", steps}, {"dtype", dtype}}, options.device);
   require(steps >= 0, "linspace: steps must not be negative, got ", steps);
   require(Scalar(start).fits(dtype) && Scalar(end).fits(dtype), "linspace: the values from ", start, " to ", end,
           " do not fit ", dtype);
@@ -159,10 +184,14 @@ Tensor linspace(double start, double end, int64_t steps, const TensorOptions& op
 }
 
 Tensor rand(const Shape& shape, const TensorOptions& options, Generator& generator) {
+  if (is_traced_draw(generator))
+    return traced("rand", {}, {{"shape", shape}, {"dtype", options.dtype.value_or(DType::Float32)}}, options.device);
   return floating_draw("rand", shape, options, {.kind = Sequence::Kind::Uniform}, generator);
 }
 
 Tensor randn(const Shape& shape, const TensorOptions& options, Generator& generator) {
+  if (is_traced_draw(generator))
+    return traced("randn", {}, {{"shape", shape}, {"dtype", options.dtype.value_or(DType::Float32)}}, options.device);
   return floating_draw("randn", shape, options, {.kind = Sequence::Kind::Normal}, generator);
 }
 

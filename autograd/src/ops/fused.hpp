@@ -1,7 +1,7 @@
 #pragma once
 
-// What layers/ calls instead of the public ops: these take the number of spatial axes as an argument, and some can do a
-// neighbouring layer's work too.
+// What layers/ and graph/ call instead of the public ops: these take the number of spatial axes as an argument, and
+// some can do a neighbouring layer's work too.
 
 #include <hem/ops/convolution.hpp>
 #include <hem/ops/normalization.hpp>
@@ -27,12 +27,17 @@ inline Shape filter_layout(Device device, int64_t rank) {
 
 // With `input_padding`, this is the convolution of `pad(x, *input_padding)`. It makes that copy only if the padding
 // cannot be merged with the convolution's own. Both of these apply any activation to their result. The first may set
-// `moments` to those of its sums.
+// `moments` to those of its sums. A `residual`, which has a batch axis, is added before the activation, unseen by the
+// tape.
 Tensor convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options,
                    const PadMap* input_padding = nullptr, const Activation* activation = nullptr,
-                   ChannelMoments* moments = nullptr);
+                   ChannelMoments* moments = nullptr, const Tensor& residual = {});
 Tensor transposed_convolution(int64_t dims, const Tensor& x, const Tensor& weight, const Tensor& bias,
-                              const ConvTransposeOptions& options, const Activation* activation = nullptr);
+                              const ConvTransposeOptions& options, const Activation* activation = nullptr,
+                              const Tensor& residual = {});
+
+// Dropout with one draw for each index of the first `drawn_axes` axes.
+Tensor drop(std::string_view op, const Tensor& x, int64_t drawn_axes, double p, bool training);
 
 Tensor max_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const MaxPoolOptions& options);
 Tensor avg_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const AvgPoolOptions& options);

@@ -61,6 +61,10 @@ void require_mask(std::string_view op, const Tensor& x, const Tensor& mask) {
 }
 
 ValuesAndIndices first_sorted(std::string_view op, const Tensor& x, int64_t axis, int64_t count, bool descending) {
+  if (is_tracing()) {
+    const Tensor indices = traced("argsort", {x}, {{"axis", axis}, {"count", count}, {"descending", descending}});
+    return {.values = x.gather(axis, indices), .indices = indices};
+  }
   const ProfileScope scope(op, array_of(x).shape);
   const Array lines = contiguous(to_dtype(array_of(x.detach().transpose(axis, -1)), compute_type(x.dtype())));
   Shape shape = lines.shape;
@@ -77,6 +81,7 @@ ValuesAndIndices first_sorted(std::string_view op, const Tensor& x, int64_t axis
 }  // namespace
 
 Tensor Tensor::gather(int64_t axis, const Tensor& indices) const {
+  if (is_tracing()) return traced("gather", {*this, indices}, {{"axis", axis}});
   axis = checked_axis("gather", axis, dim());
   const Array places = checked_indices("gather", *this, axis, indices);
   const Tensor x = reached(*this, places.shape, axis);
@@ -91,6 +96,7 @@ Tensor Tensor::gather(int64_t axis, const Tensor& indices) const {
 }
 
 Tensor Tensor::scatter(int64_t axis, const Tensor& indices, const TensorOrScalar& source) const {
+  if (is_tracing()) return traced("scatter", {*this, indices, source.tensor()}, {{"axis", axis}, {"source", source}});
   require(source.scalar().fits(dtype()), "scatter: the value ", source.scalar(), " does not fit ", dtype());
   const Tensor values =
       source.tensor().defined() ? source.tensor() : full({}, source.scalar(), options()).expand(indices.shape());
@@ -98,24 +104,27 @@ Tensor Tensor::scatter(int64_t axis, const Tensor& indices, const TensorOrScalar
 }
 
 Tensor Tensor::scatter_add(int64_t axis, const Tensor& indices, const Tensor& source) const {
+  if (is_tracing()) return traced("scatter_add", {*this, indices, source}, {{"axis", axis}});
   return scattered("scatter_add", *this, axis, indices, source, /*adds=*/true);
 }
 
 Tensor Tensor::masked_fill(const Tensor& mask, const TensorOrScalar& value) const {
   require_mask("masked_fill", *this, mask);
-  broadcast_shapes("masked_fill", shape(), mask.shape());
+  broadcast_shapes("masked_fill", array_of(*this).shape, array_of(mask).shape);
   require(value.scalar().fits(dtype()), "masked_fill: the value ", value.scalar(), " does not fit ", dtype());
   return where(mask, value.tensor().defined() ? value.tensor().to(dtype()) : full({}, value.scalar(), options()),
                *this);
 }
 
 Tensor Tensor::masked_select(const Tensor& mask) const {
+  if (is_tracing()) return traced("masked_select", {*this, mask});
   require_mask("masked_select", *this, mask);
   const Shape common = broadcast_shapes("masked_select", shape(), mask.shape());
   return expand(common).flatten().gather(0, mask.expand(common).flatten().nonzero().flatten());
 }
 
 Tensor Tensor::nonzero() const {
+  if (is_tracing()) return traced("nonzero", {*this});
   const Tensor mask = (dtype() == DType::Bool ? *this : *this != 0).contiguous();
   const ProfileScope scope("nonzero", shape());
   const Array places = Array::empty({mask.sum().item<int64_t>(), dim()}, DType::Int64, device());
@@ -129,8 +138,8 @@ ValuesAndIndices Tensor::sort(int64_t axis, bool descending) const {
 
 ValuesAndIndices Tensor::topk(int64_t k, int64_t axis, bool largest, bool /*sorted*/) const {
   const int64_t length = size(checked_axis("topk", axis, dim()));
-  require(k >= 0 && k <= length, "topk: k must be from 0 to ", length, " on axis ", axis, " of shape ", shape(),
-          ", got ", k);
+  require(k >= 0 && k <= length, "topk: k must be from 0 to ", length, " on axis ", axis, " of shape ",
+          array_of(*this).shape, ", got ", k);
   return first_sorted("topk", *this, axis, k, largest);
 }
 

@@ -34,7 +34,8 @@ bool check_target(std::string_view op, const Tensor& target, std::initializer_li
           ": the target is a view, and an in-place op on one cannot be recorded; write a = a + b, build the result "
           "with cat or where, or change it under NoGrad");
   require(handle->array.storage->views == (handle->is_view ? 1 : 0), op,
-          ": the target has a view, whose gradient would miss the change; write a = a + b, or clone() the view. A temporary "
+          ": the target has a view, whose gradient would miss the change; write a = a + b, or clone() the view. A "
+          "temporary "
           "view in the same statement counts too, so compute the right side in a statement of its own");
   return true;
 }
@@ -125,7 +126,10 @@ Tensor rewrite_by(const Tensor& target, bool rule_reads_target, const Formula& f
   return rewrite(target, result, [&] { finish_write(target, array_of(result)); });
 }
 
+Tensor overwrite(const Tensor& target, const Tensor& values) { return Tracer::current()->overwrite(target, values); }
+
 Tensor add(std::string_view name, MapOp op, const Tensor& target, const TensorOrScalar& other) {
+  if (is_tracing()) return overwrite(target, op == MapOp::Add ? target + other : target - other);
   const bool records = check_target(name, target, {other.tensor()});
   const DType dtype = checked_dtype(name, op, target, other);
   const auto change = [&] { return write(name, op, dtype, target, other); };
@@ -134,6 +138,7 @@ Tensor add(std::string_view name, MapOp op, const Tensor& target, const TensorOr
 }
 
 Tensor scale(std::string_view name, MapOp op, const Tensor& target, const TensorOrScalar& other) {
+  if (is_tracing()) return overwrite(target, op == MapOp::Multiply ? target * other : target / other);
   const bool records = check_target(name, target, {other.tensor()});
   const DType dtype = checked_dtype(name, op, target, other);
   if (!records) return write(name, op, dtype, target, other);
@@ -145,6 +150,7 @@ Tensor scale(std::string_view name, MapOp op, const Tensor& target, const Tensor
 }  // namespace
 
 void detail::require_writable(std::string_view op, const Tensor& target) {
+  if (Tracer* tracer = Tracer::current()) tracer->on_own_kernel(target);
   const TensorHandle& handle = TensorAccess::handle(target);
   require(!is_grad_enabled() || !shows_on_tape(handle), op,
           ": this change is not recorded, and the target or its base requires a gradient; make a new tensor, or change "
@@ -153,6 +159,7 @@ void detail::require_writable(std::string_view op, const Tensor& target) {
 }
 
 Tensor Tensor::copy_(const Tensor& source) const {
+  if (is_tracing()) return overwrite(*this, source.to(device()).clone());
   const bool records = check_target("copy_", *this, {source});
   require_broadcast("copy_", *this, source);
   const auto change = [&] {
@@ -164,6 +171,7 @@ Tensor Tensor::copy_(const Tensor& source) const {
 }
 
 Tensor Tensor::fill_(Scalar value) const {
+  if (is_tracing()) return overwrite(*this, full_like(*this, value));
   const bool records = check_target("fill_", *this, {});
   require(value.fits(dtype()), "fill_: the value ", value, " does not fit ", dtype());
   const auto change = [&] {
@@ -176,6 +184,7 @@ Tensor Tensor::fill_(Scalar value) const {
 }
 
 Tensor Tensor::lerp_(const Tensor& end, const TensorOrScalar& weight) const {
+  if (is_tracing()) return overwrite(*this, lerp(end, weight));
   const bool records = check_target("lerp_", *this, {end, weight.tensor()});
   const DType dtype = promote_types(checked_dtype("lerp_", MapOp::Lerp, *this, end),
                                     checked_dtype("lerp_", MapOp::Lerp, *this, weight));

@@ -77,10 +77,12 @@ Tensor detail::index_select(const char* op, const Tensor& x, int64_t axis, const
 }
 
 Tensor Tensor::index_select(int64_t axis, const Tensor& indices) const {
+  if (is_tracing()) return traced("index_select", {*this, indices}, {{"axis", axis}});
   return detail::index_select("index_select", *this, axis, indices);
 }
 
 Tensor Tensor::flip(const Ints& axes) const {
+  if (is_tracing()) return traced("flip", {*this}, {{"axes", axes}});
   const Shape named = axes.values().empty() ? Shape() : axis_flags("flip", axes, dim());
   Array reversed = array_of(*this);
   for (int64_t axis = 0; axis < named.rank(); ++axis) {
@@ -91,6 +93,7 @@ Tensor Tensor::flip(const Ints& axes) const {
 }
 
 Tensor one_hot(const Tensor& labels, int64_t num_classes) {
+  if (is_tracing()) return traced("one_hot", {labels}, {{"num_classes", num_classes}});
   const Tensor flat = wrap(index_array("one_hot", labels)).flatten();
   require(num_classes > 0 || (num_classes == -1 && flat.numel() > 0),
           "one_hot: num_classes must be positive, or -1 with at least one label; got ", num_classes);
@@ -102,6 +105,7 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
 }
 
 Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int64_t> padding_idx) {
+  if (is_tracing()) return traced("embedding", {indices, weight}, {{"padding_idx", padding_idx}});
   require(weight.dim() == 2, "embedding: the weight must be (num_embeddings, embedding_dim), got shape ",
           weight.shape());
   const int64_t count = weight.size(0);
@@ -118,6 +122,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int6
 }
 
 Tensor cat(const std::vector<Tensor>& tensors, int64_t axis) {
+  if (is_tracing()) return Tracer::current()->apply({"cat", {{"axis", axis}}}, tensors);
   require(!tensors.empty(), "cat: there are no tensors");
   const Tensor& first = tensors.front();
   axis = checked_axis("cat", axis, first.dim());
@@ -158,10 +163,11 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t axis) {
 Tensor stack(const std::vector<Tensor>& tensors, int64_t axis) {
   require(!tensors.empty(), "stack: there are no tensors");
   axis = checked_axis("stack", axis, tensors.front().dim() + 1);
+  const Shape& shape = array_of(tensors.front()).shape;
   std::vector<Tensor> parts;
   for (const Tensor& part : tensors) {
-    require(part.shape() == tensors.front().shape(), "stack: the shapes must be equal, got ", tensors.front().shape(),
-            " and ", part.shape());
+    require(array_of(part).shape == shape, "stack: the shapes must be equal, got ", shape, " and ",
+            array_of(part).shape);
     parts.push_back(part.unsqueeze(axis));
   }
   return cat(parts, axis);

@@ -56,6 +56,8 @@ Gradients backward(const Shape& matrix, double eps, const Tensor& grad, const Co
 }  // namespace
 
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const AffineNormOptions& options) {
+  if (is_tracing())
+    return traced("layer_norm", {x, options.weight, options.bias}, {{"shape", normalized_shape}, {"eps", options.eps}});
   require_real("layer_norm", x, {options.weight, options.bias});
   const Shape& shape = array_of(x).shape;
   const int64_t rank = normalized_shape.rank();

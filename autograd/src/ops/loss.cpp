@@ -97,18 +97,28 @@ void require_probabilities(const Tensor& x, const char* message) {
 }  // namespace
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
+  if (is_tracing()) {
+    return traced_call("mse_loss", {input, target}, [=](const Tensors& in) { return mse_loss(in[0], in[1], options); });
+  }
   constexpr PairLoss kind{"mse_loss", MapOp::SquaredError, MapOp::SquaredErrorBackward, squared_error};
   require_pair(kind.name, input, target);
   return pair_loss(kind, input, target, 0, options.reduction);
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
+  if (is_tracing()) {
+    return traced_call("l1_loss", {input, target}, [=](const Tensors& in) { return l1_loss(in[0], in[1], options); });
+  }
   constexpr PairLoss kind{"l1_loss", MapOp::SmoothL1, MapOp::SmoothL1Backward, smooth_l1};
   require_pair(kind.name, input, target);
   return pair_loss(kind, input, target, 0, options.reduction);
 }
 
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1Options& options) {
+  if (is_tracing()) {
+    return traced_call("smooth_l1_loss", {input, target},
+                       [=](const Tensors& in) { return smooth_l1_loss(in[0], in[1], options); });
+  }
   constexpr PairLoss kind{"smooth_l1_loss", MapOp::SmoothL1, MapOp::SmoothL1Backward, smooth_l1};
   require_pair(kind.name, input, target);
   require(options.beta >= 0, "smooth_l1_loss: beta must not be negative, got ", options.beta);
@@ -116,6 +126,12 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1O
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target, const BceOptions& options) {
+  if (is_tracing()) {
+    return traced_call("binary_cross_entropy_with_logits", {input, target, options.weight, options.pos_weight},
+                       [=](const Tensors& in) {
+                         return binary_cross_entropy_with_logits(in[0], in[1], {in[2], options.reduction, in[3]});
+                       });
+  }
   constexpr PairLoss kind{"binary_cross_entropy_with_logits", MapOp::LogisticLoss, MapOp::LogisticLossBackward,
                           logistic_loss};
   const char* op = kind.name;
@@ -132,6 +148,11 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
 }
 
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const BceLossOptions& options) {
+  if (is_tracing()) {
+    return traced_call("binary_cross_entropy", {input, target, options.weight}, [=](const Tensors& in) {
+      return binary_cross_entropy(in[0], in[1], {in[2], options.reduction});
+    });
+  }
   constexpr PairLoss kind{"binary_cross_entropy", MapOp::BinaryCrossEntropy, MapOp::BinaryCrossEntropyBackward,
                           probability_loss};
   require_pair(kind.name, input, target);
@@ -147,6 +168,9 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Bce
 }
 
 Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options) {
+  if (is_tracing()) {
+    return traced_call("kl_div", {input, target}, [=](const Tensors& in) { return kl_div(in[0], in[1], options); });
+  }
   require_pair("kl_div", input, target);
   require(is_floating_point(target.dtype()), "kl_div: needs a floating-point target, got ", target.dtype());
   if (options.log_target) return reduced(exp(target) * (target - input), options.reduction);

@@ -54,6 +54,7 @@ Shape with_matrix(Shape batch, int64_t rows, int64_t columns) {
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
+  if (is_tracing()) return traced("matmul", {a, b});
   require_real("matmul", a, {b});
   require(a.dim() > 0 && b.dim() > 0, "matmul: both tensors need an axis, got shapes ", a.shape(), " and ", b.shape(),
           "; use * to scale");
@@ -77,6 +78,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  if (is_tracing()) return traced("linear", {x, weight, bias});
   require_real("linear", x, {weight, bias});
   require(weight.dim() == 2, "linear: the weight must be (out_features, in_features), got shape ", weight.shape());
   require(x.dim() > 0 && x.size(-1) == weight.size(1), "linear: a weight of shape ", weight.shape(), " needs ",

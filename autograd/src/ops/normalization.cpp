@@ -210,6 +210,9 @@ const char* name_of(NormScope scope) {
 Tensor detail::channel_norm(NormScope scope, const Tensor& x, const NormOptions& options, const Activation* activation,
                             const ChannelMoments* moments, const Tensor& batches) {
   const char* op = name_of(scope);
+  if (is_tracing())
+    return traced(op, {x, options.weight, options.bias, options.running_mean, options.running_var, batches},
+                  {{"training", options.training}, {"momentum", options.momentum}, {"eps", options.eps}});
   require_per_channel(op, x, {options.running_mean, options.running_var, options.weight, options.bias}, options.eps);
   const bool tracks = options.running_mean.defined();
   require(tracks == options.running_var.defined(), op, ": running_mean and running_var go together");
@@ -255,6 +258,8 @@ Tensor group_norm(const Tensor& x, int64_t num_groups, const AffineNormOptions& 
 
 Tensor detail::grouped_norm(const Tensor& x, int64_t num_groups, const AffineNormOptions& options,
                             const Activation* activation) {
+  if (is_tracing())
+    return traced("group_norm", {x, options.weight, options.bias}, {{"groups", num_groups}, {"eps", options.eps}});
   require_per_channel("group_norm", x, {options.weight, options.bias}, options.eps);
   require(num_groups > 0 && x.size(1) % num_groups == 0, "group_norm: ", num_groups,
           " groups do not divide the channels of shape ", x.shape());

@@ -28,6 +28,18 @@ Tensor fold(const Tensor& padded, PadMap map) {
       [map = std::move(map)](const Tensor& grad, const Context&) { return Gradients{detail::pad(grad, map)}; });
 }
 
+Tensor traced_pad(const Tensor& x, const Padding& padding) {
+  Shape axes, before, after, modes;
+  for (const AxisPad& pad : padding.axes()) {
+    axes.push_back(pad.axis);
+    before.push_back(pad.before);
+    after.push_back(pad.after);
+    modes.push_back(static_cast<int64_t>(pad.mode));
+  }
+  return traced("pad", {x},
+                {{"axes", axes}, {"before", before}, {"after", after}, {"modes", modes}, {"value", padding.fill()}});
+}
+
 }  // namespace
 
 Tensor detail::pad(const Tensor& x, const PadMap& map) {
@@ -47,10 +59,12 @@ Tensor detail::pad(const Tensor& x, const PadMap& map) {
 Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, PadMode mode, Scalar value) {
   require(std::ssize(amounts) <= 2 * x.dim(), "pad: the amounts ", Shape(amounts), " are for more axes than shape ",
           array_of(x).shape, " has");
+  if (is_tracing()) return traced_pad(x, Padding::from_amounts(amounts, mode, value));
   return detail::pad(x, PadMap("pad", Padding::from_amounts(amounts, mode, value), x.shape(), x.dtype()));
 }
 
 Tensor pad_axes(const Tensor& x, const std::vector<AxisPad>& axes, Scalar value) {
+  if (is_tracing()) return traced_pad(x, Padding(axes, value));
   return detail::pad(x, PadMap("pad_axes", Padding(axes, value), x.shape(), x.dtype()));
 }
 

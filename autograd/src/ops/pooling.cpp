@@ -156,6 +156,14 @@ Tensor adaptive_windows(int64_t size, int64_t out, int64_t longest, Device devic
 }  // namespace
 
 Tensor detail::max_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const MaxPoolOptions& options) {
+  if (is_tracing())
+    return traced("max_pool", {x},
+                  {{"dims", dims},
+                   {"kernel_size", kernel_size},
+                   {"stride", options.stride},
+                   {"padding", options.padding},
+                   {"dilation", options.dilation},
+                   {"ceil_mode", options.ceil_mode}});
   const std::string op = op_name("max_pool", dims);
   const Window window = pooling_window(op, dims, x, kernel_size, options);
   // `argmax` holds the taps' numbers as floats.
@@ -177,6 +185,14 @@ Tensor detail::max_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, 
 }
 
 Tensor detail::avg_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, const AvgPoolOptions& options) {
+  if (is_tracing())
+    return traced("avg_pool", {x},
+                  {{"dims", dims},
+                   {"kernel_size", kernel_size},
+                   {"stride", options.stride},
+                   {"padding", options.padding},
+                   {"ceil_mode", options.ceil_mode},
+                   {"count_include_pad", options.count_include_pad}});
   Window window =
       pooling_window(op_name("avg_pool", dims), dims, x, kernel_size,
                      {.stride = options.stride, .padding = options.padding, .ceil_mode = options.ceil_mode});
@@ -195,6 +211,7 @@ Tensor detail::avg_pool(int64_t dims, const Tensor& x, const Ints& kernel_size, 
 }
 
 Tensor detail::adaptive_avg_pool(int64_t dims, const Tensor& x, const Ints& output_size) {
+  if (is_tracing()) return traced("adaptive_avg_pool", {x}, {{"dims", dims}, {"output_size", output_size}});
   const std::string op = op_name("adaptive_avg_pool", dims);
   require_real(op, x);
   const Shape input = batched_shape(op, dims, x.shape());
@@ -215,6 +232,7 @@ Tensor detail::adaptive_avg_pool(int64_t dims, const Tensor& x, const Ints& outp
 // It pools one axis at a time, from the last, which finds the same one of equal maxima. Windows that are unevenly
 // spaced are first copied side by side.
 Tensor detail::adaptive_max_pool(int64_t dims, const Tensor& x, const Ints& output_size) {
+  if (is_tracing()) return traced("adaptive_max_pool", {x}, {{"dims", dims}, {"output_size", output_size}});
   const std::string op = op_name("adaptive_max_pool", dims);
   require_real(op, x);
   const Shape input = batched_shape(op, dims, x.shape());
@@ -235,6 +253,12 @@ Tensor detail::adaptive_max_pool(int64_t dims, const Tensor& x, const Ints& outp
 }
 
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
+  if (is_tracing())
+    return traced("interpolate", {x},
+                  {{"size", options.size},
+                   {"scale_factor", options.scale_factor},
+                   {"mode", options.mode},
+                   {"align_corners", options.align_corners}});
   constexpr std::string_view op = "interpolate";
   require_real(op, x);
   const int64_t dims = x.dim() - 2;

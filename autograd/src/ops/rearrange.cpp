@@ -25,6 +25,7 @@ Tensor roll_axis(const Tensor& x, int64_t axis, int64_t shift) {
 // Moves each r * r channels into a square of pixels, or with `inverse` back. The result has the input's layout.
 Tensor shuffle_pixels(const Tensor& x, int64_t r, bool inverse) {
   const char* op = inverse ? "pixel_unshuffle" : "pixel_shuffle";
+  if (is_tracing()) return traced(op, {x}, {{"factor", r}});
   require(r > 0, op, ": the factor must be positive, got ", r);
   require(x.dim() >= 3, op, ": needs (..., C, H, W), got shape ", x.shape());
   const int64_t c = x.dim() - 3, h = c + 1, w = c + 2;
@@ -82,7 +83,7 @@ std::vector<Tensor> Tensor::split(const Ints& sizes, int64_t axis) const {
   }
   require(parts.size() == counts.size() && start == length,
           "split: the sizes must not be negative, and must add up to ", length, " on axis ", axis, " of shape ",
-          shape());
+          array_of(*this).shape);
   return parts;
 }
 
@@ -100,6 +101,7 @@ std::vector<Tensor> Tensor::unbind(int64_t axis) const {
 
 // Tiling is circular padding.
 Tensor Tensor::repeat(const Shape& repeats) const {
+  if (is_tracing()) return traced("repeat", {*this}, {{"repeats", repeats}});
   require(repeats.rank() >= dim() && std::ranges::all_of(repeats, [](int64_t count) { return count >= 0; }),
           "repeat: needs a count of 0 or more for each axis of shape ", shape(), ", got ", repeats);
   Tensor x = *this;
@@ -111,6 +113,7 @@ Tensor Tensor::repeat(const Shape& repeats) const {
 }
 
 Tensor Tensor::roll(const Ints& shifts, const Ints& axes) const {
+  if (is_tracing()) return traced("roll", {*this}, {{"shifts", shifts}, {"axes", axes}});
   const std::size_t count = axes.values().size();
   require(shifts.values().size() == std::max<std::size_t>(count, 1), "roll: needs one shift for each axis, got ",
           shifts.values().size(), " and ", count);

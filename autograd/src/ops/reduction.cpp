@@ -51,6 +51,10 @@ Tensor extreme_grad(const Tensor& grad, const Tensor& x, const Tensor& result) {
   return where(elementwise("ties", op, x.dtype(), {1, x, result}, DType::Bool), share.to(x.dtype()), 0);
 }
 
+Tensor traced_reduction(std::string_view name, const Tensor& x, const Ints& axes, bool keepdim) {
+  return traced(name, {x}, {{"axes", axes}, {"keepdim", keepdim}});
+}
+
 Tensor extreme(std::string_view name, ReduceOp op, const Tensor& x, const Ints& axes, bool keepdim) {
   const Reduced reduced(name, x, axes);
   return record_builtin(
@@ -87,6 +91,7 @@ Tensor detail::sum_to(Tensor x, const Shape& shape) {
 }
 
 Tensor Tensor::sum(const Ints& axes, KeepDim keepdim) const {
+  if (is_tracing()) return traced_reduction("sum", *this, axes, keepdim);
   const Reduced reduced("sum", *this, axes);
   return record_builtin(
       "sum", reduce("sum", ReduceOp::Sum, *this, reduced, keepdim, is_floating_point(dtype()) ? dtype() : DType::Int64),
@@ -96,6 +101,7 @@ Tensor Tensor::sum(const Ints& axes, KeepDim keepdim) const {
 }
 
 Tensor Tensor::mean(const Ints& axes, KeepDim keepdim) const {
+  if (is_tracing()) return traced_reduction("mean", *this, axes, keepdim);
   require(is_floating_point(dtype()), "mean: needs a floating-point tensor, got ", dtype(),
           "; convert it with to(DType::Float32)");
   const Reduced reduced("mean", *this, axes);
@@ -108,6 +114,8 @@ Tensor Tensor::mean(const Ints& axes, KeepDim keepdim) const {
 }
 
 Tensor Tensor::var(const Ints& axes, const VarOptions& options) const {
+  if (is_tracing())
+    return traced("var", {*this}, {{"axes", axes}, {"keepdim", options.keepdim}, {"correction", options.correction}});
   require(is_floating_point(dtype()), "var: needs a floating-point tensor, got ", dtype(),
           "; convert it with to(DType::Float32)");
   const Reduced reduced("var", *this, axes);
@@ -126,12 +134,15 @@ Tensor Tensor::var(const Ints& axes, const VarOptions& options) const {
 }
 
 Tensor Tensor::std(const Ints& axes, const VarOptions& options) const {
+  if (is_tracing())
+    return traced("std", {*this}, {{"axes", axes}, {"keepdim", options.keepdim}, {"correction", options.correction}});
   require(is_floating_point(dtype()), "std: needs a floating-point tensor, got ", dtype(),
           "; convert it with to(DType::Float32)");
   return root(to(compute_type(dtype())).var(axes, options), 2).to(dtype());
 }
 
 Tensor Tensor::norm(double p, const Ints& axes, KeepDim keepdim) const {
+  if (is_tracing()) return traced("norm", {*this}, {{"axes", axes}, {"keepdim", static_cast<bool>(keepdim)}, {"p", p}});
   require(is_floating_point(dtype()), "norm: needs a floating-point tensor, got ", dtype(),
           "; convert it with to(DType::Float32)");
   const Reduced reduced("norm", *this, axes);
@@ -148,24 +159,30 @@ Tensor Tensor::norm(double p, const Ints& axes, KeepDim keepdim) const {
 }
 
 Tensor Tensor::any(const Ints& axes, KeepDim keepdim) const {
+  if (is_tracing()) return traced_reduction("any", *this, axes, keepdim);
   return count_where("any", MapOp::NotEqual, *this, axes, keepdim) > 0;
 }
 Tensor Tensor::all(const Ints& axes, KeepDim keepdim) const {
+  if (is_tracing()) return traced_reduction("all", *this, axes, keepdim);
   return count_where("all", MapOp::Equal, *this, axes, keepdim) == 0;
 }
 
 Tensor Tensor::max(const Ints& axes, KeepDim keepdim) const {
+  if (is_tracing()) return traced_reduction("max", *this, axes, keepdim);
   return extreme("max", ReduceOp::Max, *this, axes, keepdim);
 }
 Tensor Tensor::min(const Ints& axes, KeepDim keepdim) const {
+  if (is_tracing()) return traced_reduction("min", *this, axes, keepdim);
   return extreme("min", ReduceOp::Min, *this, axes, keepdim);
 }
 
 Tensor Tensor::argmax(const Ints& axes, KeepDim keepdim) const {
+  if (is_tracing()) return traced_reduction("argmax", *this, axes, keepdim);
   return reduce("argmax", ReduceOp::ArgMax, *this, Reduced("argmax", *this, axes), keepdim, DType::Int64);
 }
 
 Tensor Tensor::argmin(const Ints& axes, KeepDim keepdim) const {
+  if (is_tracing()) return traced_reduction("argmin", *this, axes, keepdim);
   return reduce("argmin", ReduceOp::ArgMin, *this, Reduced("argmin", *this, axes), keepdim, DType::Int64);
 }
 

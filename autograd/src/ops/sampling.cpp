@@ -98,6 +98,10 @@ PadMode mode_of_axis(const GridSampleOptions& options, int64_t size) {
 }  // namespace
 
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options) {
+  if (is_tracing())
+    return traced(
+        "grid_sample", {x, grid},
+        {{"mode", options.mode}, {"padding_mode", options.padding_mode}, {"align_corners", options.align_corners}});
   constexpr std::string_view op = "grid_sample";
   require_real(op, x, {grid});
   const int64_t dims = x.dim() - 2;
@@ -123,6 +127,7 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions&
 }
 
 Tensor affine_grid(const Tensor& theta, const Shape& size, bool align_corners) {
+  if (is_tracing()) return traced("affine_grid", {theta}, {{"size", size}, {"align_corners", align_corners}});
   constexpr std::string_view op = "affine_grid";
   require_real(op, theta);
   const int64_t dims = size.rank() - 2;

@@ -35,6 +35,7 @@ Tensor scan(std::string_view name, const Tensor& factors, const Tensor& terms, i
 }
 
 Tensor running(std::string_view name, const Tensor& input, int64_t axis, bool multiplies) {
+  if (is_tracing()) return traced(name, {input}, {{"axis", axis}});
   axis_flags(name, axis, input.dim());  // checks the axis, also for a tensor of rank 0
   if (input.dim() == 0) return running(name, input.unsqueeze(0), 0, multiplies).squeeze();
   const Tensor x = input.to(compute_type(input.dtype()));

@@ -16,6 +16,7 @@ Tensor softmax_grad(const Tensor& grad, const Tensor& y, int64_t axis, bool is_l
 }
 
 Tensor softmax_along(const char* op, const Tensor& x, int64_t axis, bool is_log) {
+  if (is_tracing()) return traced(op, {x}, {{"axis", axis}});
   require(is_floating_point(x.dtype()), op, ": needs a floating-point tensor, got ", x.dtype());
   axis_flags(op, axis, x.dim());  // checks the axis, also for a tensor of rank 0
   if (x.dim() == 0) return softmax_along(op, x.unsqueeze(0), 0, is_log).squeeze();

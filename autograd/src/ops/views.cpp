@@ -30,6 +30,7 @@ Tensor slice_backward(const Tensor& x, int64_t axis, int64_t size, int64_t start
 }  // namespace
 
 Tensor Tensor::reshape(const Shape& shape) const {
+  if (is_tracing()) return traced("reshape", {*this}, {{"shape", shape}});
   const Array& array = array_of(*this);
   Shape sizes = shape;
   int64_t* const inferred = std::ranges::find(sizes, -1);
@@ -48,6 +49,7 @@ Tensor Tensor::reshape(const Shape& shape) const {
 }
 
 Tensor Tensor::flatten(int64_t start_dim, int64_t end_dim) const {
+  if (is_tracing()) return traced("flatten", {*this}, {{"start_dim", start_dim}, {"end_dim", end_dim}});
   Shape sizes = dim() == 0 ? Shape{1} : shape();
   const int64_t first = checked_axis("flatten", start_dim, sizes.rank());
   const int64_t last = checked_axis("flatten", end_dim, sizes.rank());
@@ -60,6 +62,7 @@ Tensor Tensor::flatten(int64_t start_dim, int64_t end_dim) const {
 }
 
 Tensor Tensor::permute(const Shape& axes) const {
+  if (is_tracing()) return traced("permute", {*this}, {{"axes", axes}});
   require(axes.rank() == dim(), "permute: needs one entry for each axis of ", array_of(*this).shape, ", got ", axes);
   Shape order = axes;
   Shape inverse = Shape::filled(dim(), -1);
@@ -81,6 +84,7 @@ Tensor Tensor::transpose(int64_t first, int64_t second) const {
 Tensor Tensor::squeeze() const { return squeeze({}); }
 
 Tensor Tensor::squeeze(const Ints& axes) const {
+  if (is_tracing()) return traced("squeeze", {*this}, {{"axes", axes}});
   const Shape named = axis_flags("squeeze", axes, dim());
   Shape sizes;
   for (int64_t axis = 0; axis < dim(); ++axis) {
@@ -90,12 +94,14 @@ Tensor Tensor::squeeze(const Ints& axes) const {
 }
 
 Tensor Tensor::unsqueeze(int64_t axis) const {
+  if (is_tracing()) return traced("unsqueeze", {*this}, {{"axis", axis}});
   Shape sizes = shape();
   sizes.insert(checked_axis("unsqueeze", axis, dim() + 1), 1);
   return reshape(sizes);
 }
 
 Tensor Tensor::expand(const Shape& shape) const {
+  if (is_tracing()) return traced("expand", {*this}, {{"shape", shape}});
   const Array& array = array_of(*this);
   const int64_t added = shape.rank() - array.rank();
   require(added >= 0, "expand: shape ", shape, " has fewer axes than the tensor's ", array.shape);
@@ -112,6 +118,7 @@ Tensor Tensor::expand(const Shape& shape) const {
 }
 
 Tensor expand_copy(const Tensor& x, const Shape& shape) {
+  if (is_tracing()) return traced("expand_copy", {x}, {{"shape", shape}});
   Shape sizes = shape;
   std::ranges::replace(sizes, -1, 1);
   require(std::ranges::all_of(sizes, [](int64_t size) { return size >= 0; }), "expand_copy: shape ", shape,
@@ -120,6 +127,7 @@ Tensor expand_copy(const Tensor& x, const Shape& shape) {
 }
 
 Tensor Tensor::slice(int64_t axis, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step) const {
+  if (is_tracing()) return traced("slice", {*this}, {{"axis", axis}, {"start", start}, {"end", end}, {"step", step}});
   axis = checked_axis("slice", axis, dim());
   require(step > 0, "slice: the step must be positive, got ", step, "; flip reverses an axis");
   const int64_t length = size(axis);
@@ -138,6 +146,7 @@ Tensor Tensor::slice(int64_t axis, std::optional<int64_t> start, std::optional<i
 }
 
 Tensor Tensor::select(int64_t axis, int64_t index) const {
+  if (is_tracing()) return traced("select", {*this}, {{"axis", axis}, {"index", index}});
   axis = checked_axis("select", axis, dim());
   const int64_t length = size(axis);
   require(index >= -length && index < length, "select: index ", index, " is out of range for axis ", axis, " of shape ",

@@ -363,8 +363,8 @@ std::vector<Method> methods_for(const Convolution& conv, DType dtype, Pass pass)
   return methods;
 }
 
-Plan plan_for(const Convolution& conv, DType dtype, Pass pass, const Method& method) {
-  Plan plan{.conv = conv, .dtype = dtype, .pass = pass, .method = method};
+Plan plan_for(const Convolution& conv, DType dtype, Pass pass, const Method& method, Packing packing) {
+  Plan plan{.conv = conv, .dtype = dtype, .pass = pass, .method = method, .packing = packing};
   if (method.algorithm == Algorithm::Widened) {
     plan.block_images = images_side_by_side(conv, dtype);
     return plan;
@@ -372,15 +372,15 @@ Plan plan_for(const Convolution& conv, DType dtype, Pass pass, const Method& met
   if (method.swapped) plan.conv = swapped(conv);
   if (method.swapped && pass == Pass::InputGrad) plan.pass = Pass::Forward;
   (pass == Pass::WeightGrad ? size_weight_grad : size_product)(plan);
-  plan.packs_ahead |= method.swapped;
+  plan.packs_ahead |= method.swapped || packing == Packing::Once;
   return plan;
 }
 
-Plan choose(const Convolution& conv, DType dtype, Pass pass) {
+Plan choose(const Convolution& conv, DType dtype, Pass pass, Packing packing) {
   Plan best{};
   double least = INFINITY;
   for (const Method& method : methods_for(conv, dtype, pass)) {
-    const Plan plan = plan_for(conv, dtype, pass, method);
+    const Plan plan = plan_for(conv, dtype, pass, method, packing);
     if (forced_method != nullptr && name_of(method) == *forced_method) return plan;
     if (const double time = estimate(plan); time < least) {
       least = time;

@@ -19,6 +19,9 @@ namespace hem::detail::cpu {
 
 enum class Pass : std::uint8_t { Forward, InputGrad, WeightGrad };
 
+// Whether the weights are packed in each call, or once for a frozen model.
+enum class Packing : std::uint8_t { EachCall, Once };
+
 // Each has a file of its own name.
 enum class Algorithm : std::uint8_t { Indirect, Staged, Depthwise, Widened, Winograd };
 
@@ -46,6 +49,7 @@ struct Plan {
   DType dtype;
   Pass pass;
   Method method;
+  Packing packing = Packing::EachCall;
   int64_t block_rows = 0;    // the pixels, or Winograd's tiles, that are multiplied together
   int64_t block_images = 0;  // that Indirect sorts into regions together, or Widened sets side by side
   int64_t panel_width = 0;   // of N
@@ -65,9 +69,10 @@ struct Plan {
 
 // The methods that can run a pass, and the plan for one of them.
 std::vector<Method> methods_for(const Convolution& conv, DType dtype, Pass pass);
-Plan plan_for(const Convolution& conv, DType dtype, Pass pass, const Method& method);
+Plan plan_for(const Convolution& conv, DType dtype, Pass pass, const Method& method,
+              Packing packing = Packing::EachCall);
 // The plan that should be fastest. It depends on neither timing nor the number of threads, so results do not.
-Plan choose(const Convolution& conv, DType dtype, Pass pass);
+Plan choose(const Convolution& conv, DType dtype, Pass pass, Packing packing = Packing::EachCall);
 
 // For tests: while this lives, `choose` on this thread takes the method of that name wherever it can run.
 class ForcedMethod {
@@ -88,6 +93,8 @@ struct PackedWeights {
 };
 
 PackedWeights pack(const Plan& plan, const Array& weight);
+// Two plans with the same key pack a weight in the same way.
+Shape packing_key(const Plan& plan);
 
 // The forward pass and the input gradient. For the latter, `in` is the output's gradient.
 void run(const Plan& plan, const Array& out, const Array& in, const PackedWeights& weights, const Epilogue& epilogue);

@@ -79,6 +79,15 @@ void CpuBackend::convolve_input_grad(const Array& out, const Array& grad, const 
   pack_and_run(choose(conv, out.dtype, Pass::InputGrad), out, grad, weight, epilogue);
 }
 
+PreparedConvolution CpuBackend::prepare_convolution(FixedWeight& weight, const Convolution& conv, bool transposed) {
+  const Plan plan = choose(conv, weight.plain.dtype, transposed ? Pass::InputGrad : Pass::Forward, Packing::Once);
+  const Shape key = packing_key(plan);
+  auto found = std::ranges::find(weight.packings, key, &std::pair<Shape, Array>::first);
+  if (found == weight.packings.end()) found = weight.packings.emplace(found, key, pack(plan, weight.plain).slabs);
+  return [plan, packed = PackedWeights{weight.plain, found->second}](
+             const Array& out, const Array& in, const Epilogue& epilogue) { run(plan, out, in, packed, epilogue); };
+}
+
 void CpuBackend::convolve_weight_grad(const Array& out, const Array& grad, const Array& in, const Convolution& conv) {
   run_weight_grad(choose(conv, out.dtype, Pass::WeightGrad), out, grad, in);
 }

@@ -85,6 +85,22 @@ Array flipped(const Array& weight, const Convolution& back) {
 
 }  // namespace
 
+Shape packing_key(const Plan& plan) {
+  const Method& method = plan.method;
+  Shape key{static_cast<int64_t>(method.algorithm),
+            static_cast<int64_t>(plan.pass),
+            method.narrow,
+            method.form,
+            method.square,
+            method.swapped,
+            plan.conv.groups,
+            plan.panel_width,
+            plan.slab_channels,
+            method.algorithm == Algorithm::Widened ? plan.block_images : 0};
+  for (const WindowAxis& axis : plan.conv.window.axes) key.push_back(axis.stride);  // which cuts up Winograd's filters
+  return key;
+}
+
 PackedWeights pack(const Plan& plan, const Array& given) {
   if (plan.method.algorithm == Algorithm::Widened) return pack_widened(plan, given);
   const Array weight = plan.method.swapped ? flipped(given, plan.conv) : given;

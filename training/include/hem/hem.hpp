@@ -19,11 +19,13 @@
 #include <hem/nn/containers.hpp>
 #include <hem/nn/convolution.hpp>
 #include <hem/nn/embedding.hpp>
+#include <hem/nn/graph.hpp>
 #include <hem/nn/init.hpp>
 #include <hem/nn/linear.hpp>
 #include <hem/nn/normalization.hpp>
 #include <hem/nn/padding.hpp>
 #include <hem/nn/pooling.hpp>
+#include <hem/onnx.hpp>
 #include <hem/ops/activation.hpp>
 #include <hem/ops/attention.hpp>
 #include <hem/ops/convolution.hpp>
