@@ -1,6 +1,7 @@
 // hem's side of compare.py and gpu.py, which choose the cases. Prints one JSON object, with times in milliseconds.
 //   hem_bench machine
-//   hem_bench train|infer NETWORK CASE          the case is a safetensors file of the weights, "input" and "target"
+//   hem_bench train|infer|frozen NETWORK CASE   the case is a safetensors file of the weights, "input" and "target"
+//   hem_bench onnx MODEL CASE                   the case has "input", and PyTorch's "target" and input "gradient"
 //   hem_bench pad LAYOUT SHAPE AMOUNTS          the lists are separated by commas
 //   hem_bench merge SHAPE
 //   hem_bench direct SHAPE OUTPUTS,KERNEL,STRIDE
@@ -84,12 +85,38 @@ struct Case {
   Tensor loss;
 };
 
-// The target is PyTorch's output.
+double error_of(const Tensor& output, const Tensor& target) {
+  return ((output - target).abs().max() / target.abs().max()).item<double>();
+}
+
+// In these two, the target is PyTorch's output.
 Figures time_inference(Case job) {
   const hem::NoGrad no_grad;
   job.model.eval();
-  return {{"error", ((job.model(job.input) - job.target).abs().max() / job.target.abs().max()).item<double>()},
-          {"time", profiled([&] { job.model(job.input); }, 0.5)}};
+  return {{"error", error_of(job.model(job.input), job.target)}, {"time", profiled([&] { job.model(job.input); }, 0.5)}};
+}
+
+Figures time_frozen(Case job) {
+  const hem::nn::Frozen frozen = hem::nn::freeze(job.model, job.input);
+  return {{"error", error_of(frozen(job.input), job.target)}, {"time", profiled([&] { frozen(job.input); }, 0.5)}};
+}
+
+// The gradient is that of the output's sum of squares, in Float64: in Float32, rounding flips too many of the ReLUs.
+Figures time_onnx(const std::string& path, const hem::StateDict& file) {
+  const Tensor& input = file.at("input");
+  const auto start = std::chrono::steady_clock::now();
+  hem::nn::Graph graph = hem::onnx::load(path);
+  const hem::nn::Frozen frozen = hem::nn::freeze(graph, input);
+  const Tensor output = frozen(input);
+  const std::chrono::duration<double, std::milli> first = std::chrono::steady_clock::now() - start;
+  const double time = profiled([&] { frozen(input); }, 0.5);
+  graph.to(hem::DType::Float64);
+  const Tensor exact = input.to(hem::DType::Float64).requires_grad_();
+  graph(exact).pow(2).sum().backward();
+  return {{"error", error_of(output, file.at("target"))},
+          {"gradient error", ((exact.grad() - file.at("gradient")).norm() / file.at("gradient").norm()).item<double>()},
+          {"first result", first.count()},
+          {"time", time}};
 }
 
 Figures time_training(Case job) {
@@ -248,6 +275,8 @@ Figures measure(const std::vector<std::string>& words) {
   const std::string& job = words.at(0);
   if (job == "train") return time_training({words.at(1), words.at(2)});
   if (job == "infer") return time_inference({words.at(1), words.at(2)});
+  if (job == "frozen") return time_frozen({words.at(1), words.at(2)});
+  if (job == "onnx") return time_onnx(words.at(1), hem::load(words.at(2)));
   if (job == "captured-train")
     return time_captured_training({words.at(2), words.at(3), hem::Device::parse(words.at(1))});
   if (job == "steps") return take_steps({words.at(2), words.at(3), hem::Device::parse(words.at(1))});

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from deploy import compare_frozen, compare_loaded
 from direct import measure_direct
 from footprint import compare_footprint
 from memory import measure_memory
@@ -31,6 +32,8 @@ def main() -> None:
     suites: dict[str, Callable[[], None]] = {
         "train": lambda: compare_networks(hem, "train", arguments.networks, not arguments.eager),
         "infer": lambda: compare_networks(hem, "infer", arguments.networks, not arguments.eager),
+        "frozen": lambda: compare_frozen(hem, arguments.networks),
+        "loaded": lambda: compare_loaded(hem),
         "direct": lambda: measure_direct(hem),
         "ops": lambda: compare_ops(hem, arguments.ops),
         "growth": lambda: measure_growth(hem, arguments.ops),

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: [PYTHON=...] benchmarks/run.sh [--only TABLE...] [--networks NAME...] [--ops REGEX] [--eager]
-# Times hem against PyTorch. The Python must have torch, NumPy, Pillow and safetensors.
+# Times hem against PyTorch. The Python must have torch, NumPy, Pillow and safetensors; for the tables `frozen`
+# and `loaded` also onnx, onnxruntime, openvino, torchvision and timm.
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../scripts/setup.sh"

@@ -45,7 +45,7 @@ class Rehearsal::Memory final : public MemoryObserver {
   void* allocate(int64_t bytes, Device /*device*/) override {
     lifetimes->push_back({bytes});
     is_awaited_ = true;
-    if (stage_ != nullptr) return stage_->arena.data() + stage_->offsets.at(lifetimes->size() - 1);
+    if (stage_ != nullptr) return stage_->arena.storage->data + stage_->offsets.at(lifetimes->size() - 1);
     // Ops compare addresses, so these must differ, although nothing reads them.
     const std::uintptr_t address = std::exchange(next_address_, next_address_ + bytes / 64 * 64 + 64);
     return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)

@@ -12,37 +12,7 @@ using namespace hem;
 
 namespace {
 
-using Layout = Tensor (*)(const Tensor&);
-
-Tensor row_major(const Tensor& x) { return x.detach(); }
-
-// The fixture's side of one case.
-struct Expected {
-  const StateDict& file;
-  std::string name;
-
-  Tensor out() const { return file.at(name + "/out"); }
-  // Undefined for an input without one.
-  Tensor grad(std::size_t input) const {
-    const std::string key = name + "/grad" + std::to_string(input);
-    return file.contains(key) ? file.at(key) : Tensor();
-  }
-  std::vector<Tensor> inputs(DType dtype, Layout layout = row_major) const {
-    std::vector<Tensor> result;
-    for (std::size_t i = 0; file.contains(name + "/in" + std::to_string(i)); ++i) {
-      const Tensor stored = file.at(name + "/in" + std::to_string(i)).to(test::device());
-      const Tensor input = layout(is_floating_point(stored.dtype()) ? stored.to(dtype) : stored);
-      result.push_back(input.requires_grad_(grad(i).defined()));
-    }
-    return result;
-  }
-};
-
-Tensor upstream_for(const Tensor& out) {
-  std::vector<double> cosines(out.numel());
-  for (std::size_t i = 0; i < cosines.size(); ++i) cosines[i] = std::cos(static_cast<double>(i));
-  return test::values(cosines, out.shape(), out.dtype());
-}
+using test::Expected, test::Layout, test::row_major, test::upstream_for;
 
 std::vector<Tensor> differentiable(std::vector<Tensor> inputs) {
   std::erase_if(inputs, [](const Tensor& input) { return !input.requires_grad(); });

@@ -48,3 +48,6 @@ target_link_libraries(fuzz_image PRIVATE ${hem_image_libraries})
 foreach(package PNG JPEG TIFF WEBP STB)
   target_compile_definitions(fuzz_image PRIVATE $<$<BOOL:${HEM_HAS_${package}}>:HEM_HAS_${package}>)
 endforeach()
+
+target_sources(fuzz_onnx PRIVATE ${PROJECT_SOURCE_DIR}/graph/src/onnx/model.cpp ${PROJECT_SOURCE_DIR}/graph/src/onnx/reader.cpp)
+target_include_directories(fuzz_onnx SYSTEM PRIVATE ${Protozero_INCLUDE_DIR})

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "tests/support/support.hpp"
+#include "tests/support/exports.hpp"
 
 using namespace hem;
 using namespace hem::nn;
@@ -193,7 +193,7 @@ class DiffusionBlock : public Layer {
     Tensor x = input * kept.gather(0, steps_).sqrt().reshape({-1, 1, 1, 1});
     const Tensor angles = steps_.unsqueeze(1) * exp(arange(4, x.options()) * (-std::log(10000) / 3));
     const Tensor embedded = cat({angles.sin(), angles.cos()}, 1) + label_(classes_);
-    const std::vector<Tensor> scale_shift = time_(embedded).reshape({-1, 16, 1, 1}).chunk(2, 1);
+    const std::vector<Tensor> scale_shift = time_(embedded).reshape({-1, 16, 1, 1}).repeat({x.size(0) / 2, 1, 1, 1}).chunk(2, 1);
     x = x + second_(first_(x) * (1 + scale_shift[0]) + scale_shift[1]);
     const std::vector<Tensor> qkv = qkv_(x).reshape({x.size(0), 3, 2, 4, -1}).transpose(-1, -2).unbind(1);
     return x + out_(scaled_dot_product_attention(qkv[0], qkv[1], qkv[2]).transpose(-1, -2).reshape(x.shape()));
@@ -255,17 +255,10 @@ Sequential resnet18() {
 
 using test::entries_under;
 
-template <class Optimizer, class Options, class LossOptions>
-void check_network(const std::string& name, Layer&& model,
-                   Tensor (*criterion)(const Tensor&, const Tensor&, const LossOptions&), const Options& options) {
-  const StateDict file = entries_under(test::fixture("networks"), name + "/");
+// Three steps in Float64 give PyTorch's gradients and its last state.
+template <class Optimizer, class Criterion, class Options>
+void check_training(const StateDict& file, Layer& model, Criterion criterion, const Options& options) {
   const Tensor input = file.at("input").to(test::device());
-  model.to(test::device());
-  model.load_state_dict(entries_under(file, "first/"));
-  CHECK(test::close(model(input), file.at("output"), 1e-4));
-
-  model.to(DType::Float64);
-  model.load_state_dict(entries_under(file, "first/"));
   Optimizer optimizer(model.parameters(), options);
   for (int step = 0; step < 3; ++step) {
     optimizer.zero_grad();
@@ -293,49 +286,71 @@ void check_network(const std::string& name, Layer&& model,
   }
 }
 
+template <class Optimizer, class Options, class LossOptions>
+void check_network(const std::string& name, Layer&& model,
+                   Tensor (*criterion)(const Tensor&, const Tensor&, const LossOptions&), const Options& options) {
+  const StateDict file = entries_under(test::fixture("networks"), name + "/");
+  const Tensor input = file.at("input").to(test::device());
+  model.to(test::device());
+  model.load_state_dict(entries_under(file, "first/"));
+  CHECK(test::close(model(input), file.at("output"), 1e-4));
+
+  const std::vector<Tensor> batches{input, cat({input, input.flip(-1), input / 2})};
+  test::check_export(name, model, batches);
+  const Frozen frozen = freeze(model, input);
+  for (const Tensor& batch : batches) CHECK(test::close(frozen(batch), model(batch), 1e-4));
+
+  model.train();
+  model.to(DType::Float64);
+  model.load_state_dict(entries_under(file, "first/"));
+  Graph copy = trace(model, input.to(DType::Float64)).clone();
+  check_training<Optimizer>(file, model, criterion, options);
+  check_training<Optimizer>(file, copy, criterion, options);
+}
+
 }  // namespace
 
-TEST_CASE("CycleGAN's generator matches PyTorch", "[device]") {
+TEST_CASE("CycleGAN's generator matches PyTorch", "[device][exports]") {
   check_network<optim::Adam>("cyclegan", cyclegan(), l1_loss, optim::AdamOptions{.lr = 2e-4, .betas = {0.5, 0.999}});
 }
 
-TEST_CASE("a U-Net on an odd size matches PyTorch", "[device]") {
+TEST_CASE("a U-Net on an odd size matches PyTorch", "[device][exports]") {
   check_network<optim::SGD>("unet", UNet(), cross_entropy,
                             optim::SGDOptions{.lr = 0.01, .momentum = 0.9, .nesterov = true});
 }
 
-TEST_CASE("a TCN matches PyTorch", "[device]") {
+TEST_CASE("a TCN matches PyTorch", "[device][exports]") {
   check_network<optim::RMSprop>("tcn", tcn(), mse_loss, optim::RMSpropOptions{.lr = 1e-3});
 }
 
-TEST_CASE("MelGAN's generator matches PyTorch", "[device]") {
+TEST_CASE("MelGAN's generator matches PyTorch", "[device][exports]") {
   check_network<optim::AdamW>("melgan", melgan(), smooth_l1_loss, optim::AdamWOptions{.lr = 1e-3});
 }
 
-TEST_CASE("a 3d U-Net matches PyTorch", "[device]") {
+TEST_CASE("a 3d U-Net matches PyTorch", "[device][exports]") {
   check_network<optim::SGD>("unet3d", UNet3d(), binary_cross_entropy_with_logits,
                             optim::SGDOptions{.lr = 0.05, .momentum = 0.9});
 }
 
-TEST_CASE("MobileNetV2's blocks match PyTorch", "[device]") {
+TEST_CASE("MobileNetV2's blocks match PyTorch", "[device][exports]") {
   check_network<optim::SGD>("mobilenet", mobilenet(), cross_entropy,
                             optim::SGDOptions{.lr = 0.05, .weight_decay = 1e-2});
 }
 
-TEST_CASE("a ConvNeXt block matches PyTorch", "[device]") {
+TEST_CASE("a ConvNeXt block matches PyTorch", "[device][exports]") {
   check_network<optim::AdamW>("convnext", ConvNeXtBlock(), mse_loss, optim::AdamWOptions{.lr = 1e-3});
 }
 
-TEST_CASE("a MobileNetV3 block matches PyTorch", "[device]") {
+TEST_CASE("a MobileNetV3 block matches PyTorch", "[device][exports]") {
   check_network<optim::SGD>("mobilenet_v3", MobileNetV3Block(), mse_loss,
                             optim::SGDOptions{.lr = 0.05, .momentum = 0.9});
 }
 
-TEST_CASE("a DDPM block with attention matches PyTorch", "[device]") {
+TEST_CASE("a DDPM block with attention matches PyTorch", "[device][exports]") {
   check_network<optim::SGD>("ddpm", DiffusionBlock(), mse_loss, optim::SGDOptions{.lr = 0.05, .momentum = 0.9});
 }
 
-TEST_CASE("a spatial transformer matches PyTorch", "[device]") {
+TEST_CASE("a spatial transformer matches PyTorch", "[device][exports]") {
   check_network<optim::SGD>("spatial_transformer", SpatialTransformer(), cross_entropy,
                             optim::SGDOptions{.lr = 0.05, .momentum = 0.9});
 }

@@ -34,6 +34,9 @@ template <class T>
 void run_indirect(const Run<T>& run);
 
 template <class T>
+void pointwise_forward(const Run<T>& run);
+
+template <class T>
 void staged_forward(const Run<T>& run);
 template <class T>
 void staged_weight_grad(const WeightGradRun<T>& run);

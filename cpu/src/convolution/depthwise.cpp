@@ -158,18 +158,21 @@ void depthwise_forward(const Run<T>& run) {
   const Convolution& conv = run.plan.conv;
   const InputLines<T> input(conv, run.in);
   const T* weights = run.weights.slabs.template data<T>();
-  const PartMoments<T> moments = run.epilogue.moments(input.segments());
+  EpilogueRun<T> epilogue = run.epilogue;
+  const Finish<T> finish = epilogue.take_finish(/*with_residual=*/false);
+  const PartMoments<T> moments = epilogue.moments(input.segments());
   Table<int64_t> pixels(moments.is_wanted() ? segment_outputs : 0);
   for (int64_t pixel = 0; pixel < std::ssize(pixels); ++pixel) pixels[pixel] = pixel * conv.out_channels;
   parallel_for(input.segments(), line_cost(conv) / input.line_segments(), [&](int64_t first, int64_t last) {
     Table<FilterLine<T>> lines;
     Prefetcher prefetcher;
     for (int64_t segment = first; segment < last; ++segment) {
-      const DepthwiseLine<T> work = input.list(segment, run.out, lines, prefetcher);
+      DepthwiseLine<T> work = input.list(segment, run.out, lines, prefetcher);
+      work.finish = finish;
       const int64_t line = input.line_offset(segment);
       const int64_t start = line + work.begin * conv.out_channels;
       passes_for<T>(conv).forward(run.out + line, weights, run.epilogue.bias(0), work);
-      run.epilogue.finish(start, work.end - work.begin, 0, conv.out_channels);
+      epilogue.finish(start, work.end - work.begin, 0, conv.out_channels);
       if (moments.is_wanted())
         moments.measure(segment, start, std::span(pixels).first(work.end - work.begin), 0, conv.out_channels);
     }

@@ -48,6 +48,7 @@ void EpilogueRun<T>::apply_to_all(int64_t pixels) const {
 
 template <class T>
 void EpilogueRun<T>::finish_evenly_spaced(int64_t offset, int64_t rows, int64_t step, int64_t columns) const {
+  if (!has_work()) return;
   if (step == columns) columns *= std::exchange(rows, 1);
   MapTile<T> tile{
       .out = out_ + offset, .out_stride = step, .inputs = {{out_ + offset, step}}, .rows = rows, .columns = columns};

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <limits>
 #include <span>
 
+#include "cpu/src/simd/kernels.hpp"
 #include "cpu/src/convolution/moments.hpp"
 #include "cpu/src/simd/elementwise_kernels.hpp"
 #include "framework/src/backend.hpp"
@@ -25,6 +27,19 @@ class EpilogueRun {
   const T* bias(int64_t channel) const { return bias_ != nullptr ? bias_ + channel : nullptr; }
   // Sets pixels to the bias, for an algorithm that adds up its result in place. Offsets count elements.
   void start(int64_t offset, int64_t pixels, int64_t first_channel, int64_t last_channel) const;
+
+  // Hands a kernel what it can do in registers, and keeps the rest. A residual comes before any activation.
+  Finish<T> take_finish(bool with_residual = true) {
+    Finish<T> finish;
+    if (with_residual) std::swap(finish.residual, residual_);
+    const bool is_relu = activation_ && activation_->forward == MapOp::Relu;
+    if (residual_ != nullptr || !activation_ || (!is_relu && activation_->forward != MapOp::Clamp)) return finish;
+    finish.clamps = true;
+    finish.low = is_relu ? 0 : static_cast<T>(activation_->parameter);
+    finish.high = is_relu ? std::numeric_limits<T>::infinity() : static_cast<T>(activation_->upper);
+    activation_.reset();
+    return finish;
+  }
 
   bool has_work() const { return residual_ != nullptr || activation_.has_value(); }
   void finish(int64_t offset, int64_t pixels, int64_t first_channel, int64_t last_channel) const {

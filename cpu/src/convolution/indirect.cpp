@@ -77,9 +77,11 @@ void run_indirect(const Run<T>& run) {
                         target_pitch, plan.block_images);
   const int64_t blocks = std::min(ceil_div(window.batch * pixels, plan.block_rows), stencil.task_count());
   const PanelTasks tasks(plan, blocks, /*tasks_per_thread=*/4);
-  const PartMoments<T> moments = run.epilogue.moments(blocks);
+  EpilogueRun<T> epilogue = run.epilogue;
+  const Finish<T> finish = plan.method.narrow ? Finish<T>{} : epilogue.take_finish();
+  const PartMoments<T> moments = epilogue.moments(blocks);
   // A block's pixels need not be neighbours, and a few channels alone leave the epilogue's vectors mostly empty.
-  const bool finishes_afterwards = run.epilogue.has_work() && !moments.is_wanted() && target_pitch < kernels<T>().lanes;
+  const bool finishes_afterwards = epilogue.has_work() && !moments.is_wanted() && target_pitch < kernels<T>().lanes;
 
   parallel_for(tasks.count(), tasks.cost(), [&](int64_t first, int64_t last) {
     SlabReader<T> slabs(plan, run.weights);
@@ -102,18 +104,18 @@ void run_indirect(const Run<T>& run) {
                 prefetching({slabs.weights_after(panel, part)}, block.products() * slab.channels * panel.columns);
           block.for_each([&](const IndirectRows& rows) {
             multiply(plan, run.out, run.in + panel.group * plan.k_channels(), rows, panel, slab,
-                     run.epilogue.bias(panel.channel), prefetcher);
+                     epilogue.bias(panel.channel), finish, prefetcher);
           });
         }
       }
-      if (!finishes_afterwards) run.epilogue.finish(block.targets(), task.first_channel, task.last_channel);
+      if (!finishes_afterwards) epilogue.finish(block.targets(), task.first_channel, task.last_channel);
       moments.measure(task.block, 0, block.targets(), task.first_channel, task.last_channel);
     }
   });
   moments.combine();
   if (!finishes_afterwards) return;
   parallel_for(window.batch * pixels, target_pitch, [&](int64_t first, int64_t last) {
-    run.epilogue.finish(first * target_pitch, last - first, 0, target_pitch);
+    epilogue.finish(first * target_pitch, last - first, 0, target_pitch);
   });
 }
 

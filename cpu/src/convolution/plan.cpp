@@ -39,6 +39,10 @@ constexpr double shuffled_cost = 1.4;   // of one in a group of Depthwise
 constexpr double short_sum_cost = 1.1;  // of one in Winograd's GEMMs
 constexpr double spilt_sum_cost = 1.4;  // of the same, where the tiles outgrow the second-level cache
 
+// For a frozen model: of fetching one weight, and of listing one tile along an axis.
+constexpr double streaming_cost = 1.5;
+constexpr double tile_table_cost = 800;
+
 // With up to this many output pixels or tiles, the weights are packed as the run goes.
 constexpr int64_t few_pixels = 1024;
 constexpr int64_t few_tiles = 128;
@@ -171,6 +175,8 @@ double estimate(const Plan& plan) {
       const double of_pixel = vectors(plan.block_images * conv.out_channels) / real(plan.block_images);
       return (pixels * (taps + depthwise_output_cost) + copied * widening_cost) * of_pixel / real(conv.groups);
     }
+    case Algorithm::Pointwise:
+      return pixels * k * n_vectors;
     case Algorithm::Indirect: {
       const double rows = plan.pass == Pass::Forward ? pixels : real(conv.window.batch * conv.window.input_pixels());
       const double products = pixels * taps * real_share(conv.window);
@@ -200,7 +206,7 @@ double estimate(const Plan& plan) {
       const TileShape shape(conv, method);
       const double products = real(shape.parts) * k * n_vectors;
       const double transformed = real(shape.parts) * vectors(conv.group_inputs()) + vectors(conv.group_outputs());
-      const double transforms =
+      const double transforms = plan.packing == Packing::Once ? 0 :
           plan.packs_ahead && plan.pass != Pass::WeightGrad ? 1 : real(ceil_div(shape.tiles, plan.block_rows));
       const int64_t k_parts = plan.pass == Pass::Forward ? shape.parts : 1;
       const bool spills = plan.pass != Pass::WeightGrad &&
@@ -211,6 +217,20 @@ double estimate(const Plan& plan) {
     }
   }
   unhandled("Algorithm", method.algorithm);
+}
+
+// A frozen model's weights come from memory while the sums go on, and its calls are too short to hide their tables.
+double estimate_when_frozen(const Plan& plan) {
+  int64_t weights = plan.conv.window.taps();
+  double tables = 0;
+  if (plan.method.algorithm == Algorithm::Winograd) {
+    const TileShape shape(plan.conv, plan.method);
+    weights = shape.points() * shape.parts;
+    for (const TiledAxis& axis : shape.axes) tables += static_cast<double>(axis.tiles() * axis.parts()) * tile_table_cost;
+  }
+  const double streaming = static_cast<double>(weights * plan.k_channels() * plan.n_channels()) * streaming_cost;
+  const double sums = estimate(plan);
+  return std::max(sums, streaming) + std::min(sums, streaming) / 4 + tables / static_cast<double>(plan.conv.groups);
 }
 
 // The blocks are as large as the cache allows, unless that leaves too few tasks.
@@ -269,6 +289,10 @@ void size_product(Plan& plan) {
     case Algorithm::Depthwise:
     case Algorithm::Widened:
       return;
+    case Algorithm::Pointwise:
+      plan.slab_channels = even_part(plan.k_channels(), most_slab_elements / 4 / plan.panel_width, 2 * lanes);
+      plan.block_rows = std::clamp<int64_t>(plane_elements / plan.k_channels(), 2 * row_unit, most_pointwise_rows);
+      return;
     case Algorithm::Indirect: {
       // Many rows want long stretches of their channels, and few want a slab that is used while it is fresh.
       const int64_t slab_elements = std::clamp(64 * output_pixels(conv), most_slab_elements / 9, most_slab_elements);
@@ -323,6 +347,8 @@ std::string name_of(const Method& method) {
       return method.narrow ? "narrow indirect" : "indirect";
     case Algorithm::Staged:
       return text(method.swapped ? "swapped " : "", method.narrow ? "narrow staged" : "staged");
+    case Algorithm::Pointwise:
+      return "pointwise";
     case Algorithm::Depthwise:
       return "depthwise";
     case Algorithm::Widened:
@@ -334,7 +360,7 @@ std::string name_of(const Method& method) {
   unhandled("Algorithm", method.algorithm);
 }
 
-std::vector<Method> methods_for(const Convolution& conv, DType dtype, Pass pass) {
+std::vector<Method> methods_for(const Convolution& conv, DType dtype, Pass pass, Packing packing) {
   std::vector<Method> methods;
   if (suits_depthwise(conv, dtype)) methods.push_back({Algorithm::Depthwise});
   if (suits_widening(conv, dtype)) methods.push_back({Algorithm::Widened});
@@ -347,6 +373,8 @@ std::vector<Method> methods_for(const Convolution& conv, DType dtype, Pass pass)
     if (pass != Pass::InputGrad || (conv.group_outputs() <= 4 * lanes_of(dtype) && can_be_swapped(conv)))
       methods.push_back({.algorithm = Algorithm::Staged, .narrow = narrow, .swapped = pass == Pass::InputGrad});
   }
+  const auto has_one_tap = [](const WindowAxis& axis) { return axis.kernel == 1 && axis.map.is_identity(); };
+  if (packing == Packing::Once && pass == Pass::Forward && std::ranges::all_of(conv.window.axes, has_one_tap)) methods.push_back({Algorithm::Pointwise});
   if (pass == Pass::WeightGrad && is_matrix_product(conv))
     methods.push_back({.algorithm = Algorithm::Staged, .swapped = true});
   // Float64 is left to the direct sums, which serve as a reference.
@@ -373,16 +401,17 @@ Plan plan_for(const Convolution& conv, DType dtype, Pass pass, const Method& met
   if (method.swapped && pass == Pass::InputGrad) plan.pass = Pass::Forward;
   (pass == Pass::WeightGrad ? size_weight_grad : size_product)(plan);
   plan.packs_ahead |= method.swapped || packing == Packing::Once;
+  if (packing == Packing::Once && method.algorithm == Algorithm::Winograd) plan.slab_channels = plan.k_channels();
   return plan;
 }
 
 Plan choose(const Convolution& conv, DType dtype, Pass pass, Packing packing) {
   Plan best{};
   double least = INFINITY;
-  for (const Method& method : methods_for(conv, dtype, pass)) {
+  for (const Method& method : methods_for(conv, dtype, pass, packing)) {
     const Plan plan = plan_for(conv, dtype, pass, method, packing);
     if (forced_method != nullptr && name_of(method) == *forced_method) return plan;
-    if (const double time = estimate(plan); time < least) {
+    if (const double time = packing == Packing::Once ? estimate_when_frozen(plan) : estimate(plan); time < least) {
       least = time;
       best = plan;
     }

@@ -23,7 +23,7 @@ enum class Pass : std::uint8_t { Forward, InputGrad, WeightGrad };
 enum class Packing : std::uint8_t { EachCall, Once };
 
 // Each has a file of its own name.
-enum class Algorithm : std::uint8_t { Indirect, Staged, Depthwise, Widened, Winograd };
+enum class Algorithm : std::uint8_t { Indirect, Staged, Depthwise, Widened, Winograd, Pointwise };
 
 // An algorithm with its variant.
 struct Method {
@@ -37,6 +37,10 @@ struct Method {
 };
 
 std::string name_of(const Method& method);
+
+// Pointwise cuts its rows at multiples of the first.
+inline constexpr int64_t pointwise_row_unit = 4;
+inline constexpr int64_t most_pointwise_rows = 192;
 
 struct Plan {
   // The channels of one group that lie along K and along N, in the two passes that read the weights.
@@ -68,7 +72,7 @@ struct Plan {
 };
 
 // The methods that can run a pass, and the plan for one of them.
-std::vector<Method> methods_for(const Convolution& conv, DType dtype, Pass pass);
+std::vector<Method> methods_for(const Convolution& conv, DType dtype, Pass pass, Packing packing = Packing::EachCall);
 Plan plan_for(const Convolution& conv, DType dtype, Pass pass, const Method& method,
               Packing packing = Packing::EachCall);
 // The plan that should be fastest. It depends on neither timing nor the number of threads, so results do not.

@@ -15,6 +15,8 @@ void dispatch(const Plan& plan, const Array& out, const Array& in, const PackedW
   switch (plan.method.algorithm) {
     case Algorithm::Indirect:
       return run_indirect(run);
+    case Algorithm::Pointwise:
+      return pointwise_forward(run);
     case Algorithm::Staged:
       return staged_forward(run);
     case Algorithm::Depthwise:
@@ -33,6 +35,7 @@ void dispatch_weight_grad(const Plan& plan, const Array& out, const Array& grad,
   if (plan.method.swapped) std::swap(run.grad, run.in);
   switch (plan.method.algorithm) {
     case Algorithm::Indirect:
+    case Algorithm::Pointwise:
       break;
     case Algorithm::Staged:
       return staged_weight_grad(run);

@@ -58,7 +58,8 @@ class SlabReader {
 // stand for `joined_taps` of the filter, whose channels follow each other in `a`.
 template <class T>
 void multiply(const Plan& plan, T* out, const T* a, const IndirectRows& rows, const Panel& panel, const Slab<T>& slab,
-              const T* bias, Prefetcher& prefetcher, int64_t joined_taps = 1) {
+              const T* bias, Finish<T> finish, Prefetcher& prefetcher, int64_t joined_taps = 1) {
+  if (finish.residual != nullptr) finish.residual += panel.channel;
   const Gemm<T> gemm{.rows = rows,
                      .a = a + slab.first_channel,
                      .k_per_tap = joined_taps * slab.channels,
@@ -70,7 +71,8 @@ void multiply(const Plan& plan, T* out, const T* a, const IndirectRows& rows, co
                      .c = out + panel.channel,
                      .bias = bias,
                      .accumulate = slab.first_channel > 0,
-                     .prefetcher = &prefetcher};
+                     .prefetcher = &prefetcher,
+.finish = slab.first_channel + slab.channels == plan.k_channels() ? finish : Finish<T>{}};
   return plan.method.narrow ? kernels<T>().narrow_gemm(gemm, 1) : kernels<T>().gemm(gemm);
 }
 

@@ -17,7 +17,7 @@ void narrow_weight_grad(const WeightGradRun<T>& run) {
   const int64_t taps = conv.window.taps();
   const int64_t joined = Staging::joined_taps(conv.window);
   const int64_t stretch = round_up(joined * conv.group_inputs(), simd.lanes);
-  const std::vector<int64_t> offsets = staging.tap_offsets();
+  const Table<int64_t> offsets = staging.tap_offsets();
   std::vector<Tap> vectors;
   for (int64_t tap = 0; tap < taps; tap += joined) {
     for (int64_t at = 0; at < stretch; at += simd.lanes) vectors.push_back({offsets[tap] + at, 0});
@@ -63,11 +63,13 @@ void staged_forward(const Run<T>& run) {
   const int64_t inputs = plan.conv.group_inputs();
   const Staging staging(plan.conv, plan.block_rows, inputs);
   const int64_t joined = Staging::joined_taps(plan.conv.window);
-  const std::vector<int64_t> offsets = staging.tap_offsets();
-  std::vector<Tap> taps(offsets.size() / joined);
+  const Table<int64_t> offsets = staging.tap_offsets();
+  Table<Tap> taps(offsets.size() / joined);
   for (int64_t i = 0; i < std::ssize(taps); ++i) taps[i] = {offsets[i * joined], i};
   const PanelTasks tasks(plan, staging.box_count());
-  const PartMoments<T> moments = run.epilogue.moments(staging.box_count());
+  EpilogueRun<T> epilogue = run.epilogue;
+  const Finish<T> finish = plan.method.narrow ? Finish<T>{} : epilogue.take_finish();
+  const PartMoments<T> moments = epilogue.moments(staging.box_count());
 
   parallel_for(tasks.count(), tasks.cost(), [&](int64_t first, int64_t last) {
     SlabReader<T> slabs(plan, run.weights);
@@ -85,11 +87,10 @@ void staged_forward(const Run<T>& run) {
         const Panel panel(plan, number);
         if (number == task.first || panel.first == 0)
           staging.stage(buffer.data(), run.in, box, panel.group * inputs, inputs);
-        multiply(plan, run.out, buffer.data(),
-                 {sources.data(), targets.data(), box.pixels(), taps.data(), std::ssize(taps)}, panel,
-                 slabs.read(panel, 0), run.epilogue.bias(panel.channel), prefetcher, joined);
+        multiply(plan, run.out, buffer.data(), {sources.data(), targets.data(), box.pixels(), taps.data(), std::ssize(taps)}, panel,
+                   slabs.read(panel, 0), epilogue.bias(panel.channel), finish, prefetcher, joined);
       }
-      run.epilogue.finish(targets.front(), box.pixels(), task.first_channel, task.last_channel);
+      epilogue.finish(targets.front(), box.pixels(), task.first_channel, task.last_channel);
       moments.measure(task.block, 0, targets, task.first_channel, task.last_channel);
     }
   });
@@ -115,7 +116,7 @@ void staged_weight_grad(const WeightGradRun<T>& run) {
   const int64_t pitch =
       plan.block_inputs % aliasing_pitch == 0 ? unaliased_pitch<T>(plan.block_inputs) : plan.block_inputs;
   const Staging staging(plan.conv, plan.block_rows, input_stays ? window.channels : pitch);
-  const std::vector<int64_t> offsets = staging.tap_offsets();
+  const Table<int64_t> offsets = staging.tap_offsets();
   const int64_t panel_size = staging.box_pixels() * plan.panel_width;
   const int64_t filter_parts = plan.skips_padding ? window.axes[0].kernel * window.axes[1].kernel : 1;
 

@@ -69,8 +69,8 @@ std::pair<int64_t, int64_t> Staging::input_pixels(const Box& box) const {
   return {first, last + 1 - first};
 }
 
-std::vector<int64_t> Staging::tap_offsets() const {
-  std::vector<int64_t> offsets(axes_[1].kernel * axes_[2].kernel * axes_[3].kernel);
+Table<int64_t> Staging::tap_offsets() const {
+  Table<int64_t> offsets(axes_[1].kernel * axes_[2].kernel * axes_[3].kernel, 0);
   for (int64_t tap = 0; tap < std::ssize(offsets); ++tap) {
     int64_t rest = tap;
     for (int a = width; a > 0; --a) offsets[tap] += unravel(rest, axes_[a].kernel) * axes_[a].dilation * steps_[a];

@@ -51,7 +51,7 @@ class Staging {
   // buffer, so their channels are one contiguous stretch of K.
   static int64_t joined_taps(const Window& window) { return window.axes[2].dilation == 1 ? window.axes[2].kernel : 1; }
   // Where each tap reads, relative to its window's start.
-  std::vector<int64_t> tap_offsets() const;
+  Table<int64_t> tap_offsets() const;
   // For each pixel of the box, the offset of its window in the buffer and its own offset in the output.
   void list_pixels(const Box& box, Table<int64_t>& sources, Table<int64_t>& targets) const;
   // The distance in the buffer from one window to the next along the width.

@@ -93,8 +93,8 @@ class TileBlock {
   void outputs_to_winograd(const float* image, int64_t channels) {
     transforms_.output.to_winograd(out[0], image, {outputs_.data(), size(), channels, out.size, zeros_.data()});
   }
-  void outputs_from_winograd(float* image, int64_t channels, const float* bias) {
-    transforms_.output.from_winograd(image, out[0], {outputs_.data(), size(), channels, out.size, sink_.data()}, bias);
+  void outputs_from_winograd(float* image, int64_t channels, const float* bias, const Finish<float>& finish) {
+    transforms_.output.from_winograd(image, out[0], {outputs_.data(), size(), channels, out.size, sink_.data(), finish}, bias);
   }
 
   // The offsets of the tiles' outputs, with each row of pixels in one run.
@@ -134,7 +134,9 @@ void winograd_forward(const Run<float>& run) {
   const int64_t weight_plane = winograd_slab_size(plan) / tiling.points();
   const int64_t blocks = ceil_div(tiling.tiles, plan.block_rows);
   const PanelTasks tasks(plan, blocks);
-  const PartMoments<float> moments = run.epilogue.moments(blocks);
+  EpilogueRun<float> epilogue = run.epilogue;
+  const Finish<float> finish = epilogue.take_finish(/*with_residual=*/false);
+  const PartMoments<float> moments = epilogue.moments(blocks);
   parallel_for(tasks.count(), tasks.cost(), [&](int64_t first, int64_t last) {
     SlabReader<float> slabs(plan, run.weights);
     TileBlock block(plan, tiling, plan.k_channels(), plan.panel_width);
@@ -173,11 +175,11 @@ void winograd_forward(const Run<float>& run) {
                  .prefetcher = &prefetcher});
           }
         }
-        block.outputs_from_winograd(run.out + panel.channel, panel.columns, run.epilogue.bias(panel.channel));
+        block.outputs_from_winograd(run.out + panel.channel, panel.columns, epilogue.bias(panel.channel), finish);
       }
-      if (!run.epilogue.has_work() && !moments.is_wanted()) continue;
+      if (!epilogue.has_work() && !moments.is_wanted()) continue;
       block.list_outputs(pixels);
-      run.epilogue.finish(pixels, task.first_channel, task.last_channel);
+      epilogue.finish(pixels, task.first_channel, task.last_channel);
       moments.measure(task.block, 0, pixels, task.first_channel, task.last_channel);
     }
   });

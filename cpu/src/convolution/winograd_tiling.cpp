@@ -41,18 +41,8 @@ int64_t TiledAxis::tap(int64_t part, int64_t i) const {
   return tap < window.kernel ? tap : -1;
 }
 
-int64_t TiledAxis::position(int64_t tile, int64_t i) const {
-  return spacing() == 1 ? tile * form.outputs + i
-                        : (tile / spacing() * form.outputs + i) * spacing() + tile % spacing();
-}
-
-int64_t TiledAxis::output(int64_t tile, int64_t i) const {
-  return position(tile, i) < window.out ? position(tile, i) : -1;
-}
-
-int64_t TiledAxis::input(int64_t tile, int64_t part, int64_t i) const {
-  const int64_t padded = position(tile, i) * window.stride + (part > 0 ? tap(part, 0) * window.dilation : 0);
-  return padded < window.span(window.out) ? window.map.source(padded) : -1;
+int64_t TiledAxis::first_output(int64_t tile) const {
+  return spacing() == 1 ? tile * form.outputs : tile / spacing() * form.outputs * spacing() + tile % spacing();
 }
 
 TileShape::TileShape(const Convolution& conv, const Method& method)
@@ -125,12 +115,17 @@ Tiling::Tiling(const Plan& plan)
     const int64_t count = axis.tiles();
     inputs_[a].reserve(count * parts_[a]);
     outputs_[a].reserve(count);
+    const int64_t span = axis.window.span(axis.window.out), spacing = axis.spacing();
     for (int64_t tile = 0; tile < count; ++tile) {
-      outputs_[a].push_back(
-          offsets_of(axis.form.outputs, output_image_, [&](int64_t i) { return axis.output(tile, i); }));
-      for (int64_t part = 0; part < parts_[a]; ++part)
-        inputs_[a].push_back(
-            offsets_of(axis.form.points(), input_image_, [&](int64_t i) { return axis.input(tile, part, i); }));
+      const int64_t first = axis.first_output(tile);
+      outputs_[a].push_back(offsets_of(axis.form.outputs, output_image_, [&](int64_t i) { return first + i * spacing < axis.window.out ? first + i * spacing : -1; }));
+      for (int64_t part = 0; part < parts_[a]; ++part) {
+        const int64_t start = first * axis.window.stride + (part > 0 ? axis.tap(part, 0) * axis.window.dilation : 0);
+        inputs_[a].push_back(offsets_of(axis.form.points(), input_image_, [&](int64_t i) {
+          const int64_t padded = start + i * spacing * axis.window.stride;
+          return padded < span ? axis.window.map.source(padded) : -1;
+        }));
+      }
     }
     if (count > 1) {
       const int64_t reach = std::clamp<int64_t>(axis.window.span(axis.form.outputs) - 1 - axis.window.map.before, 0,

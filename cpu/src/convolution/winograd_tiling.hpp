@@ -22,16 +22,12 @@ struct TiledAxis {
   int64_t spacing() const { return form.taps > 1 ? window.dilation : 1; }
   int64_t tiles() const;
   int64_t parts() const;
-  // Each of these three is negative where there is none.
+  // Negative where there is none.
   int64_t tap(int64_t part, int64_t i) const;
-  int64_t output(int64_t tile, int64_t i) const;
-  int64_t input(int64_t tile, int64_t part, int64_t i) const;
+  int64_t first_output(int64_t tile) const;
 
   WindowAxis window;
   WinogradForm form;
-
- private:
-  int64_t position(int64_t tile, int64_t i) const;
 };
 
 // Tiles are numbered by image, depth, height and width, and so are the parts of the filter. A tile row is the tiles

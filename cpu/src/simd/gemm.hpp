@@ -5,6 +5,7 @@
 // registers over all of K: each step loads a row of the panel, broadcasts one element from each row of A, and adds
 // their outer product. A is never packed, and blocking for the caches is left to the callers.
 
+#include "framework/src/kernels/functions.hpp"
 #include "cpu/src/simd/kernels.hpp"
 #include "cpu/src/simd/prefetch.hpp"
 #include "cpu/src/simd/transpose.hpp"
@@ -34,6 +35,12 @@ template <class T, int Height, int Vectors>
     for_each_sum([](Vector<T>& sum, const T* c, int64_t at) { sum += Whole<T>{}.load(c + at); });
   } else if (args.bias != nullptr) {
     for_each_sum([&](Vector<T>& sum, const T*, int64_t at) { sum += Whole<T>{}.load(args.bias + column + at); });
+  }
+  if (const T* residual = args.finish.residual)
+    for_each_sum([&](Vector<T>& sum, const T* c, int64_t at) { sum += Whole<T>{}.load(residual + (c - args.c) + at); });
+  if (args.finish.clamps) {
+    const Vector<T> low(args.finish.low), high(args.finish.high);
+    for_each_sum([&](Vector<T>& sum, const T*, int64_t) { sum = formula::clamped(sum, low, high); });
   }
   for_each_sum([](Vector<T> sum, T* c, int64_t at) { Whole<T>{}.store(c + at, sum); });
 }
@@ -90,6 +97,7 @@ template <class T, int Height, int Vectors>
       continue;
     }
     const bool accumulates = args.accumulate;
+    const Finish<T> finish = args.finish;
     const T* const bias = args.bias != nullptr ? args.bias + column : nullptr;
     T* const corner = args.c + column;
     const int64_t* const targets = rows.targets + first;
@@ -98,10 +106,16 @@ template <class T, int Height, int Vectors>
       if (first + row >= last) break;
       T* c = corner + targets[row];
       constexpr int whole = Vectors - 1;
-      if (const T* term = accumulates ? c : bias) {
+      const auto add = [&](const T* term) __attribute__((always_inline)) {
 #pragma GCC unroll 4
         for (int v = 0; v < whole; ++v) sums[row][v] += Whole<T>{}.load(term + v * lanes<T>);
         sums[row][whole] += tail.load(term + whole * lanes<T>);
+      };
+      if (const T* term = accumulates ? c : bias) add(term);
+      if (finish.residual != nullptr) add(finish.residual + column + targets[row]);
+      if (finish.clamps) {
+#pragma GCC unroll 4
+        for (int v = 0; v < Vectors; ++v) sums[row][v] = formula::clamped(sums[row][v], Vector<T>(finish.low), Vector<T>(finish.high));
       }
 #pragma GCC unroll 4
       for (int v = 0; v < whole; ++v) Whole<T>{}.store(c + v * lanes<T>, sums[row][v]);

@@ -48,6 +48,16 @@ struct Prefetcher {
   double due_bytes = 0;
 };
 
+// What a kernel does to its sums last, while they are in registers: it adds a residual, which is laid out like the
+// result, and then clamps them.
+template <class T>
+struct Finish {
+  const T* residual = nullptr;
+  bool clamps = false;
+  T low = 0;
+  T high = 0;
+};
+
 // C (M x N) = A (M x K) * B (K x N) + bias, for matmul and all three passes of convolution. A and C are reached through
 // `rows`, so A can be the im2col matrix of an image without being built. M is `rows.count`, and K consists of
 // `k_per_tap` steps for each tap. For row r and column j:
@@ -71,6 +81,7 @@ struct Gemm {
   const T* bias = nullptr;
   bool accumulate = false;  // adds to C, and ignores the bias
   Prefetcher* prefetcher = nullptr;
+  Finish<T> finish = {};  // not for `narrow_gemm`
 };
 
 inline constexpr int64_t max_lanes = 16;

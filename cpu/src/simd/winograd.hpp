@@ -13,6 +13,7 @@
 //   Weight   G   (points x taps)      G^T
 //   Output   A   (points x outputs)   A^T
 
+#include "framework/src/kernels/functions.hpp"
 #include "cpu/src/simd/vector.hpp"
 #include "cpu/src/simd/winograd_kernels.hpp"
 
@@ -204,6 +205,8 @@ template <bool Square, class Kind>
 [[gnu::flatten]] void tiles_from_winograd(float* image, const float* planes, const WinogradTiles& tiles_ref,
                                           const float* bias) {
   const WinogradTiles tiles = tiles_ref;
+  const V low(tiles.finish.clamps ? tiles.finish.low : -__builtin_inff());
+  const V high(tiles.finish.clamps ? tiles.finish.high : __builtin_inff());
   for_each_tile_vector<Square ? Kind::size : 1>(
       image, tiles, [&](int64_t slot, auto pixel, int64_t channel, auto access) {
         const V shift = bias != nullptr ? access.load(bias + channel) : V(0);
@@ -214,7 +217,7 @@ template <bool Square, class Kind>
             },
             [&](int row, int column, V value) {
               float* to = pixel(row, column);
-              access.store(to, value + (Kind::adds ? access.load(to) : shift));
+              access.store(to, Kind::adds ? value + access.load(to) : formula::clamped(value + shift, low, high));
             });
       });
 }

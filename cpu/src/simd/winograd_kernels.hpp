@@ -34,6 +34,7 @@ struct WinogradTiles {
   int64_t channels;
   int64_t plane_size;
   float* outside;  // read or written in place of any pixel whose offset is negative
+  Finish<float> finish = {};  // for outputs, which take no residual
 };
 
 // From tiles of an image to the planes, and back. `from_winograd` is the transpose of `to_winograd`, not its inverse:

@@ -4,6 +4,7 @@
 #include "graph/src/freeze/executor.hpp"
 
 #include <algorithm>
+#include <hem/profiler.hpp>
 
 #include "framework/src/allocator.hpp"
 
@@ -94,6 +95,10 @@ void Executor::rehearse(const Program& program, Steps* steps) {
     } else {
       slots[node.output()] = run_op(node.op, arguments, device_);
     }
+    if (steps != nullptr && steps->size() > (sections_.empty() ? 0 : sections_.back().end)) {
+      const bool has_weight = node.op.kind.starts_with("conv") || node.op.kind == "pointwise";
+      sections_.push_back({node.op.kind, program.values[has_weight ? node.input(1) : node.output()].shape, steps->size()});
+    }
     for (const ValueId id : node.last_uses) slots[id] = {};
   }
   outputs_.clear();
@@ -102,7 +107,11 @@ void Executor::rehearse(const Program& program, Steps* steps) {
 
 void Executor::run_steps() {
   const auto run_each = [&] {
-    for (const std::function<void()>& step : steps_) step();
+    std::size_t next = 0;
+    for (const Section& section : sections_) {
+      const ProfileScope scope(section.kind, section.shape);
+      while (next < section.end) steps_[next++]();
+    }
   };
   // The first call sets up what the libraries set up once. Inside a captured step, the work goes into that graph.
   if (device_.is_cpu() || calls_host_ || steps_.empty() || StepObserver::current() != nullptr ||

@@ -21,12 +21,19 @@ class Executor {
 
  private:
   class Workspace;
+  // For the profiler: a node, whose steps come before `end`. The shape is a convolution's weight, or else the result.
+  struct Section {
+    std::string_view kind;
+    Shape shape;
+    std::size_t end;
+  };
 
   void rehearse(const Program& program, Steps* steps);
   void run_steps();
 
   Device device_;
   Steps steps_;
+  std::vector<Section> sections_;
   std::vector<Array> inputs_;
   std::vector<Array> outputs_;
   bool calls_host_ = false;  // some step is more than a launch, so a GPU cannot replay them as a graph

@@ -71,7 +71,7 @@ Term Builder::constant(const Tensor& tensor) {
   Term term = add("Constant", {}, tensor.dtype());
   graph.nodes.back().attributes.push_back({.name = "value",
                                            .type = AttributeProto::Type::Tensor,
-                                           .tensor = contiguous(to_device(array_of(tensor), Device()))});
+                                           .tensor = {.array = contiguous(to_device(array_of(tensor), Device()))}});
   return term;
 }
 

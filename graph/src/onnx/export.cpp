@@ -47,7 +47,7 @@ void add_tensors(Builder& out, const Program& program, const nn::Module& model, 
     }
     // Dots at the start are the builder's.
     terms[id] = {&out, value.name.starts_with('.') ? "_" + value.name : value.name, value.dtype};
-    out.graph.initializers.emplace_back(terms[id].name, contiguous(to_device(array_of(value.tensor), Device())));
+    out.graph.initializers.push_back({terms[id].name, contiguous(to_device(array_of(value.tensor), Device()))});
   }
 }
 

@@ -17,7 +17,7 @@ Term cropped(const Term& x, SizePad& pad) {
   return sliced(x, pad.axis, start, end);
 }
 
-// A free size is taken to stay above a single element's padding.
+// A free size is taken to be at least 2.
 const char* onnx_mode(const SizePad& pad) {
   if (pad.mode == PadMode::Constant) return "constant";
   if (may_crop(pad) || pad.mode == PadMode::Symmetric) return nullptr;

@@ -57,7 +57,7 @@ std::vector<std::string> names_read_by(const NodeProto& node) {
   for (const AttributeProto& attribute : node.attributes) {
     if (!attribute.graph) continue;
     Names inside{""};
-    for (const auto& [name, array] : attribute.graph->initializers) inside.insert(name);
+    for (const TensorProto& weight : attribute.graph->initializers) inside.insert(weight.name);
     const auto read = [&](const std::string& name) {
       if (inside.insert(name).second && std::ranges::count(names, name) == 0) names.push_back(name);
     };
@@ -92,7 +92,7 @@ std::vector<std::string> output_names(const GraphProto& graph) {
 // A head is a product with a weight, with perhaps a bias and a last activation after it.
 std::string before_head(const GraphProto& graph, const std::string& output) {
   Names weights;
-  for (const auto& [name, array] : graph.initializers) weights.insert(name);
+  for (const TensorProto& weight : graph.initializers) weights.insert(weight.name);
   for (const NodeProto& node : graph.nodes) {
     const bool only_moves = node.type == "Transpose" || node.type == "Identity";
     if (only_moves && node.inputs.size() == 1 && weights.contains(node.inputs.front()))
@@ -138,7 +138,7 @@ Tensors run_operator(const Operator& known, const LoadedNode& node, Tensors inpu
 Tensor constant_of(const NodeProto& node) {
   require(node.attributes.size() == 1 && node.outputs.size() == 1, "a Constant needs one value");
   const AttributeProto& value = node.attributes.front();
-  if (value.type == Type::Tensor) return value.tensor.defined() ? wrap(value.tensor) : zeros({});
+  if (value.type == Type::Tensor) return value.tensor.array.defined() ? wrap(value.tensor.array) : zeros({});
   const Tensor list =
       value.type == Type::Real || value.type == Type::Reals ? tensor(value.reals) : tensor(value.integers);
   return value.type == Type::Real || value.type == Type::Integer ? list.squeeze() : list;
@@ -209,15 +209,16 @@ class Importer {
   // Exporters store plain numbers as weights of rank 0. TorchScript's writes a weight that equals an earlier one as an
   // Identity of that, but the two must learn apart.
   void add_weights(bool has_state) {
-    std::vector<std::pair<std::string, Array>> weights = graph_.initializers;
-    std::map<std::string, Array> by_name(weights.begin(), weights.end());
+    std::vector<TensorProto> weights = graph_.initializers;
+    std::map<std::string, Array> by_name;
+    for (const TensorProto& weight : weights) by_name[weight.name] = weight.array;
     std::erase_if(nodes_, [&](const NodeProto& node) {
       if (node.type != "Identity" || node.inputs.size() != 1 || node.outputs.size() != 1 ||
           model_.producer != "pytorch")
         return false;
       const auto found = by_name.find(node.inputs.front());
       if (found == by_name.end() || !found->second.defined()) return false;
-      weights.emplace_back(node.outputs.front(), copy_of(found->second, found->second.layout()));
+      weights.push_back({node.outputs.front(), copy_of(found->second, found->second.layout())});
       return true;
     });
     const Names arguments = host_arguments();
@@ -227,8 +228,9 @@ class Importer {
       if (node.type == "BatchNormalization" && node.inputs.size() == 5)
         statistics.insert({node.inputs[3], node.inputs[4]});
     }
-    for (const auto& [name, array] : weights) {
+    for (const auto& [name, array, element_type] : weights) {
       if (!used.contains(name)) continue;
+      if (!array.defined()) model_.unsupported.insert(element_type_name(element_type));
       const Tensor weight = array.defined() ? wrap(array) : zeros({});
       const bool is_state = has_state && is_floating_point(weight.dtype()) && !arguments.contains(name) &&
                             (weight.dim() > 0 || model_.producer == "hem");
@@ -243,7 +245,12 @@ class Importer {
       model_.unsupported.insert(text("the operator ", node.domain, node.domain.empty() ? "" : ".", node.type));
       return;
     }
-    for (const AttributeProto& attribute : node.attributes) model_.unsupported.insert(objection(*known, attribute));
+    for (const AttributeProto& attribute : node.attributes) {
+      if (const std::string problem = objection(*known, attribute); !problem.empty())
+        model_.unsupported.insert(problem);
+      if (attribute.type == Type::Tensor && !attribute.tensor.array.defined())
+        model_.unsupported.insert(element_type_name(attribute.tensor.element_type));
+    }
     for (std::size_t i = known->outputs; i < node.outputs.size(); ++i) {
       if (!node.outputs[i].empty())
         model_.unsupported.insert(
@@ -268,8 +275,13 @@ class Importer {
     };
   }
 
+  bool has_running_statistics(const NodeProto& node) const {
+    const auto is_buffer = [&](const std::string& name) { return program_.values[find(name)].role == Role::State; };
+    return node.type == "BatchNormalization" && node.inputs.size() == 5 && is_buffer(node.inputs[3]) && is_buffer(node.inputs[4]);
+  }
+
   void note_training(const NodeProto& node) {
-    const AttributeProto* mode = node.type == "BatchNormalization" ? node.find("training_mode") : nullptr;
+    const AttributeProto* mode = has_running_statistics(node) ? node.find("training_mode") : nullptr;
     is_for_training |= mode != nullptr && value_text(*mode) != "0";
     if (node.type != "Dropout" || node.inputs.size() < 3 || node.inputs[2].empty()) return;
     const Tensor& flag = program_.values[find(node.inputs[2])].tensor;
@@ -308,8 +320,9 @@ class Importer {
     if (proto.type == "If") {
       node.op.call = branches(proto, names);
     } else {
+      const bool has_statistics = has_running_statistics(proto);
       node.op.call =
-          [known, loaded = std::make_shared<const LoadedNode>(LoadedNode{std::move(proto), model_.opset, is_known})](
+          [known, loaded = std::make_shared<const LoadedNode>(LoadedNode{std::move(proto), model_.opset, is_known, has_statistics})](
               const Tensors& inputs, const graph::RunContext& context) {
             return run_operator(*known, *loaded, inputs, context);
           };
@@ -332,7 +345,7 @@ nn::Graph import_model(ModelProto model, const hem::onnx::LoadOptions& options) 
   if (options.headless) outputs = {before_head(model.graph, outputs.front())};
   Importer importer(model, model.graph, outputs);
   Names weights;
-  for (const auto& [name, array] : model.graph.initializers) weights.insert(name);
+  for (const TensorProto& weight : model.graph.initializers) weights.insert(weight.name);
   std::vector<bool> has_rank;
   for (const ValueInfo& input : model.graph.inputs) {
     if (weights.contains(input.name)) continue;

@@ -167,7 +167,7 @@ Tensor top_k(C c) {
 }
 
 Tensor gemm(C c) {
-  require(c[0].dim() == 2 && c[1].dim() == 2, "needs two matrices");
+  require(c[1].dim() == 2 && (c[0].dim() == 2 || c.integer("transA", 0) == 0), "needs two matrices");
   const Tensor a = c.integer("transA", 0) != 0 ? c[0].transpose(0, 1) : c[0];
   const auto scaled = [&](const Tensor& x, const char* factor) {
     return c.real(factor, 1) == 1 ? x : x * c.real(factor, 1);

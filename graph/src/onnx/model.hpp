@@ -53,6 +53,12 @@ int64_t code_of(DType dtype);
 // Such as "the element type int8".
 std::string element_type_name(int64_t code);
 
+struct TensorProto {
+  std::string name = {};
+  Array array = {};  // undefined if hem lacks its type
+  int64_t element_type = 0;
+};
+
 struct GraphProto;
 
 struct AttributeProto {
@@ -63,7 +69,7 @@ struct AttributeProto {
   std::vector<int64_t> integers = {};  // this and the next hold a single number too
   std::vector<float> reals = {};
   std::string text = {};
-  Array tensor = {};
+  TensorProto tensor = {};
   std::shared_ptr<const GraphProto> graph = {};
 };
 
@@ -87,7 +93,7 @@ struct ValueInfo {
 
 struct GraphProto {
   std::vector<NodeProto> nodes;
-  std::vector<std::pair<std::string, Array>> initializers;
+  std::vector<TensorProto> initializers;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
 };
@@ -96,7 +102,7 @@ struct ModelProto {
   GraphProto graph;
   int64_t opset = 0;
   std::string producer;
-  std::set<std::string> unsupported;  // what the reader has passed over; such a tensor is undefined
+  std::set<std::string> unsupported;  // what the reader has passed over, and then what the importer lacks
 };
 
 // External weights are looked for in `folder`, and never outside it.

@@ -155,6 +155,8 @@ Tensor average_pooled(C c) {
     return avg_pool(window.dims, c[0], window.kernel, {window.strides, window.before, ceil_mode, counts_padding});
   // The sums of the input, over those of ones in its place.
   const Integers none(window.dims, 0), overhang = ceil_mode ? window.overhang(c[0]) : none;
+  const bool is_dilated = std::ranges::count(window.dilations, 1) < window.dims;
+  require(!is_dilated || !counts_padding || overhang == none, "ONNX's runtimes disagree on a dilated window that counts padding in ceil_mode");
   const auto sums = [&](const Tensor& x, int fill) {
     Shape box{x.size(1), 1};
     for (const int64_t size : window.kernel) box.push_back(size);
@@ -173,15 +175,17 @@ Integers axes_from(const Tensor& x, int64_t first) {
   return axes;
 }
 
-// The graph's mode decides, and `training_mode` has set that at first. Statistics that the file computes cannot learn.
+// With running statistics the graph's mode decides, which `training_mode` has set at first. Others cannot learn.
 Tensor batch_normalized(C c) {
-  return batch_norm(c[0], {.running_mean = c[3],
-                           .running_var = c[4],
-                           .weight = c[1],
-                           .bias = c[2],
-                           .training = c.context.training && !c.is_known(3) && !c.is_known(4),
-                           .momentum = 1 - c.real("momentum", 0.9),
-                           .eps = c.real("epsilon", 1e-5)});
+  NormOptions options{.weight = c[1], .bias = c[2], .momentum = 1 - c.real("momentum", 0.9), .eps = c.real("epsilon", 1e-5)};
+  options.training = c.node.has_running_statistics ? c.context.training : c.integer("training_mode", 0) != 0;
+  if (c.node.has_running_statistics || !options.training) {
+    options.running_mean = c[3];
+    options.running_var = c[4];
+  }
+  if (options.training || (!c[3].requires_grad() && !c[4].requires_grad())) return batch_norm(c[0], options);
+  const auto along = [&](const Tensor& values) { return along_channels(values, c[0].dim()); };
+  return (c[0] - along(c[3])) * along(c[1] * rsqrt(c[4] + options.eps)) + along(c[2]);
 }
 
 // Before opset 21, the scale and the bias have a value for each group.

@@ -18,6 +18,7 @@ struct LoadedNode {
   NodeProto proto;
   int64_t opset;
   std::vector<bool> is_known;  // for each input: it comes of constants and sizes alone, so reading it is no branch
+  bool has_running_statistics;
 };
 
 // A node with its inputs.

@@ -153,7 +153,7 @@ class Reader {
       if (message.is(own::integer) || message.is(own::integers)) message.integers(add_to(result.integers));
       if (message.is(own::real) || message.is(own::reals)) message.reals<float>(add_to(result.reals));
       if (message.is(own::text)) result.text = message.bytes();
-      if (message.is(own::tensor)) result.tensor = tensor(message.bytes()).second;
+      if (message.is(own::tensor)) result.tensor = tensor(message.bytes());
       if (message.is(own::graph)) result.graph = std::make_shared<GraphProto>(graph(message.bytes(), depth + 1));
       if (!message.is(own::type)) continue;
       const int64_t type = message.integer();
@@ -230,18 +230,15 @@ class Reader {
     return fields;
   }
 
-  std::pair<std::string, Array> tensor(std::string_view bytes) {
+  TensorProto tensor(std::string_view bytes) {
     TensorFields fields = tensor_fields(bytes);
     const std::optional<DType> dtype = dtype_of_code(fields.type);
-    if (!dtype) {
-      model_.unsupported.insert(element_type_name(fields.type));
-      return {fields.name, {}};
-    }
+    if (!dtype) return {fields.name, {}, fields.type};
     return io::with_error_prefix(text("the tensor \"", fields.name, '"'), [&] {
       const Array array = fields.is_external ? external_elements(fields, *dtype) : own_elements(fields, *dtype);
       if (*dtype == DType::Bool)
         std::replace_if(array.data<char>(), array.data<char>() + array.numel(), std::identity(), 1);
-      return std::pair(fields.name, array);
+      return TensorProto{fields.name, array, fields.type};
     });
   }
 

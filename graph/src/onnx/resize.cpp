@@ -90,7 +90,7 @@ double place_of(std::string_view places, const ResizedAxis& axis, double output)
   const auto size = static_cast<double>(axis.size);
   const double exact_out = axis.is_exact() ? static_cast<double>(axis.out) : size * axis.scale;
   if (places == "asymmetric") return output / axis.scale;
-  if (places == "align_corners") return exact_out <= 1 ? 0 : output * (size - 1) / (exact_out - 1);
+  if (places == "align_corners") return axis.out == 1 ? 0 : output * (size - 1) / static_cast<double>(axis.out - 1);
   if (places == "pytorch_half_pixel" && axis.out == 1) return 0;
   const double shift =
       places == "half_pixel_symmetric" ? size / 2 * (1 - static_cast<double>(axis.out) / exact_out) : 0;

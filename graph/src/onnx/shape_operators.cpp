@@ -34,12 +34,12 @@ Tensor shape(C c) {
 Tensor constant_of_shape(C c) {
   const AttributeProto* value = c.find("value", AttributeProto::Type::Tensor);
   if (value == nullptr) return zeros(c.integers_in(0));
-  require(value->tensor.defined() && value->tensor.numel() == 1, "the value must be one number");
-  const DType dtype = value->tensor.dtype;
+  require(value->tensor.array.defined() && value->tensor.array.numel() == 1, "the value must be one number");
+  const DType dtype = value->tensor.array.dtype;
   double real = 0;
   int64_t integer = 0;
-  is_floating_point(dtype) ? read_back(&real, value->tensor, DType::Float64)
-                           : read_back(&integer, value->tensor, DType::Int64);
+  is_floating_point(dtype) ? read_back(&real, value->tensor.array, DType::Float64)
+                           : read_back(&integer, value->tensor.array, DType::Int64);
   return full(c.integers_in(0), is_floating_point(dtype) ? Scalar(real) : Scalar(integer), {dtype});
 }
 
@@ -147,7 +147,13 @@ Tensor pad(C c) {
     const int64_t before = amounts[i], after = amounts[axes.size() + i];
     pads.push_back({axes[i], before, after, before == 0 && after == 0 ? PadMode::Constant : mode});
   }
-  return pad_axes(c[0], pads, mode == PadMode::Constant && c.has(2) ? c.number_in(2) : 0);
+  const Scalar fill = mode == PadMode::Constant && c.has(2) ? c.number_in(2) : 0;
+  if (mode != PadMode::Constant || std::ranges::all_of(amounts, [](int64_t amount) { return amount >= 0; })) return pad_axes(c[0], pads, fill);
+  // ONNX's crop may reach into the fill on the other side.
+  std::vector<AxisPad> crops = pads;
+  for (AxisPad& crop : crops) crop = {crop.axis, std::min<int64_t>(crop.before, 0), std::min<int64_t>(crop.after, 0)};
+  for (AxisPad& pad : pads) pad = {pad.axis, std::max<int64_t>(pad.before, 0), std::max<int64_t>(pad.after, 0)};
+  return pad_axes(pad_axes(c[0], pads, fill), crops);
 }
 
 // ONNX's indices may count from the end.

@@ -10,11 +10,12 @@ namespace {
 
 using Writer = protozero::pbf_writer;
 
-void write_tensor(Writer& parent, int field, const std::string& name, const Array& array) {
+void write_tensor(Writer& parent, int field, const TensorProto& tensor) {
+  const Array& array = tensor.array;
   Writer out(parent, field);
   for (const int64_t size : array.shape) out.add_int64(field::tensor::dims, size);
   out.add_int64(field::tensor::type, code_of(array.dtype));
-  out.add_string(field::tensor::name, name);
+  out.add_string(field::tensor::name, tensor.name);
   out.add_bytes(field::tensor::raw, array.numel() > 0 ? array.data<char>() : "", array.bytes());
 }
 
@@ -27,7 +28,7 @@ void write_attribute(Writer& node, const AttributeProto& attribute) {
     out.add_int64(attribute.type == Integer ? own::integer : own::integers, number);
   for (const float number : attribute.reals) out.add_float(attribute.type == Real ? own::real : own::reals, number);
   if (attribute.type == Text) out.add_string(own::text, attribute.text);
-  if (attribute.type == Tensor) write_tensor(out, own::tensor, "", attribute.tensor);
+  if (attribute.type == Tensor) write_tensor(out, own::tensor, attribute.tensor);
   out.add_int64(own::type, static_cast<int64_t>(attribute.type));
 }
 
@@ -68,8 +69,7 @@ std::string serialized(const ModelProto& model) {
     Writer graph(out, field::model::graph);
     for (const NodeProto& node : model.graph.nodes) write_node(graph, node);
     graph.add_string(field::graph::name, "model");
-    for (const auto& [name, array] : model.graph.initializers)
-      write_tensor(graph, field::graph::initializer, name, array);
+    for (const TensorProto& tensor : model.graph.initializers) write_tensor(graph, field::graph::initializer, tensor);
     for (const ValueInfo& info : model.graph.inputs) write_value_info(graph, field::graph::input, info);
     for (const ValueInfo& info : model.graph.outputs) write_value_info(graph, field::graph::output, info);
   }
@@ -82,10 +82,10 @@ std::string serialized(const ModelProto& model) {
 void write_model(const ModelProto& model, const std::filesystem::path& path) {
   constexpr int64_t room_for_nodes = 64 << 20;
   int64_t weights = 0;
-  for (const auto& [name, array] : model.graph.initializers) weights += array.bytes();
+  for (const TensorProto& tensor : model.graph.initializers) weights += tensor.array.bytes();
   for (const NodeProto& node : model.graph.nodes) {
     for (const AttributeProto& attribute : node.attributes)
-      weights += attribute.tensor.defined() ? attribute.tensor.bytes() : 0;
+      weights += attribute.tensor.array.defined() ? attribute.tensor.array.bytes() : 0;
   }
   io::require_of(path, weights <= most_file_bytes - room_for_nodes,
                  "an ONNX file is at most 2 GiB, and the weights take ", weights, " bytes");
