@@ -35,6 +35,7 @@ target_link_libraries(hem_core PRIVATE ${hem_image_libraries})
 target_include_directories(hem_core SYSTEM PRIVATE ${Protozero_INCLUDE_DIR})
 # Parsing these takes half the time of most files. ccache and clang-tidy cannot use them precompiled.
 if(NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+  set(hem_precompiles_headers ON)
   target_precompile_headers(hem_core PRIVATE <algorithm> <array> <atomic> <chrono> <cmath> <filesystem> <functional> <map>
                             <memory> <mutex> <optional> <set> <span> <sstream> <string> <unordered_map> <vector>)
   # With them, GCC 12 warns of an overflow in xtensor that is not there.

@@ -9,6 +9,7 @@
 //   hem_bench captured-train DEVICE NETWORK CASE
 //   hem_bench steps DEVICE NETWORK CASE         three plain steps, for a profiler or a sanitizer to watch
 //   hem_bench captured-pad DEVICE SHAPE AMOUNTS
+// A job whose name has -bfloat16 added runs with that setting.
 // With HEM_PROFILE set, the networks also print the profile of ten calls to standard error.
 
 #include <cstdlib>
@@ -93,7 +94,8 @@ double error_of(const Tensor& output, const Tensor& target) {
 Figures time_inference(Case job) {
   const hem::NoGrad no_grad;
   job.model.eval();
-  return {{"error", error_of(job.model(job.input), job.target)}, {"time", profiled([&] { job.model(job.input); }, 0.5)}};
+  return {{"error", error_of(job.model(job.input), job.target)},
+          {"time", profiled([&] { job.model(job.input); }, 0.5)}};
 }
 
 Figures time_frozen(Case job) {
@@ -272,7 +274,11 @@ Figures time_tape() {
 }
 
 Figures measure(const std::vector<std::string>& words) {
-  const std::string& job = words.at(0);
+  std::string job = words.at(0);
+  if (const std::string suffix = "-bfloat16"; job.ends_with(suffix)) {
+    hem::cpu::set_settings({.bfloat16_products = true});
+    job.resize(job.size() - suffix.size());
+  }
   if (job == "train") return time_training({words.at(1), words.at(2)});
   if (job == "infer") return time_inference({words.at(1), words.at(2)});
   if (job == "frozen") return time_frozen({words.at(1), words.at(2)});

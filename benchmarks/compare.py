@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from bfloat16 import compare_bfloat16
 from deploy import compare_frozen, compare_loaded
 from direct import measure_direct
 from footprint import compare_footprint
@@ -32,6 +33,7 @@ def main() -> None:
     suites: dict[str, Callable[[], None]] = {
         "train": lambda: compare_networks(hem, "train", arguments.networks, not arguments.eager),
         "infer": lambda: compare_networks(hem, "infer", arguments.networks, not arguments.eager),
+        "bfloat16": lambda: compare_bfloat16(hem, arguments.networks),
         "frozen": lambda: compare_frozen(hem, arguments.networks),
         "loaded": lambda: compare_loaded(hem),
         "direct": lambda: measure_direct(hem),

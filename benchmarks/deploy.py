@@ -101,7 +101,14 @@ def public_model(name: str) -> tuple[nn.Module, Tensor]:
 
 
 def compare_loaded(hem: Hem) -> None:
-    header("Loaded and frozen", "hem", "ONNX Runtime", "Ratio", "First result: hem, ONNX Runtime", "Error: output, gradient")
+    header(
+        "Loaded and frozen",
+        "hem",
+        "ONNX Runtime",
+        "Ratio",
+        "First result: hem, ONNX Runtime",
+        "Error: output, gradient",
+    )
     ratios = []
     for name in TORCHVISION_MODELS + TIMM_MODELS:
         model, batch = public_model(name)
@@ -111,8 +118,12 @@ def compare_loaded(hem: Hem) -> None:
         with tempfile.TemporaryDirectory() as folder:
             path, case = Path(folder) / "model.onnx", Path(folder) / "case.safetensors"
             export(model, batch, path)
-            save_file({"input": batch, "target": target.float().contiguous(), "gradient": exact.grad.contiguous()}, case)
-            rounds = [(hem("onnx", str(path), str(case)), time_engine(onnx_runtime, path, batch)) for _ in range(ROUNDS)]
+            save_file(
+                {"input": batch, "target": target.float().contiguous(), "gradient": exact.grad.contiguous()}, case
+            )
+            rounds = [
+                (hem("onnx", str(path), str(case)), time_engine(onnx_runtime, path, batch)) for _ in range(ROUNDS)
+            ]
         ours, theirs = zip(*rounds, strict=True)
         require_error_below(name, ours[0], "error", 1e-3)
         times = [median_of(runs, "time") for runs in (ours, theirs)]

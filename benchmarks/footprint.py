@@ -82,6 +82,9 @@ def compare_footprint() -> None:
         for _ in range(ROUNDS):
             ours.append(measure(folder, "lenet_hem"))
             theirs.append(measure(folder, "lenet_libtorch"))
+        seconds_to_build(folder, "deploy_hem")
+        run("strip", folder / "deploy_hem")
+        deploying = megabytes(folder / "deploy_hem")
     for figures in theirs:
         figures["size"] += megabytes(*libtorch)
 
@@ -94,3 +97,4 @@ def compare_footprint() -> None:
     ):
         figure, other = median_of(ours, key), median_of(theirs, key)
         row(title, form.format(figure), form.format(other), f"{other / figure:.1f}")
+    print(f"\nA program that loads, freezes and runs an ONNX model takes {deploying:.1f} MB, stripped.")

@@ -15,4 +15,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # Every CPU with AVX2 has F16C.
   hem_add_kernels(avx2 -mavx2 -mfma -mf16c)
   hem_add_kernels(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
+  # Instrumenting these takes minutes, which is wasted on a CPU that cannot run them.
+  if(HEM_SANITIZE AND EXISTS /proc/cpuinfo)
+    file(STRINGS /proc/cpuinfo hem_avx512_flags REGEX "avx512vl" LIMIT_COUNT 1)
+    if(NOT hem_avx512_flags)
+      target_compile_options(hem_avx512 PRIVATE -fno-sanitize=all)
+    endif()
+  endif()
 endif()

@@ -20,6 +20,7 @@ namespace {
 
 struct Settings {
   std::string data;
+  std::string from;
   int64_t epochs = 0;  // chosen from the data
   int64_t steps = 0;   // no limit
   int64_t batch_size = 64;
@@ -122,6 +123,16 @@ std::string confusion_csv(const example::Confusion& confusion, const std::vector
   return csv + '\n';
 }
 
+// A folder's pictures are read at the size that the backbone takes. Smaller samples in one file are resized as it runs.
+int64_t image_size_for(const hem::nn::Graph& backbone, const Settings& settings) {
+  constexpr int64_t usual_side = 224;
+  const std::vector<hem::Shape> inputs = backbone.input_shapes();
+  if (settings.image_size > 0 || inputs.empty() || inputs.front().rank() != 4 || !data::is_image_folder(settings.data))
+    return settings.image_size;
+  const int64_t side = std::max(inputs.front()[2], inputs.front()[3]);
+  return side > 0 ? side : usual_side;
+}
+
 // 3. Training.
 void train(const Settings& settings, const example::DataFlags& data_flags, hem::Device device,
            const std::filesystem::path& out) {
@@ -131,8 +142,11 @@ void train(const Settings& settings, const example::DataFlags& data_flags, hem::
   if (settings.validation_percent > 0 && data_flags.names_validation())
     throw example::BadFlags("give --validation-percent or a validation split, not both");
   const bool is_plain_draw = resumes_plain_draw(settings, out);
-  const example::UserData user = example::open_data(settings.data, data_flags, settings.image_size,
-                                                    settings.validation_percent == 0 && !is_plain_draw);
+  std::optional<hem::nn::Graph> backbone;
+  if (!settings.from.empty()) backbone.emplace(hem::onnx::load(settings.from, {.headless = true}));
+  const example::UserData user = example::open_data(
+      settings.data, data_flags, backbone ? image_size_for(*backbone, settings) : settings.image_size,
+      settings.validation_percent == 0 && !is_plain_draw);
   const std::vector<std::string>& classes = user.classes;
   const Parts parts = divide(user, settings, is_plain_draw);
   const auto [some, some_labels] = *data::DataLoader(parts.training, {.batch_size = 256}).begin();
@@ -151,11 +165,13 @@ void train(const Settings& settings, const example::DataFlags& data_flags, hem::
   const int64_t default_epochs = std::max<int64_t>(10, (settling_steps - 1) / loader.size() + 1);
   int64_t total_steps = (settings.epochs > 0 ? settings.epochs : default_epochs) * loader.size();
   if (settings.steps > 0) total_steps = std::min(total_steps, settings.steps);
-  Classifier model(sample, std::ssize(classes));
+  Classifier model = backbone ? Classifier(sample, std::ssize(classes), std::move(*backbone))
+                              : Classifier(sample, std::ssize(classes));
   model.measure(some);
   model.to(device);
   hem::optim::AdamW optimizer(model.parameters());
-  hem::optim::OneCycleLR schedule(optimizer, {.max_lr = 3e-3, .total_steps = total_steps});
+  hem::optim::OneCycleLR schedule(optimizer,
+                                  {.max_lr = settings.from.empty() ? 3e-3 : 1e-4, .total_steps = total_steps});
   const std::string sides = std::to_string(sample[1]) + (sample.rank() == 3 ? " by " + std::to_string(sample[2]) : "");
   example::Run run(out, {model, optimizer, schedule, loader},
                    std::to_string(total_steps) + " steps, seed " + std::to_string(hem::default_generator().seed()) +
@@ -183,7 +199,7 @@ void train(const Settings& settings, const example::DataFlags& data_flags, hem::
       if (--steps == 0) break;
       run.stop_if_asked();
     }
-    if (schedule.steps_taken() < settling_steps) model.settle(some);
+    if (settings.from.empty() && schedule.steps_taken() < settling_steps) model.settle(some);
     const Score score = evaluate(model, parts.validation);
     std::cout << "epoch " << loader.epoch() << "  on the held-out " << unit << ": loss " << fixed(score.loss, 4)
               << ", accuracy " << fixed(score.accuracy, 4) << '\n';
@@ -197,13 +213,15 @@ void train(const Settings& settings, const example::DataFlags& data_flags, hem::
   if (const data::BitDepth depth = data_flags.training().bit_depth; depth != data::BitDepth::Auto)
     state.metadata["bit_depth"] = depth == data::BitDepth::Full ? "full" : "8";
   for (std::size_t i = 0; i < classes.size(); ++i) state.metadata["class." + std::to_string(i)] = classes[i];
+  if (!settings.from.empty()) state.metadata["layers"] = "model.onnx";
+  hem::onnx::save(model, some.slice(0, 0, 1).to(hem::DType::Float32), out / "model.onnx");
   hem::save(state, out / "model.safetensors");
   const Score score = evaluate(model, parts.validation);
   run.write("validation");
   example::write_file(out / "confusion.csv", confusion_csv(score.confusion, classes));
   example::write_confusion(out / "confusion.svg", score.confusion, classes);
-  std::cout << "wrote model.safetensors, metrics.csv, curves.svg, confusion.csv and confusion.svg to " << out.string()
-            << "\nvalidation accuracy " << fixed(score.accuracy, 4) << '\n';
+  std::cout << "wrote model.safetensors, model.onnx, metrics.csv, curves.svg, confusion.csv and confusion.svg to "
+            << out.string() << "\nvalidation accuracy " << fixed(score.accuracy, 4) << '\n';
 }
 
 // 4. Labelling new files. One that cannot be read does not stop the others.
@@ -246,10 +264,15 @@ void predict(const std::vector<std::string>& files, data::ClassificationOptions 
     classes.push_back(state.metadata.at(key));
   state.erase("image_shape");
   state.erase("black_and_white");
-  Classifier model(sample, std::ssize(classes));
-  model.load_state_dict(state);
-  model.to(device);
-  model.eval();
+  std::unique_ptr<hem::nn::Layer> model;
+  if (state.metadata.contains("layers")) {  // a backbone's, which only the ONNX file describes
+    model = std::make_unique<hem::nn::Graph>(hem::onnx::load(path.parent_path() / "model.onnx"));
+  } else {
+    model = std::make_unique<Classifier>(sample, std::ssize(classes));
+    model->load_state_dict(state);
+  }
+  model->to(device);
+  model->eval();
 
   const hem::NoGrad no_grad;
   int failures = 0;
@@ -258,7 +281,7 @@ void predict(const std::vector<std::string>& files, data::ClassificationOptions 
       const Tensor samples = rank == 2 ? read_series(file, sample, options)
                                        : read_picture(file, sample, black_and_white, options.bit_depth);
       for (int64_t row = 0; row < samples.size(0); ++row) {
-        const Tensor chances = hem::softmax(model(samples.slice(0, row, row + 1)), 1);
+        const Tensor chances = hem::softmax((*model)(samples.slice(0, row, row + 1).to(hem::DType::Float32)), 1);
         std::cout << file << (rank == 2 ? ':' + std::to_string(row + 1) : "") << '\t'
                   << classes.at(chances.argmax().item<int64_t>()) << '\t' << fixed(chances.max().item<double>(), 3)
                   << '\n';
@@ -279,6 +302,7 @@ int main(int argc, char** argv) {
   example::Flags flags("classify", "Trains a classifier of pictures or series on your own files, or labels new ones.");
   flags.add("--data", settings.data,
             "An image folder, a CSV or .npz file, or a folder of CSV, .npy, IDX or CIFAR files");
+  flags.add("--from", settings.from, "Fine-tune this ONNX model, with a new head in place of its last linear layer");
   flags.add("--epochs", settings.epochs, "Passes over the training samples; by default 10, or enough for 100 steps");
   flags.add("--steps", settings.steps, "Stop after this many batches, if that is sooner");
   flags.add("--batch-size", settings.batch_size, "Samples in a batch");

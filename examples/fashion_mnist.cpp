@@ -151,10 +151,12 @@ void train(const Settings& settings, hem::Device device, const std::filesystem::
 
   if (parallel.rank() != 0) return;
   hem::save(model.state_dict(), out / "model.safetensors");  // the same model in PyTorch loads this as it is
+  hem::onnx::save(model, scaled(test.images.slice(0, 0, 1)), out / "model.onnx");
   run.write("test");
   const Tensor logits = predict(model, test);
   example::write_tiles(out / "predictions.svg", sample_predictions(test, logits), 8);
-  std::cout << "wrote model.safetensors, metrics.csv, curves.svg and predictions.svg to " << out.string() << '\n'
+  std::cout << "wrote model.safetensors, model.onnx, metrics.csv, curves.svg and predictions.svg to " << out.string()
+            << '\n'
             << "test accuracy " << fixed(accuracy(logits, test.labels), 4) << '\n';
 }
 

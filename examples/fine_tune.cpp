@@ -308,10 +308,12 @@ void train(const Settings& settings, const example::DataFlags& data_flags, hem::
   metrics.flush();
 
   averaged.load_state_dict(weights);
+  hem::onnx::save(averaged, hem::zeros({1, 3, format.size, format.size}, {.device = device}), out / "model.onnx");
   // The last stage's maps are 32 times smaller than the picture, which leaves too little of a small one.
   const std::string layer = !settings.layer.empty() ? settings.layer : format.size >= 128 ? "layer4" : "layer3";
   write_explanations(averaged, layer, task, format, device, out / "grad_cam");
-  std::cout << "wrote model.safetensors, metrics.csv, curves.svg, events for TensorBoard and grad_cam/index.html to "
+  std::cout << "wrote model.safetensors, model.onnx, metrics.csv, curves.svg, events for TensorBoard and "
+               "grad_cam/index.html to "
             << out.string() << "\nvalidation accuracy " << fixed(evaluate(averaged, validation, device).accuracy, 4)
             << '\n';
 }

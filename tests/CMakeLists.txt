@@ -5,12 +5,15 @@ set(test_folders . framework cpu cuda autograd io layers data graph training exa
 list(TRANSFORM test_folders APPEND "/*.cpp" OUTPUT_VARIABLE test_patterns)
 file(GLOB test_sources CONFIGURE_DEPENDS ${test_patterns} support/support.cpp)
 if(HEM_SANITIZE STREQUAL "thread")
-  list(FILTER test_sources INCLUDE REGEX "/(capture_test|data_test|embedding_test|allocator_test|threads_test|support)[.]cpp$")
+  list(FILTER test_sources INCLUDE REGEX "/(capture_test|data_test|embedding_test|freeze_test|allocator_test|threads_test|support)[.]cpp$")
 endif()
 hem_add_objects(hem_test_cases ${test_sources})
 target_link_libraries(hem_test_cases PRIVATE Catch2::Catch2 xtensor ZLIB::ZLIB)
 # Optimising the test cases would take far longer than running them.
 target_compile_options(hem_test_cases PRIVATE -O0)
+if(hem_precompiles_headers)
+  target_precompile_headers(hem_test_cases PRIVATE support/support.hpp)
+endif()
 
 add_executable(hem_tests $<TARGET_OBJECTS:hem_test_cases>)
 target_link_libraries(hem_tests PRIVATE hem::hem Catch2::Catch2WithMain ZLIB::ZLIB)

@@ -8,6 +8,9 @@ find_package(hem REQUIRED)
 add_executable(lenet_hem lenet_hem.cpp)
 target_link_libraries(lenet_hem PRIVATE hem::hem)
 
+add_executable(deploy_hem deploy_hem.cpp)
+target_link_libraries(deploy_hem PRIVATE hem::hem)
+
 add_executable(lenet_libtorch lenet_libtorch.cpp)
 target_include_directories(lenet_libtorch SYSTEM PRIVATE ${TORCH_INCLUDE_FOLDERS})
 target_link_libraries(lenet_libtorch PRIVATE ${TORCH_LIBRARIES})

@@ -8,6 +8,7 @@
 #include <hem/cpu.hpp>
 #include <memory>
 
+#include "cpu/src/bfloat16.hpp"
 #include "cpu/src/simd/kernels.hpp"
 #include "framework/src/check.hpp"
 #include "framework/src/threads.hpp"
@@ -23,6 +24,19 @@ void* acquire(int64_t bytes) {
 }
 
 void release(void* block) { std::free(block); }
+
+const char* bfloat16_note() {
+  if (!hem::cpu::settings().bfloat16_products) return "";
+  switch (bfloat16_units()) {
+    case Bfloat16Units::None:
+      return ", bfloat16 products ignored for want of AVX512-BF16";
+    case Bfloat16Units::Slow:
+      return ", bfloat16 products ignored as slower than float32 on this CPU";
+    case Bfloat16Units::Fast:
+      return ", bfloat16 products";
+  }
+  unhandled("Bfloat16Units", bfloat16_units());
+}
 
 constexpr int64_t cache_limit = unless_sanitized(int64_t{2} << 30);
 
@@ -45,7 +59,8 @@ Allocator& scratch_allocator(int64_t bytes) {
 CpuBackend::CpuBackend() : allocator_(Device::cpu(), {acquire, release}, cache_limit) {}
 
 std::string CpuBackend::describe() {
-  return text(instruction_set(), ", ", get_num_threads(), get_num_threads() == 1 ? " thread" : " threads");
+  return text(instruction_set(), ", ", get_num_threads(), get_num_threads() == 1 ? " thread" : " threads",
+              bfloat16_note());
 }
 
 // The best of a few rounds, since the first wakes the threads.

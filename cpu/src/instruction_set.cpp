@@ -1,6 +1,7 @@
 #include <cstdlib>
 #include <hem/cpu.hpp>
 
+#include "cpu/src/bfloat16.hpp"
 #include "cpu/src/simd/kernels.hpp"
 #include "framework/src/check.hpp"
 
@@ -48,6 +49,14 @@ const InstructionSet& chosen() {
 }
 
 }  // namespace
+
+Bfloat16Units bfloat16_units() {
+#ifdef __x86_64__
+  if (chosen().kernels == avx512_kernels && __builtin_cpu_supports("avx512bf16"))
+    return __builtin_cpu_is("amd") ? Bfloat16Units::Fast : Bfloat16Units::Slow;
+#endif
+  return Bfloat16Units::None;
+}
 
 const KernelSet& kernel_set() {
   static const KernelSet& kernels = chosen().kernels();

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <hem/cpu.hpp>
 
+#include "cpu/src/bfloat16.hpp"
+#include "cpu/src/convolution/plan.hpp"
 #include "cpu/src/cpu_backend.hpp"
 #include "cpu/src/simd/kernels.hpp"
 #include "framework/src/profiling.hpp"
@@ -94,12 +96,13 @@ void narrow_matmul(const Array& out, const Array& many, const Array& few) {
 }
 
 template <class T>
-void blocked_matmul(const Array& out, const Array& a, const Array& b) {
+void blocked_matmul(const Array& out, const Array& a, const Array& b, Factors factors = Factors::Plain) {
   const RealKernels<T>& simd = kernels<T>();
   const int64_t rows = a.shape[1];
   const int64_t depth = a.shape[2];
   const int64_t columns = b.shape[2];
-  if (a.strides[2] == 1 && b.strides[1] == 1 && depth >= 2 * simd.lanes && std::min(rows, columns) < simd.lanes) {
+  if (factors == Factors::Plain && a.strides[2] == 1 && b.strides[1] == 1 && depth >= 2 * simd.lanes &&
+      std::min(rows, columns) < simd.lanes) {
     const Shape transposed{0, 2, 1};
     return columns <= rows ? narrow_matmul<T>(out, a, b)
                            : narrow_matmul<T>(out.permute(transposed), b.permute(transposed), a.permute(transposed));
@@ -142,10 +145,28 @@ void blocked_matmul(const Array& out, const Array& a, const Array& b) {
                    .panel_size = panel_size,
                    .n = column_count,
                    .c = out.data<T>(),
-                   .accumulate = k > 0});
+                   .accumulate = k > 0,
+                   .factors = factors});
       }
     }
   });
+}
+
+// Each element that is rounded must serve enough products to repay that pass.
+bool suits_bfloat16(const Array& a, const Array& b) {
+  constexpr int64_t least_side = 96;
+  if (a.dtype != DType::Float32 || !hem::cpu::settings().bfloat16_products) return false;
+  const bool is_large = std::min(a.shape[1], b.shape[2]) >= least_side && a.shape[2] >= least_side / 3;
+  return (bfloat16_units() == Bfloat16Units::Fast && is_large) || ForcedMethod::is("bfloat16 GEMM");
+}
+
+// Pairs the terms of the sums, which run along `axis`, and keeps the matrices' layout.
+Array terms_in_pairs(const Array& matrices, int64_t axis) {
+  const Shape layout = matrices.strides[1] < matrices.strides[2] ? Shape{0, 2, 1} : row_major(3);
+  Shape shape = matrices.shape;
+  shape[axis] = ceil_div(shape[axis], int64_t{2});
+  const Array pairs = paired(dense(matrices, layout), matrices.split(axis, layout));
+  return pairs.reshaped({shape[0], shape[layout[1]], shape[layout[2]]}).permute(layout);
 }
 
 // A Linear layer's weight gradient over many rows is that of a convolution with one tap, which splits the long sum
@@ -163,7 +184,10 @@ void CpuBackend::matmul(const Array& out, const Array& a, const Array& b) {
     const Convolution conv{.window = {.batch = a.shape[2], .channels = b.shape[2]}, .out_channels = a.shape[1]};
     return convolve_weight_grad(out, /*grad=*/a, /*in=*/b, conv);
   }
-  Profiling::report("GEMM", static_cast<double>(out.numel()) * static_cast<double>(a.shape[2]), out.dtype);
+  const bool is_paired = suits_bfloat16(a, b);
+  Profiling::report(is_paired ? "bfloat16 GEMM" : "GEMM",
+                    static_cast<double>(out.numel()) * static_cast<double>(a.shape[2]), out.dtype);
+  if (is_paired) return blocked_matmul<float>(out, terms_in_pairs(a, 2), terms_in_pairs(b, 1), pair_factors());
   with_real_type(out.dtype, [&]<class T>(T) { blocked_matmul<T>(out, a, b); });
 }
 

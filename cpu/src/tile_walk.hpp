@@ -11,6 +11,7 @@
 
 #include "framework/src/array.hpp"
 #include "framework/src/kernels/elementwise.hpp"
+#include "framework/src/recycler.hpp"
 
 namespace hem::detail::cpu {
 
@@ -30,7 +31,7 @@ struct WalkAxis {
 WalkAxis walk_axis(const Shape& shape, int64_t axis, const WalkedArrays& arrays);
 
 // Fastest first.
-using WalkAxes = std::vector<WalkAxis>;
+using WalkAxes = std::vector<WalkAxis, Recycler<WalkAxis>>;
 
 // The axes that `layout` lists, joined, and without those of size 1.
 WalkAxes joined_axes(const Shape& shape, const Shape& layout, const WalkedArrays& arrays);

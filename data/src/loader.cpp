@@ -21,11 +21,11 @@
 #include <map>
 
 #include "data/src/collate.hpp"
+#include "data/src/loader_load.hpp"
 #include "data/src/workers.hpp"
 #include "framework/src/check.hpp"
 #include "framework/src/kernels/sequence.hpp"
 #include "io/src/state_fields.hpp"
-#include "data/src/loader_load.hpp"
 
 namespace hem::data {
 

@@ -49,6 +49,42 @@ Classifier::Classifier(const hem::Shape& sample, int64_t classes)
   }
 }
 
+Classifier::Classifier(const hem::Shape& sample, int64_t classes, nn::Graph backbone)
+    : mean_(register_buffer("mean", hem::zeros(one_for_each_channel(sample)))),
+      spread_(register_buffer("std", hem::ones(one_for_each_channel(sample)))) {
+  const std::vector<hem::Shape> inputs = backbone.input_shapes();
+  if (inputs.size() != 1 || inputs.front().rank() != sample.rank() + 1)
+    throw hem::Error("--from: the model must have one input, with a batch axis and the samples' " +
+                     std::to_string(sample.rank()) + " axes");
+  std::vector<int64_t> sides;
+  for (int64_t axis = 1; axis < sample.rank(); ++axis)
+    sides.push_back(inputs.front()[axis + 1] > 0 ? inputs.front()[axis + 1] : sample[axis]);
+  const int64_t channels = inputs.front()[1] > 0 ? inputs.front()[1] : sample[0];
+  if (channels != sample[0] && sample[0] != 1 && channels != 1)
+    throw hem::Error("--from: the model takes " + std::to_string(channels) + " channels, and the samples have " +
+                     std::to_string(sample[0]));
+  layers_.append(nn::Lambda([sides, channels, sample](const Tensor& x) {
+    const bool has_size = std::equal(sides.begin(), sides.end(), sample.begin() + 1);
+    Tensor resized = has_size ? x : hem::interpolate(x, {.size = sides, .mode = hem::InterpolateMode::Linear});
+    return channels == sample[0] ? resized : hem::cat(std::vector(channels, resized.mean(1, true)), 1);
+  }));
+  layers_.append(std::move(backbone));
+  // Features come as (N, C), as tokens of (N, L, C), or as maps of (N, C, ...).
+  const bool is_series = sample.rank() == 2;
+  layers_.append(nn::Lambda([is_series](const Tensor& x) {
+    return x.dim() == 2 ? x : x.dim() == 3 && !is_series ? x.mean(1) : x.flatten(2).mean(2);
+  }));
+  hem::Shape one = sample;
+  one.insert(0, 1);
+  eval();
+  const hem::NoGrad no_grad;
+  const nn::Linear& head = layers_.append(nn::Linear(layers_(hem::zeros(one)).size(1), classes));
+  nn::init::zeros_(head.weight());
+  // The backbone needs a low learning rate. This lets the new head learn faster at the same one.
+  layers_.append(nn::Lambda([](const Tensor& x) { return x * 10; }));
+  train();
+}
+
 void Classifier::measure(const Tensor& samples) {
   const Tensor values = samples.to(DType::Float32);
   const hem::Ints axes = samples.dim() == 3 ? hem::Ints{0, 2} : hem::Ints{0, 2, 3};

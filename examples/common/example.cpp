@@ -49,6 +49,7 @@ struct Flags::Parser {
 
   CLI::App app;
   std::int64_t threads = hem::get_num_threads();
+  bool bfloat16 = false;
   std::string device_name;
 };
 
@@ -95,6 +96,7 @@ int Flags::run(int argc, char** argv, const std::function<void()>& body) {
 
 void Flags::prepare(hem::Device own_gpu) {
   if (parser_->app.count("--threads") > 0) hem::set_num_threads(static_cast<int>(parser_->threads));
+  hem::cpu::set_settings({.bfloat16_products = parser_->bfloat16});
   if (parser_->device_name == "cuda") device = own_gpu;
   const std::string hardware = hem::describe(device);
   make_folder(out);
@@ -114,6 +116,7 @@ int Flags::parse_and_call(int argc, char** argv, const std::function<void()>& bo
   app.add_option("--threads", parser_->threads, "CPU threads; the results do not depend on it")
       ->transform(whole_number(1, 1024))
       ->capture_default_str();
+  add("--bfloat16", parser_->bfloat16, "Round the factors of products to bfloat16, where the CPU is faster so");
   add("--device", parser_->device_name, "cpu, cuda or cuda:N");
   add("--out", folder, "The folder for the results");
   try {

@@ -6,6 +6,8 @@
 #include <map>
 #include <set>
 
+#include "framework/src/recycler.hpp"
+
 namespace hem::detail {
 
 // Large blocks of host memory, as runs of whole pages straight from the system.
@@ -49,8 +51,9 @@ class PageHeap {
   void shrink_to(std::int64_t bytes);
 
   std::int64_t limit_;
-  std::set<Run> by_size_;
-  std::map<std::byte*, std::int64_t> by_start_;  // the same free runs
+  std::set<Run, std::less<>, Recycler<Run>> by_size_;
+  std::map<std::byte*, std::int64_t, std::less<>, Recycler<std::pair<std::byte* const, std::int64_t>>>
+      by_start_;  // the same free runs
   Run reserve_;
   std::int64_t free_bytes_ = 0;
   std::int64_t used_bytes_ = 0;

@@ -32,8 +32,8 @@ Archive writable_archive(const StateDict& state) {
 void save_by_name(const StateDict& state, const std::filesystem::path& path, bool with_checksum) {
   const auto is_named = [&](const char* extension) { return strcasecmp(path.extension().c_str(), extension) == 0; };
   require_of(path, !is_named(".onnx"),
-             "cannot write: ONNX holds a model's graph, and hem writes only weights; save them as .pt, give them to "
-             "the same model in PyTorch with model.load_state_dict(torch.load(path)), and call torch.onnx.export");
+             "cannot write: ONNX holds a model's graph, and these are only weights; call hem::onnx::save(model, "
+             "example, path), or give them to the same model in PyTorch and call torch.onnx.export");
   const Archive archive = with_error_prefix(path.string() + ": cannot write", [&] { return writable_archive(state); });
   if (is_named(".pt") || is_named(".pth")) return write_torch(archive, path);
   if (is_named(".npz")) return write_npz(archive, path);

@@ -322,6 +322,24 @@ TEST_CASE("classify learns a folder, keeps class names as text, and labels new i
   CHECK((test::read_bytes(example / "out/checkpoint.previous.safetensors") == checkpoint));
 }
 
+TEST_CASE("classify fine-tunes an ONNX file on pictures of another size, and labels new ones", "[.][examples]") {
+  const Example example("classify");
+  for (int image = 0; image < 12; ++image) {
+    const fs::path folder = example / "data" / (image % 2 == 0 ? "dark" : "light");
+    fs::create_directories(folder);
+    hem::data::save_image(hem::full({7, 5}, image % 2 * 200 + image, {.dtype = hem::DType::UInt8}),
+                          folder / (std::to_string(image) + ".png"));
+  }
+  const std::string backbone = shell_word(test::source_folder() / "tests/fixtures/onnx/cnn_script13.onnx");
+  example.check_success("--data data --from " + backbone + " --validation-percent 40", "validation accuracy 1.0000",
+                        {"model.safetensors", "model.onnx"});
+  CHECK(hem::onnx::load(example / "out/model.onnx")(hem::zeros({3, 3, 12, 12})).shape() == hem::Shape{3, 2});
+  CHECK(example.run("--out out --bfloat16 --predict data/light/1.png") == 0);
+  CHECK(test::read_bytes(example / "stdout").find("1.png\tlight\t") != std::string::npos);
+  CHECK(test::read_bytes(example / "stdout").find("bfloat16 products") != std::string::npos);
+  example.check_failure("--data data --from data/light/1.png", 1, "no ONNX file");
+}
+
 TEST_CASE("classify says what it read, and validates on the user's split or on some of each class", "[.][examples]") {
   const Example example("classify");
   const auto add = [&](const std::string& folder, int count) {

@@ -90,7 +90,7 @@ TEST_CASE("a refused export leaves the old file") {
   const test::TemporaryFolder folder;
   test::write_bytes(folder / "model.onnx", "old");
   nn::Sequential model(nn::ReLU(),
-                       nn::Sequential(nn::Tanh(), nn::Lambda([](const Tensor& x) { return x.cumprod(1); })));
+                       nn::Sequential(nn::Tanh(), nn::Lambda([](const Tensor& x) { return x.cumprod(0); })));
   CHECK_REFUSES(onnx::save(model, ones({1, 3}), folder / "model.onnx"), "layer \"1.1\" (Lambda)", "cumprod");
   CHECK(test::read_bytes(folder / "model.onnx") == "old");
 }

@@ -69,8 +69,8 @@ TEST_CASE("every op goes through an ONNX file, or is refused by name", "[device]
     const Expected expected{file, op.name};
     const Tensors inputs = expected.inputs(DType::Float32);
     const std::string ops = test::printed(nn::trace(as_model(op), inputs));
-    const bool is_lacking =
-        mentions(ops, "_loss(") || mentions(ops, "entropy") || mentions(ops, "kl_div(") || mentions(ops, "cumprod(");
+    const bool is_lacking = mentions(ops, "_loss(") || mentions(ops, "entropy") || mentions(ops, "kl_div(") ||
+                            mentions(ops, "cumprod(%0, axis=0)");
     if (is_lacking || changes_state(op)) {
       CHECK_REFUSES(onnx::save(as_model(op), inputs, folder / "op.onnx"), "cannot export",
                     is_lacking ? "ONNX has no operator" : "changes a buffer");

@@ -189,11 +189,12 @@ class MobileNetV3Block : public Layer {
 class DiffusionBlock : public Layer {
  public:
   Tensor forward(const Tensor& input) override {
+    const Tensor steps = steps_.repeat({input.size(0) / 2});
     const Tensor kept = (1 - linspace(1e-4, 0.02, 100, input.options())).cumprod(0);
-    Tensor x = input * kept.gather(0, steps_).sqrt().reshape({-1, 1, 1, 1});
-    const Tensor angles = steps_.unsqueeze(1) * exp(arange(4, x.options()) * (-std::log(10000) / 3));
-    const Tensor embedded = cat({angles.sin(), angles.cos()}, 1) + label_(classes_);
-    const std::vector<Tensor> scale_shift = time_(embedded).reshape({-1, 16, 1, 1}).repeat({x.size(0) / 2, 1, 1, 1}).chunk(2, 1);
+    Tensor x = input * kept.gather(0, steps).sqrt().reshape({-1, 1, 1, 1});
+    const Tensor angles = steps.unsqueeze(1) * exp(arange(4, x.options()) * (-std::log(10000) / 3));
+    const Tensor embedded = cat({angles.sin(), angles.cos()}, 1) + label_(classes_.repeat({input.size(0) / 2}));
+    const std::vector<Tensor> scale_shift = time_(embedded).reshape({-1, 16, 1, 1}).chunk(2, 1);
     x = x + second_(first_(x) * (1 + scale_shift[0]) + scale_shift[1]);
     const std::vector<Tensor> qkv = qkv_(x).reshape({x.size(0), 3, 2, 4, -1}).transpose(-1, -2).unbind(1);
     return x + out_(scaled_dot_product_attention(qkv[0], qkv[1], qkv[2]).transpose(-1, -2).reshape(x.shape()));

@@ -2,12 +2,12 @@
 #include <hem/checkpoint.hpp>
 #include <map>
 
+#include "data/src/loader_load.hpp"
 #include "io/src/file.hpp"
 #include "io/src/save.hpp"
 #include "io/src/state_fields.hpp"
 #include "layers/src/state.hpp"
 #include "training/src/parameter_group.hpp"
-#include "data/src/loader_load.hpp"
 
 namespace hem {
 

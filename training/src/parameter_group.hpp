@@ -95,7 +95,7 @@ struct ParameterGroup {
   double lr = 0;
   double momentum = 0;
   std::optional<double> initial_lr;
-  bool is_loaded = false;  // the rates come from a saved state, and no schedule has set them since
+  bool is_loaded = false;    // the rates come from a saved state, and no schedule has set them since
   std::vector<Array> rates;  // one copy for each device
 };
 

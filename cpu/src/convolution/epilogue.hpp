@@ -3,9 +3,9 @@
 #include <limits>
 #include <span>
 
-#include "cpu/src/simd/kernels.hpp"
 #include "cpu/src/convolution/moments.hpp"
 #include "cpu/src/simd/elementwise_kernels.hpp"
+#include "cpu/src/simd/kernels.hpp"
 #include "framework/src/backend.hpp"
 
 namespace hem::detail::cpu {

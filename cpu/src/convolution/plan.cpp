@@ -4,12 +4,12 @@
 #include "cpu/src/convolution/plan.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <cmath>
 #include <hem/cpu.hpp>
 #include <utility>
 
+#include "cpu/src/bfloat16.hpp"
 #include "cpu/src/convolution/staging.hpp"
 #include "cpu/src/convolution/winograd_tiling.hpp"
 #include "cpu/src/simd/depthwise_kernels.hpp"
@@ -39,6 +39,9 @@ constexpr double shuffled_cost = 1.4;   // of one in a group of Depthwise
 constexpr double short_sum_cost = 1.1;  // of one in Winograd's GEMMs
 constexpr double spilt_sum_cost = 1.4;  // of the same, where the tiles outgrow the second-level cache
 
+// Not measured, so they lean to Float32: the cost of rounding a vector in memory, and the least saving worth its calls.
+constexpr double pairing_cost = 16;
+constexpr double least_pairing_gain = 50'000;
 // For a frozen model: of fetching one weight, and of listing one tile along an axis.
 constexpr double streaming_cost = 1.5;
 constexpr double tile_table_cost = 800;
@@ -72,7 +75,6 @@ constexpr int64_t least_depthwise_chunk_pixels = 32;
 // Above this, skipping the lines of zero padding saves less than the smaller GEMMs lose.
 constexpr double most_real_share = 0.96;
 
-std::atomic<bool> allows_winograd = true;
 thread_local const std::string* forced_method = nullptr;
 
 int64_t lanes_of(DType dtype) { return dtype == DType::Float32 ? kernels<float>().lanes : kernels<double>().lanes; }
@@ -113,6 +115,17 @@ Convolution swapped(Convolution conv) {
     axis.out = inputs;
   }
   return conv;
+}
+
+void halve_sums(Plan& plan) {
+  Convolution& conv = plan.conv;
+  const int64_t groups = plan.pass == Pass::WeightGrad ? 1 : conv.groups;
+  int64_t& terms = plan.pass == Pass::Forward     ? conv.window.channels
+                   : plan.pass == Pass::InputGrad ? conv.out_channels
+                                                  : conv.window.batch;
+  plan.unpaired = terms / groups;
+  terms = ceil_div(plan.unpaired, int64_t{2}) * groups;
+  plan.factors = pair_factors();
 }
 
 // The divisor of the batch whose channels leave the fewest lanes empty, within a few vectors.
@@ -206,8 +219,10 @@ double estimate(const Plan& plan) {
       const TileShape shape(conv, method);
       const double products = real(shape.parts) * k * n_vectors;
       const double transformed = real(shape.parts) * vectors(conv.group_inputs()) + vectors(conv.group_outputs());
-      const double transforms = plan.packing == Packing::Once ? 0 :
-          plan.packs_ahead && plan.pass != Pass::WeightGrad ? 1 : real(ceil_div(shape.tiles, plan.block_rows));
+      const double transforms = plan.packing == Packing::Once ? 0
+                                : plan.packs_ahead && plan.pass != Pass::WeightGrad
+                                    ? 1
+                                    : real(ceil_div(shape.tiles, plan.block_rows));
       const int64_t k_parts = plan.pass == Pass::Forward ? shape.parts : 1;
       const bool spills = plan.pass != Pass::WeightGrad &&
                           plan.block_rows * shape.points() * k_parts * plan.k_channels() > 3 * plane_elements;
@@ -226,11 +241,24 @@ double estimate_when_frozen(const Plan& plan) {
   if (plan.method.algorithm == Algorithm::Winograd) {
     const TileShape shape(plan.conv, plan.method);
     weights = shape.points() * shape.parts;
-    for (const TiledAxis& axis : shape.axes) tables += static_cast<double>(axis.tiles() * axis.parts()) * tile_table_cost;
+    for (const TiledAxis& axis : shape.axes)
+      tables += static_cast<double>(axis.tiles() * axis.parts()) * tile_table_cost;
   }
   const double streaming = static_cast<double>(weights * plan.k_channels() * plan.n_channels()) * streaming_cost;
   const double sums = estimate(plan);
   return std::max(sums, streaming) + std::min(sums, streaming) / 4 + tables / static_cast<double>(plan.conv.groups);
+}
+
+// Pairing is a pass over both operands.
+double estimate_of_pairing(const Convolution& conv, const Plan& plan, Pass pass) {
+  if (bfloat16_units() != Bfloat16Units::Fast) return INFINITY;
+  const int64_t inputs = conv.window.batch * conv.window.input_pixels() * conv.group_inputs();
+  const int64_t outputs = output_pixels(conv) * conv.group_outputs();
+  const int64_t weights = plan.packing == Packing::Once ? 0 : conv.fan_in() * conv.group_outputs();
+  const int64_t elements =
+      pass == Pass::WeightGrad ? inputs + outputs : weights + (pass == Pass::Forward ? inputs : outputs);
+  return static_cast<double>(ceil_div(elements, lanes_of(plan.dtype))) * pairing_cost +
+         least_pairing_gain / static_cast<double>(conv.groups);
 }
 
 // The blocks are as large as the cache allows, unless that leaves too few tasks.
@@ -341,6 +369,7 @@ void size_product(Plan& plan) {
 }  // namespace
 
 std::string name_of(const Method& method) {
+  if (Method plain = method; std::exchange(plain.paired, false)) return "bfloat16 " + name_of(plain);
   const WinogradForm form = winograd_forms[method.form];
   switch (method.algorithm) {
     case Algorithm::Indirect:
@@ -374,11 +403,20 @@ std::vector<Method> methods_for(const Convolution& conv, DType dtype, Pass pass,
       methods.push_back({.algorithm = Algorithm::Staged, .narrow = narrow, .swapped = pass == Pass::InputGrad});
   }
   const auto has_one_tap = [](const WindowAxis& axis) { return axis.kernel == 1 && axis.map.is_identity(); };
-  if (packing == Packing::Once && pass == Pass::Forward && std::ranges::all_of(conv.window.axes, has_one_tap)) methods.push_back({Algorithm::Pointwise});
+  if (packing == Packing::Once && pass == Pass::Forward && std::ranges::all_of(conv.window.axes, has_one_tap))
+    methods.push_back({Algorithm::Pointwise});
   if (pass == Pass::WeightGrad && is_matrix_product(conv))
     methods.push_back({.algorithm = Algorithm::Staged, .swapped = true});
+  if (dtype == DType::Float32 && (conv.fill == 0 || pass == Pass::InputGrad) &&
+      hem::cpu::settings().bfloat16_products) {
+    for (Method method : std::vector(methods)) {
+      method.paired = true;
+      if (!method.narrow && method.algorithm != Algorithm::Depthwise && method.algorithm != Algorithm::Widened)
+        methods.push_back(method);
+    }
+  }
   // Float64 is left to the direct sums, which serve as a reference.
-  if (dtype != DType::Float32 || !allows_winograd || !suits_tiles(conv.window.axes[2]) ||
+  if (dtype != DType::Float32 || !hem::cpu::settings().winograd || !suits_tiles(conv.window.axes[2]) ||
       (pass != Pass::InputGrad && !(std::abs(conv.fill) <= largest_winograd_fill)) ||
       std::min(conv.group_inputs(), conv.group_outputs()) < least_winograd_channels) {
     return methods;
@@ -397,7 +435,8 @@ Plan plan_for(const Convolution& conv, DType dtype, Pass pass, const Method& met
     plan.block_images = images_side_by_side(conv, dtype);
     return plan;
   }
-  if (method.swapped) plan.conv = swapped(conv);
+  if (method.paired) halve_sums(plan);
+  if (method.swapped) plan.conv = swapped(plan.conv);
   if (method.swapped && pass == Pass::InputGrad) plan.pass = Pass::Forward;
   (pass == Pass::WeightGrad ? size_weight_grad : size_product)(plan);
   plan.packs_ahead |= method.swapped || packing == Packing::Once;
@@ -411,7 +450,9 @@ Plan choose(const Convolution& conv, DType dtype, Pass pass, Packing packing) {
   for (const Method& method : methods_for(conv, dtype, pass, packing)) {
     const Plan plan = plan_for(conv, dtype, pass, method, packing);
     if (forced_method != nullptr && name_of(method) == *forced_method) return plan;
-    if (const double time = packing == Packing::Once ? estimate_when_frozen(plan) : estimate(plan); time < least) {
+    double time = packing == Packing::Once ? estimate_when_frozen(plan) : estimate(plan);
+    if (method.paired) time += estimate_of_pairing(conv, plan, pass);
+    if (time < least) {
       least = time;
       best = plan;
     }
@@ -423,11 +464,6 @@ ForcedMethod::ForcedMethod(std::string name)
     : name_(std::move(name)), previous_(std::exchange(forced_method, &name_)) {}
 ForcedMethod::~ForcedMethod() { forced_method = previous_; }
 
+bool ForcedMethod::is(std::string_view name) { return forced_method != nullptr && *forced_method == name; }
+
 }  // namespace hem::detail::cpu
-
-namespace hem::cpu {
-
-Settings settings() { return {.winograd = detail::cpu::allows_winograd}; }
-void set_settings(const Settings& settings) { detail::cpu::allows_winograd = settings.winograd; }
-
-}  // namespace hem::cpu

@@ -12,6 +12,7 @@
 #include <optional>
 #include <string>
 
+#include "cpu/src/simd/kernels.hpp"
 #include "cpu/src/simd/winograd_kernels.hpp"
 #include "framework/src/backend.hpp"
 
@@ -34,6 +35,9 @@ struct Method {
   // For Staged's gradients: the plan's `conv` leads from the output to the input. Its forward pass, with the filter
   // flipped, is the input gradient. With one tap, the sums of its weight gradient are in the weights' own order.
   bool swapped = false;
+  // For the three GEMMs, if not narrow: the factors are pairs of bfloat16, so the plan's `conv` has half the channels
+  // along K, or for the weight gradient half the batch.
+  bool paired = false;
 };
 
 std::string name_of(const Method& method);
@@ -54,6 +58,8 @@ struct Plan {
   Pass pass;
   Method method;
   Packing packing = Packing::EachCall;
+  Factors factors = Factors::Plain;
+  int64_t unpaired = 0;      // the number that pairing has halved
   int64_t block_rows = 0;    // the pixels, or Winograd's tiles, that are multiplied together
   int64_t block_images = 0;  // that Indirect sorts into regions together, or Widened sets side by side
   int64_t panel_width = 0;   // of N
@@ -86,6 +92,8 @@ class ForcedMethod {
   ForcedMethod& operator=(const ForcedMethod&) = delete;
   ~ForcedMethod();
 
+  static bool is(std::string_view name);
+
  private:
   std::string name_;
   const std::string* previous_;
@@ -96,6 +104,8 @@ struct PackedWeights {
   Array slabs = {};  // if undefined, the run packs them as it goes
 };
 
+// The weight as the plan's `conv` has it, which `pack` starts from.
+Array in_pairs(const Plan& plan, const Array& weight);
 PackedWeights pack(const Plan& plan, const Array& weight);
 // Two plans with the same key pack a weight in the same way.
 Shape packing_key(const Plan& plan);

@@ -34,7 +34,8 @@ void pointwise_forward(const Run<T>& run) {
   // Threads that share out the rows each read all weights, and those that share out the panels each read all rows.
   const bool shares_rows = 2 * rows * (plan.k_channels() + plan.n_channels()) >= plan.k_channels() * plan.n_channels();
   const int64_t units = ceil_div(rows, pointwise_row_unit);
-  const int64_t blocks = std::min(units, round_up(ceil_div(rows, plan.block_rows), shares_rows ? get_num_threads() : 1));
+  const int64_t blocks =
+      std::min(units, round_up(ceil_div(rows, plan.block_rows), shares_rows ? get_num_threads() : 1));
   const PanelTasks tasks(plan, blocks);
   EpilogueRun<T> epilogue = run.epilogue;
   const Finish<T> finish = epilogue.take_finish();
@@ -52,8 +53,8 @@ void pointwise_forward(const Run<T>& run) {
       for (int64_t number = task.first; number < task.last; ++number) {
         const Panel panel(plan, number);
         for (int64_t part = 0; part < plan.panel_slabs(); ++part) {
-          multiply(plan, run.out, run.in + panel.group * plan.k_channels(), {sources, targets, count, &only_tap, 1}, panel, slabs.read(panel, part),
-                   epilogue.bias(panel.channel), finish, prefetcher);
+          multiply(plan, run.out, run.in + panel.group * plan.k_channels(), {sources, targets, count, &only_tap, 1},
+                   panel, slabs.read(panel, part), epilogue.bias(panel.channel), finish, prefetcher);
         }
       }
       epilogue.finish(targets[0], count, task.first_channel, task.last_channel);

@@ -1,5 +1,6 @@
 // The CPU's three passes of a convolution: choose, pack and run.
 
+#include "cpu/src/bfloat16.hpp"
 #include "cpu/src/convolution/algorithms.hpp"
 #include "framework/src/check.hpp"
 #include "framework/src/profiling.hpp"
@@ -53,22 +54,29 @@ void report(const Plan& plan) {
   if (!Profiling::is_active()) return;
   const Convolution& conv = plan.conv;
   const auto outputs = static_cast<double>(conv.window.batch * conv.window.output_pixels() * conv.out_channels);
-  Profiling::report(name_of(plan.method), outputs * static_cast<double>(conv.fan_in()), plan.dtype);
+  Profiling::report(name_of(plan.method), outputs * static_cast<double>(conv.fan_in() * (plan.method.paired ? 2 : 1)),
+                    plan.dtype);
 }
 
 void pack_and_run(const Plan& plan, const Array& out, const Array& in, const Array& weight, const Epilogue& epilogue) {
-  run(plan, out, in, plan.packs_ahead ? pack(plan, weight) : PackedWeights{weight}, epilogue);
+  run(plan, out, in, plan.packs_ahead ? pack(plan, weight) : PackedWeights{in_pairs(plan, weight)}, epilogue);
 }
 
 }  // namespace
 
 void run(const Plan& plan, const Array& out, const Array& in, const PackedWeights& weights, const Epilogue& epilogue) {
   report(plan);
+  if (plan.method.paired)
+    return dispatch<float>(plan, out, paired(in, {in.numel() / plan.unpaired, plan.unpaired, 1}), weights, epilogue);
   with_real_type(plan.dtype, [&]<class T>(T) { dispatch<T>(plan, out, in, weights, epilogue); });
 }
 
 void run_weight_grad(const Plan& plan, const Array& out, const Array& grad, const Array& in) {
   report(plan);
+  const auto images_in_pairs = [&](const Array& batch) {
+    return paired(batch, {1, plan.unpaired, batch.numel() / plan.unpaired});
+  };
+  if (plan.method.paired) return dispatch_weight_grad<float>(plan, out, images_in_pairs(grad), images_in_pairs(in));
   with_real_type(plan.dtype, [&]<class T>(T) { dispatch_weight_grad<T>(plan, out, grad, in); });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cpu/src/bfloat16.hpp"
 #include "cpu/src/convolution/algorithms.hpp"
 #include "cpu/src/convolution/winograd_tiling.hpp"
 #include "cpu/src/copy.hpp"
@@ -85,6 +86,13 @@ Array flipped(const Array& weight, const Convolution& back) {
 
 }  // namespace
 
+Array in_pairs(const Plan& plan, const Array& weight) {
+  if (!plan.method.paired) return weight;
+  const bool k_is_outputs = plan.pass == Pass::InputGrad || plan.method.swapped;
+  const int64_t outer = k_is_outputs ? plan.conv.groups : plan.conv.out_channels;
+  return paired(weight, {outer, plan.unpaired, weight.numel() / outer / plan.unpaired});
+}
+
 Shape packing_key(const Plan& plan) {
   const Method& method = plan.method;
   Shape key{static_cast<int64_t>(method.algorithm),
@@ -93,6 +101,7 @@ Shape packing_key(const Plan& plan) {
             method.form,
             method.square,
             method.swapped,
+            method.paired,
             plan.conv.groups,
             plan.panel_width,
             plan.slab_channels,
@@ -103,7 +112,8 @@ Shape packing_key(const Plan& plan) {
 
 PackedWeights pack(const Plan& plan, const Array& given) {
   if (plan.method.algorithm == Algorithm::Widened) return pack_widened(plan, given);
-  const Array weight = plan.method.swapped ? flipped(given, plan.conv) : given;
+  const Array plain = in_pairs(plan, given);
+  const Array weight = plan.method.swapped ? flipped(plain, plan.conv) : plain;
   if (plan.method.algorithm == Algorithm::Depthwise) {
     const Array grouped = weight.reshaped(
         {plan.conv.groups, plan.conv.group_outputs(), plan.conv.group_inputs(), plan.conv.window.taps()});

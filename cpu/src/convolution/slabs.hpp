@@ -72,7 +72,8 @@ void multiply(const Plan& plan, T* out, const T* a, const IndirectRows& rows, co
                      .bias = bias,
                      .accumulate = slab.first_channel > 0,
                      .prefetcher = &prefetcher,
-.finish = slab.first_channel + slab.channels == plan.k_channels() ? finish : Finish<T>{}};
+                     .finish = slab.first_channel + slab.channels == plan.k_channels() ? finish : Finish<T>{},
+                     .factors = plan.factors};
   return plan.method.narrow ? kernels<T>().narrow_gemm(gemm, 1) : kernels<T>().gemm(gemm);
 }
 

@@ -87,8 +87,9 @@ void staged_forward(const Run<T>& run) {
         const Panel panel(plan, number);
         if (number == task.first || panel.first == 0)
           staging.stage(buffer.data(), run.in, box, panel.group * inputs, inputs);
-        multiply(plan, run.out, buffer.data(), {sources.data(), targets.data(), box.pixels(), taps.data(), std::ssize(taps)}, panel,
-                   slabs.read(panel, 0), epilogue.bias(panel.channel), finish, prefetcher, joined);
+        multiply(plan, run.out, buffer.data(),
+                 {sources.data(), targets.data(), box.pixels(), taps.data(), std::ssize(taps)}, panel,
+                 slabs.read(panel, 0), epilogue.bias(panel.channel), finish, prefetcher, joined);
       }
       epilogue.finish(targets.front(), box.pixels(), task.first_channel, task.last_channel);
       moments.measure(task.block, 0, targets, task.first_channel, task.last_channel);
@@ -165,7 +166,8 @@ void staged_weight_grad(const WeightGradRun<T>& run) {
                    .n = plan.method.swapped ? block.outputs : round_up(block.outputs, simd.lanes),
                    .c = block.sums,
                    .accumulate = index > block.first_part,
-                   .prefetcher = &prefetcher});
+                   .prefetcher = &prefetcher,
+                   .factors = plan.factors});
       }
     }
   });

@@ -94,7 +94,8 @@ class TileBlock {
     transforms_.output.to_winograd(out[0], image, {outputs_.data(), size(), channels, out.size, zeros_.data()});
   }
   void outputs_from_winograd(float* image, int64_t channels, const float* bias, const Finish<float>& finish) {
-    transforms_.output.from_winograd(image, out[0], {outputs_.data(), size(), channels, out.size, sink_.data(), finish}, bias);
+    transforms_.output.from_winograd(image, out[0], {outputs_.data(), size(), channels, out.size, sink_.data(), finish},
+                                     bias);
   }
 
   // The offsets of the tiles' outputs, with each row of pixels in one run.

@@ -118,7 +118,9 @@ Tiling::Tiling(const Plan& plan)
     const int64_t span = axis.window.span(axis.window.out), spacing = axis.spacing();
     for (int64_t tile = 0; tile < count; ++tile) {
       const int64_t first = axis.first_output(tile);
-      outputs_[a].push_back(offsets_of(axis.form.outputs, output_image_, [&](int64_t i) { return first + i * spacing < axis.window.out ? first + i * spacing : -1; }));
+      outputs_[a].push_back(offsets_of(axis.form.outputs, output_image_, [&](int64_t i) {
+        return first + i * spacing < axis.window.out ? first + i * spacing : -1;
+      }));
       for (int64_t part = 0; part < parts_[a]; ++part) {
         const int64_t start = first * axis.window.stride + (part > 0 ? axis.tap(part, 0) * axis.window.dilation : 0);
         inputs_[a].push_back(offsets_of(axis.form.points(), input_image_, [&](int64_t i) {

@@ -4,10 +4,10 @@
 // groups, by shuffles. A kernel takes a block of neighbouring outputs at a time, so that each pixel that it loads
 // serves all the taps of a run.
 
-#include "framework/src/kernels/functions.hpp"
 #include "cpu/src/simd/depthwise_kernels.hpp"
 #include "cpu/src/simd/pick_lanes.hpp"
 #include "cpu/src/simd/prefetch.hpp"
+#include "framework/src/kernels/functions.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
@@ -91,7 +91,8 @@ template <class T, bool Grouped>
 #pragma GCC unroll 8
       for (int i = 0; i < depthwise_block; ++i) {
         if (i == count) break;
-        if (work.finish.clamps) sums[i] = formula::clamped(sums[i], Vector<T>(work.finish.low), Vector<T>(work.finish.high));
+        if (work.finish.clamps)
+          sums[i] = formula::clamped(sums[i], Vector<T>(work.finish.low), Vector<T>(work.finish.high));
         access.store(out + (first + i) * work.channels + channel, sums[i]);
       }
     });

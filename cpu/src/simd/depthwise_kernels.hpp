@@ -38,7 +38,7 @@ struct DepthwiseLine {
   int64_t line_count;
   const T* outside;        // a pixel that is read in place of one whose offset is negative
   Prefetcher* prefetcher;  // whose work is the values of a line of outputs
-  Finish<T> finish = {};  // for the forward pass, which takes no residual
+  Finish<T> finish = {};   // for the forward pass, which takes no residual
 };
 
 template <class T>

@@ -5,10 +5,11 @@
 // registers over all of K: each step loads a row of the panel, broadcasts one element from each row of A, and adds
 // their outer product. A is never packed, and blocking for the caches is left to the callers.
 
-#include "framework/src/kernels/functions.hpp"
 #include "cpu/src/simd/kernels.hpp"
+#include "cpu/src/simd/pairs.hpp"
 #include "cpu/src/simd/prefetch.hpp"
 #include "cpu/src/simd/transpose.hpp"
+#include "framework/src/kernels/functions.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 
@@ -47,7 +48,7 @@ template <class T, int Height, int Vectors>
 
 // Computes rows [first, last) of C for the panel that starts at `column`, in micro-tiles of `Height` rows by `Vectors`
 // vectors. One that reaches past the end repeats the last row, and does not store the repeats.
-template <class T, int Height, int Vectors>
+template <class T, Factors Kind, int Height, int Vectors>
 [[gnu::noinline]] void micro_kernel(const Gemm<T>& args, int64_t first, int64_t last, int64_t column, const T* panel) {
   const IndirectRows& rows = args.rows;
   const int64_t a_step = args.a_step;
@@ -85,7 +86,7 @@ template <class T, int Height, int Vectors>
         for (int row = 0; row < Height; ++row) {
           const Vector<T> value(a[row][at]);
 #pragma GCC unroll 4
-          for (int v = 0; v < Vectors; ++v) sums[row][v] = xsimd::fma(value, b_row[v], sums[row][v]);
+          for (int v = 0; v < Vectors; ++v) sums[row][v] = multiply_add<Kind, T>(value, b_row[v], sums[row][v]);
         }
         at += a_step;
         b += b_step;
@@ -115,7 +116,8 @@ template <class T, int Height, int Vectors>
       if (finish.residual != nullptr) add(finish.residual + column + targets[row]);
       if (finish.clamps) {
 #pragma GCC unroll 4
-        for (int v = 0; v < Vectors; ++v) sums[row][v] = formula::clamped(sums[row][v], Vector<T>(finish.low), Vector<T>(finish.high));
+        for (int v = 0; v < Vectors; ++v)
+          sums[row][v] = formula::clamped(sums[row][v], Vector<T>(finish.low), Vector<T>(finish.high));
       }
 #pragma GCC unroll 4
       for (int v = 0; v < whole; ++v) Whole<T>{}.store(c + v * lanes<T>, sums[row][v]);
@@ -125,11 +127,11 @@ template <class T, int Height, int Vectors>
 }
 
 // Covers all rows of one panel with full micro-tiles, and then short ones, which waste less on the rows left over.
-template <class T, int Vectors = most_panel_vectors>
+template <class T, Factors Kind, int Vectors = most_panel_vectors>
 void gemm_panel(const Gemm<T>& args, int64_t column, const T* panel) {
   if constexpr (Vectors > 1) {
     if (lesser(args.panel_width, args.n - column) <= (Vectors - 1) * lanes<T>)
-      return gemm_panel<T, Vectors - 1>(args, column, panel);
+      return gemm_panel<T, Kind, Vectors - 1>(args, column, panel);
   }
   constexpr int full = micro_tile_rows<Vectors>;
   constexpr int shorter = full > 4 ? 4 : 2;
@@ -142,15 +144,25 @@ void gemm_panel(const Gemm<T>& args, int64_t column, const T* panel) {
   } else if (leftover > shorter) {
     leftover = 0;
   }
-  if (leftover < count) micro_kernel<T, full, Vectors>(args, 0, count - leftover, column, panel);
-  if (leftover > 0) micro_kernel<T, shorter, Vectors>(args, count - leftover, count, column, panel);
+  if constexpr (Kind == Factors::EmulatedPairs) {  // which only tests run, so it is not worth a second kernel
+    micro_kernel<T, Kind, shorter, Vectors>(args, 0, count, column, panel);
+  } else {
+    if (leftover < count) micro_kernel<T, Kind, full, Vectors>(args, 0, count - leftover, column, panel);
+    if (leftover > 0) micro_kernel<T, Kind, shorter, Vectors>(args, count - leftover, count, column, panel);
+  }
 }
 
-template <class T>
+template <class T, Factors Kind = Factors::Plain>
 void gemm(const Gemm<T>& args) {
+  if constexpr (Kind == Factors::Plain && std::is_same_v<T, float>) {
+#ifdef __AVX512F__
+    if (args.factors == Factors::Pairs) return gemm<T, Factors::Pairs>(args);
+#endif
+    if (args.factors != Factors::Plain) return gemm<T, Factors::EmulatedPairs>(args);
+  }
   const T* panel = args.b;
   for (int64_t column = 0; column < args.n; column += args.panel_width, panel += args.panel_size)
-    gemm_panel(args, column, panel);
+    gemm_panel<T, Kind>(args, column, panel);
 }
 
 // Panel p holds the columns from `p * panel_width` on, row after row. Contiguous rows are copied as vectors, contiguous

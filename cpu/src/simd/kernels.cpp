@@ -28,6 +28,7 @@ const KernelSet& HEM_SIMD_KERNELS() {
       .resampling = simd::resampling_table,
       .softmax = simd::softmax_table,
       .winograd = simd::winograd_table,
+      .make_pairs = simd::make_pairs,
   };
   return all;
 }

@@ -48,6 +48,10 @@ struct Prefetcher {
   double due_bytes = 0;
 };
 
+// What each float of a product's operands holds: a number, or a pair of bfloat16 values. AVX512-BF16 multiplies those,
+// and so, slowly, does its portable twin.
+enum class Factors : std::uint8_t { Plain, Pairs, EmulatedPairs };
+
 // What a kernel does to its sums last, while they are in registers: it adds a residual, which is laid out like the
 // result, and then clamps them.
 template <class T>
@@ -81,7 +85,9 @@ struct Gemm {
   const T* bias = nullptr;
   bool accumulate = false;  // adds to C, and ignores the bias
   Prefetcher* prefetcher = nullptr;
-  Finish<T> finish = {};  // not for `narrow_gemm`
+  // These two are not for `narrow_gemm`.
+  Finish<T> finish = {};
+  Factors factors = Factors::Plain;
 };
 
 inline constexpr int64_t max_lanes = 16;
@@ -150,6 +156,8 @@ struct KernelSet {
   const ResamplingKernels& resampling;
   const SoftmaxKernels& softmax;
   const WinogradKernels& winograd;
+  // Rounds each element of `first` to bfloat16 and pairs it with that of `second`, or with 0 if that is null.
+  void (*make_pairs)(float* out, const float* first, const float* second, int64_t count);
 };
 
 const KernelSet& baseline_kernels();

@@ -13,9 +13,9 @@
 //   Weight   G   (points x taps)      G^T
 //   Output   A   (points x outputs)   A^T
 
-#include "framework/src/kernels/functions.hpp"
 #include "cpu/src/simd/vector.hpp"
 #include "cpu/src/simd/winograd_kernels.hpp"
+#include "framework/src/kernels/functions.hpp"
 
 namespace hem::detail::cpu::HEM_SIMD_NAMESPACE {
 namespace winograd {

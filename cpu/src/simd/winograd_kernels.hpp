@@ -33,7 +33,7 @@ struct WinogradTiles {
   int64_t count;
   int64_t channels;
   int64_t plane_size;
-  float* outside;  // read or written in place of any pixel whose offset is negative
+  float* outside;             // read or written in place of any pixel whose offset is negative
   Finish<float> finish = {};  // for outputs, which take no residual
 };
 

@@ -31,6 +31,10 @@ struct Settings {
   /// Float32 convolutions may use Winograd's algorithm. It is up to three times as fast as the direct sums, but an
   /// outlier, an infinity or a NaN in the data then disturbs outputs nearby whose windows do not cover it.
   bool winograd = true;
+  /// Float32 convolutions and matrix products may round their factors to bfloat16, where that is faster. Tensors and
+  /// sums stay Float32. A CPU without fast instructions for it ignores this, and `describe` says so. Set it before
+  /// `freeze`.
+  bool bfloat16_products = false;
 };
 
 /// The settings hold for the whole process.

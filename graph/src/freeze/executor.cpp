@@ -97,7 +97,8 @@ void Executor::rehearse(const Program& program, Steps* steps) {
     }
     if (steps != nullptr && steps->size() > (sections_.empty() ? 0 : sections_.back().end)) {
       const bool has_weight = node.op.kind.starts_with("conv") || node.op.kind == "pointwise";
-      sections_.push_back({node.op.kind, program.values[has_weight ? node.input(1) : node.output()].shape, steps->size()});
+      sections_.push_back(
+          {node.op.kind, program.values[has_weight ? node.input(1) : node.output()].shape, steps->size()});
     }
     for (const ValueId id : node.last_uses) slots[id] = {};
   }

@@ -104,10 +104,30 @@ Term place_of_extreme(E e, const char* type) {
   return e.op.flag("keepdim") && !axes.empty() ? places.along("Unsqueeze", axes) : places;
 }
 
+// Each step doubles the number of factors that a place has.
+Term cumprod(E e) {
+  Term products = e[0].to(e.dtype());
+  const int64_t axis = e.axis(e.op.integer("axis"));
+  const std::optional<int64_t> size = e.rank() > 0 ? e.size(axis).known : 1;
+  if (!size) fail("ONNX has no operator for a cumprod along a free axis");
+  for (int64_t shift = 1; shift < *size; shift *= 2)
+    products = products * padded(products, {{axis, *size, shift, -shift, PadMode::Constant}}, products.number(1));
+  return products;
+}
+
 Term argsort(E e) {
   e[0].then("TopK", {e.out.list(e.sizes("count"))},
             {{"axis", e.op.integer("axis")}, {"largest", e.op.flag("descending")}});
   return e.out.next_output(DType::Int64);
+}
+
+// A vector is written as a matrix, since ONNX Runtime mistakes one that meets a transposed matrix.
+Term matmul(E e) {
+  const bool is_row = e.rank() == 1, is_column = e.value(1).shape.rank() == 1;
+  const Term left = is_row ? e[0].along("Unsqueeze", {0}) : e[0];
+  Term product = left.then("MatMul", {is_column ? e[1].along("Unsqueeze", {1}) : e[1]});
+  if (is_row) product = product.along("Squeeze", {-2});
+  return is_column ? product.along("Squeeze", {-1}) : product;
 }
 
 Term linear(E e) {
@@ -182,9 +202,10 @@ constexpr Exporter exporters[] = {
     {"std", [](E e) { return variance(e).then("Sqrt"); }},
     {"norm", norm},
     {"cumsum", [](E e) { return e[0].to(e.dtype()).then("CumSum", {e.number("axis", DType::Int64)}); }},
+    {"cumprod", cumprod},
     {"argsort", argsort},
 
-    {"matmul", [](E e) { return e[0].then("MatMul", {e[1]}); }},
+    {"matmul", matmul},
     {"linear", linear},
 };
 

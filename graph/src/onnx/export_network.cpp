@@ -130,39 +130,36 @@ bool is_global(E e) {
 
 Shape pool_strides(E e) { return each(e, e.op.shape("stride").empty() ? "kernel_size" : "stride"); }
 
-// ONNX's own shape inference keeps a last window that starts in the padding, so `ceil_mode` is left out where it adds
-// none.
-bool needs_ceil_mode(E e) {
-  bool is_needed = false;
+// This opset's shape inference keeps a last window that starts in the padding, and so may a runtime.
+Term without_empty_windows(E e, Term pooled) {
   for (int64_t axis = 0; e.op.flag("ceil_mode") && axis < dims(e); ++axis) {
-    const int64_t size = e.value().free_shape[e.rank() - dims(e) + axis], padding = each(e, "padding")[axis];
+    const int64_t padding = each(e, "padding")[axis], stride = pool_strides(e)[axis];
     const int64_t extent =
         (each(e, "kernel_size")[axis] - 1) * (e.op.has("dilation") ? each(e, "dilation")[axis] : 1) + 1;
-    const int64_t room = size + 2 * padding - extent,
-                  last_start = round_up(std::max<int64_t>(room, 0), pool_strides(e)[axis]);
-    is_needed |= size < 0 || (last_start > room && last_start < size + padding);
+    if (extent < padding + stride)
+      pooled = sliced(pooled, axis + 2, 0, (e.size(axis - dims(e)) + (padding - 1)) / stride + 1);
   }
-  return is_needed;
+  return pooled;
 }
 
 Term max_pool(E e, const Term& x) {
   if (is_global(e)) return x.then("GlobalMaxPool");
-  return x.then("MaxPool", {},
-                {{"ceil_mode", needs_ceil_mode(e)},
-                 {"dilations", each(e, "dilation")},
-                 {"kernel_shape", each(e, "kernel_size")},
-                 {"pads", twice(each(e, "padding"))},
-                 {"strides", pool_strides(e)}});
+  return without_empty_windows(e, x.then("MaxPool", {},
+                                         {{"ceil_mode", e.op.flag("ceil_mode")},
+                                          {"dilations", each(e, "dilation")},
+                                          {"kernel_shape", each(e, "kernel_size")},
+                                          {"pads", twice(each(e, "padding"))},
+                                          {"strides", pool_strides(e)}}));
 }
 
 Term avg_pool(E e, const Term& x) {
   if (is_global(e)) return x.then("GlobalAveragePool");
-  return x.then("AveragePool", {},
-                {{"ceil_mode", needs_ceil_mode(e)},
-                 {"count_include_pad", e.op.flag("count_include_pad")},
-                 {"kernel_shape", each(e, "kernel_size")},
-                 {"pads", twice(each(e, "padding"))},
-                 {"strides", pool_strides(e)}});
+  return without_empty_windows(e, x.then("AveragePool", {},
+                                         {{"ceil_mode", e.op.flag("ceil_mode")},
+                                          {"count_include_pad", e.op.flag("count_include_pad")},
+                                          {"kernel_shape", each(e, "kernel_size")},
+                                          {"pads", twice(each(e, "padding"))},
+                                          {"strides", pool_strides(e)}}));
 }
 
 template <bool Averages>
@@ -268,6 +265,17 @@ Term grid_sample(E e) {
                                                                      : "reflection"}});
 }
 
+// With aligned corners, ONNX puts a single pixel at -1, and hem at 0.
+Term affine_grid(E e) {
+  const Sizes size = e.sizes("size");
+  Sizes columns(size.rbegin(), size.rend() - 2);
+  for (Size& column : columns) column = smaller(column - 1, 1);
+  columns.emplace_back(1);
+  const bool aligns = e.op.flag("align_corners");
+  const Term theta = aligns ? e[0] * e.out.list(columns).to(e.dtype()) : e[0];
+  return theta.then("AffineGrid", {e.out.list(size)}, {{"align_corners", aligns}});
+}
+
 // ONNX's norms need their weight and bias.
 Term filled_in(E e, std::size_t input, const Sizes& shape) {
   return e[input] ? e[input] : e[0].number(input == 1 ? 1 : 0).then("Expand", {e.out.list(shape)});
@@ -322,10 +330,7 @@ constexpr Exporter exporters[] = {
     {"adaptive_max_pool", batched<adaptive_pool<false>>},
     {"interpolate", interpolate},
     {"grid_sample", grid_sample},
-    {"affine_grid",
-     [](E e) {
-       return e[0].then("AffineGrid", {e.out.list(e.sizes("size"))}, {{"align_corners", e.op.flag("align_corners")}});
-     }},
+    {"affine_grid", affine_grid},
     {"batch_norm", channel_norm},
     {"instance_norm", channel_norm},
     {"group_norm", group_norm},

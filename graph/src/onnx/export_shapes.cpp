@@ -54,7 +54,8 @@ Term squeeze(E e) {
   Shape axes;
   for (const int64_t axis : e.rank() > 0 ? e.op.shape("axes") : Shape()) {
     const bool is_dropped = e.value().shape[e.axis(axis)] == 1;
-    require(is_dropped || e.value().free_shape[e.axis(axis)] >= 0, "axis ", axis, " is free, and ONNX cannot drop it only when its size is 1");
+    require(is_dropped || e.value().free_shape[e.axis(axis)] >= 0, "axis ", axis,
+            " is free, and ONNX cannot drop it only when its size is 1");
     if (is_dropped) axes.push_back(axis);
   }
   return axes.empty() ? e[0] : e[0].along("Squeeze", axes);

@@ -277,7 +277,8 @@ class Importer {
 
   bool has_running_statistics(const NodeProto& node) const {
     const auto is_buffer = [&](const std::string& name) { return program_.values[find(name)].role == Role::State; };
-    return node.type == "BatchNormalization" && node.inputs.size() == 5 && is_buffer(node.inputs[3]) && is_buffer(node.inputs[4]);
+    return node.type == "BatchNormalization" && node.inputs.size() == 5 && is_buffer(node.inputs[3]) &&
+           is_buffer(node.inputs[4]);
   }
 
   void note_training(const NodeProto& node) {
@@ -321,11 +322,11 @@ class Importer {
       node.op.call = branches(proto, names);
     } else {
       const bool has_statistics = has_running_statistics(proto);
-      node.op.call =
-          [known, loaded = std::make_shared<const LoadedNode>(LoadedNode{std::move(proto), model_.opset, is_known, has_statistics})](
-              const Tensors& inputs, const graph::RunContext& context) {
-            return run_operator(*known, *loaded, inputs, context);
-          };
+      node.op.call = [known, loaded = std::make_shared<const LoadedNode>(
+                                 LoadedNode{std::move(proto), model_.opset, is_known, has_statistics})](
+                         const Tensors& inputs, const graph::RunContext& context) {
+        return run_operator(*known, *loaded, inputs, context);
+      };
     }
     program_.nodes.push_back(std::move(node));
   }

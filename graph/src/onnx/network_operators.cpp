@@ -156,7 +156,8 @@ Tensor average_pooled(C c) {
   // The sums of the input, over those of ones in its place.
   const Integers none(window.dims, 0), overhang = ceil_mode ? window.overhang(c[0]) : none;
   const bool is_dilated = std::ranges::count(window.dilations, 1) < window.dims;
-  require(!is_dilated || !counts_padding || overhang == none, "ONNX's runtimes disagree on a dilated window that counts padding in ceil_mode");
+  require(!is_dilated || !counts_padding || overhang == none,
+          "ONNX's runtimes disagree on a dilated window that counts padding in ceil_mode");
   const auto sums = [&](const Tensor& x, int fill) {
     Shape box{x.size(1), 1};
     for (const int64_t size : window.kernel) box.push_back(size);
@@ -177,7 +178,8 @@ Integers axes_from(const Tensor& x, int64_t first) {
 
 // With running statistics the graph's mode decides, which `training_mode` has set at first. Others cannot learn.
 Tensor batch_normalized(C c) {
-  NormOptions options{.weight = c[1], .bias = c[2], .momentum = 1 - c.real("momentum", 0.9), .eps = c.real("epsilon", 1e-5)};
+  NormOptions options{
+      .weight = c[1], .bias = c[2], .momentum = 1 - c.real("momentum", 0.9), .eps = c.real("epsilon", 1e-5)};
   options.training = c.node.has_running_statistics ? c.context.training : c.integer("training_mode", 0) != 0;
   if (c.node.has_running_statistics || !options.training) {
     options.running_mean = c[3];

@@ -148,7 +148,8 @@ Tensor pad(C c) {
     pads.push_back({axes[i], before, after, before == 0 && after == 0 ? PadMode::Constant : mode});
   }
   const Scalar fill = mode == PadMode::Constant && c.has(2) ? c.number_in(2) : 0;
-  if (mode != PadMode::Constant || std::ranges::all_of(amounts, [](int64_t amount) { return amount >= 0; })) return pad_axes(c[0], pads, fill);
+  if (mode != PadMode::Constant || std::ranges::all_of(amounts, [](int64_t amount) { return amount >= 0; }))
+    return pad_axes(c[0], pads, fill);
   // ONNX's crop may reach into the fill on the other side.
   std::vector<AxisPad> crops = pads;
   for (AxisPad& crop : crops) crop = {crop.axis, std::min<int64_t>(crop.before, 0), std::min<int64_t>(crop.after, 0)};

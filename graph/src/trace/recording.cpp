@@ -128,7 +128,9 @@ void Recording::refuse_later(const std::string& reason) {
 Tensor Recording::add_node(const Op& op, std::vector<ValueId> inputs, const Tensor& result, Origin origin) {
   Node node{.op = op, .inputs = std::move(inputs), .place = place(), .no_grad = !is_grad_enabled()};
   if (node.changes_state()) {
-    if (options_.folds) refuse(text(node.place.empty() ? "the model" : node.place, ": it changes a buffer even in eval mode, so it cannot be frozen"));
+    if (options_.folds)
+      refuse(text(node.place.empty() ? "the model" : node.place,
+                  ": it changes a buffer even in eval mode, so it cannot be frozen"));
     for (const ValueId input : node.inputs) {
       if (input != absent) origins_[input].state = true;
     }
@@ -152,7 +154,8 @@ Tensor Recording::apply(const Op& op, const Tensors& inputs) {
       return run_op(op, inputs, op.device);
     }
     if (origin.sized_by_values)
-      refuse(text(place().empty() ? "the model" : place(), ": the size of the result of ", op.kind, " depends on values, so it cannot be frozen"));
+      refuse(text(place().empty() ? "the model" : place(), ": the size of the result of ", op.kind,
+                  " depends on values, so it cannot be frozen"));
   }
   std::vector<ValueId> ids;
   for (const Tensor& input : inputs) {
