@@ -41,6 +41,10 @@ if(NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT CMAKE_EXPORT_COMPILE_COMMANDS)
   # With them, GCC 12 warns of an overflow in xtensor that is not there.
   set_source_files_properties(autograd/src/xtensor.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endif()
+# No loop in these is hot, and full optimisation would make a first build much longer.
+set(hem_cold_sources ${hem_sources})
+list(FILTER hem_cold_sources INCLUDE REGEX "/(graph/src|training/src/watching)/|/io/src/(pickle|safetensors|torch)[^/]*$")
+set_source_files_properties(${hem_cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 set(hem_objects $<TARGET_OBJECTS:hem_core>)
 include(cmake/simd.cmake)
 

@@ -165,8 +165,10 @@ void train(const Settings& settings, const example::DataFlags& data_flags, hem::
   const int64_t default_epochs = std::max<int64_t>(10, (settling_steps - 1) / loader.size() + 1);
   int64_t total_steps = (settings.epochs > 0 ? settings.epochs : default_epochs) * loader.size();
   if (settings.steps > 0) total_steps = std::min(total_steps, settings.steps);
+  const std::vector<hem::Shape> file_shapes = backbone ? backbone->input_shapes() : std::vector<hem::Shape>();
   Classifier model = backbone ? Classifier(sample, std::ssize(classes), std::move(*backbone))
                               : Classifier(sample, std::ssize(classes));
+  const int64_t file_batch = file_shapes.empty() ? 1 : std::max<int64_t>(file_shapes.front()[0], 1);
   model.measure(some);
   model.to(device);
   hem::optim::AdamW optimizer(model.parameters());
@@ -214,8 +216,9 @@ void train(const Settings& settings, const example::DataFlags& data_flags, hem::
     state.metadata["bit_depth"] = depth == data::BitDepth::Full ? "full" : "8";
   for (std::size_t i = 0; i < classes.size(); ++i) state.metadata["class." + std::to_string(i)] = classes[i];
   if (!settings.from.empty()) state.metadata["layers"] = "model.onnx";
-  hem::onnx::save(model, some.slice(0, 0, 1).to(hem::DType::Float32), out / "model.onnx");
   hem::save(state, out / "model.safetensors");
+  hem::onnx::save(model, hem::pad_axes(some.slice(0, 0, 1), {{0, 0, file_batch - 1}}).to(hem::DType::Float32),
+                  out / "model.onnx");
   const Score score = evaluate(model, parts.validation);
   run.write("validation");
   example::write_file(out / "confusion.csv", confusion_csv(score.confusion, classes));

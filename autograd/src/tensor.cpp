@@ -129,6 +129,7 @@ void Tensor::retain_grad() const {
 }
 
 RemovableHandle Tensor::register_hook(Hook<Tensor> hook) const {
+  if (Tracer* tracer = Tracer::current()) tracer->on_own_kernel(*this);
   const std::shared_ptr<Node>& node = impl_of(*this).node;
   require(requires_grad(), "register_hook: the tensor does not require a gradient, so the hook would never run");
   return node ? node->hooks.add(node, std::move(hook)) : impl_->hooks.add(impl_, std::move(hook));

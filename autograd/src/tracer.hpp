@@ -8,6 +8,7 @@
 #include <functional>
 #include <hem/padding.hpp>
 #include <hem/tensor.hpp>
+#include <map>
 #include <string_view>
 
 #include "framework/src/installed.hpp"
@@ -59,6 +60,8 @@ class Tracer {
   virtual Tensor overwrite(const Tensor& target, const Tensor& values) = 0;
   // The tensor has just been made of the host's numbers, on the CPU.
   virtual Tensor literal(const Tensor& values) = 0;
+  // The tensor has just been made without values.
+  virtual void on_empty(const Tensor& tensor) = 0;
   virtual Tensor call_layer(nn::Module& layer, const Tensor& input, const std::function<Tensor()>& forward) = 0;
   // Host code learns the size of one axis or of all, or it learns the elements.
   virtual void on_size_read(const Tensor& tensor, std::optional<int64_t> axis) = 0;
@@ -83,7 +86,7 @@ struct StandIns {
   static StandIns* current() { return Installed<StandIns>::current(); }
 
   std::vector<std::pair<Tensor, Tensor>> tensors;  // the model's, and its stand-in
-  std::optional<bool> training;
+  std::map<const void*, bool> modes;               // for its modules, by their ModuleState: whether each is training
 };
 
 }  // namespace hem::detail

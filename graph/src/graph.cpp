@@ -26,15 +26,15 @@ const graph::Program& Programs::in_mode(bool training) const {
 nn::Graph GraphAccess::make(Programs programs, const std::vector<Slot>& slots, bool training) {
   nn::Graph graph;
   graph.programs_ = std::make_shared<const Programs>(std::move(programs));
-  for (const auto& [key, tensor, is_parameter] : slots) ModuleState::add_slot(graph, key, tensor, is_parameter);
+  for (const Slot& slot : slots) ModuleState::add_slot(graph, slot.key, slot.tensor, slot.is_parameter);
   graph.train(training);
   return graph;
 }
 
 std::vector<GraphAccess::Slot> GraphAccess::slots_of(const nn::Module& module) {
   std::vector<Slot> slots;
-  ModuleState::visit_slots(module, [&](const std::string& key, const Tensor& tensor, bool is_parameter) {
-    slots.push_back({key, tensor, is_parameter});
+  ModuleState::visit_slots(module, [&](const std::string& key, Tensor& tensor, bool is_parameter) {
+    slots.push_back({key, tensor, is_parameter, &tensor});
   });
   return slots;
 }

@@ -262,6 +262,9 @@ constexpr std::pair<std::string_view, Tensor (*)(const Call&)> functions[] = {
      [](C c) { return linspace(c.op.real("start"), c.op.real("end"), c.op.integer("steps"), c.options()); }},
     {"rand", [](C c) { return rand(c.op.shape("shape"), c.options()); }},
     {"randn", [](C c) { return randn(c.op.shape("shape"), c.options()); }},
+    {"randint",
+     [](C c) { return randint(c.op.integer("low"), c.op.integer("high"), c.op.shape("shape"), c.options()); }},
+    {"randperm", [](C c) { return randperm(c.op.integer("count"), c.options()); }},
     {"rand_like", [](C c) { return rand_like(c[0]); }},
     {"randn_like", [](C c) { return randn_like(c[0]); }},
 };

@@ -37,6 +37,7 @@ std::string rule_text(const Program& program, const SizeRule& rule) {
   std::string result;
   for (const std::size_t read : rule.factors) result += (result.empty() ? "" : " * ") + size(read);
   if (rule.subtracted) result = text('(', result, " - ", size(*rule.subtracted), ')');
+  if (rule.modulus != 0) result = text('(', result, " mod ", rule.modulus, ')');
   if (rule.power != 0) return text(rule.coefficient, " * (", result, ")^", rule.power);
   if (rule.scale != 1) result = text(rule.scale, " * ", result);
   if (rule.offset != 0) result = text('(', result, " + ", rule.offset, ')');

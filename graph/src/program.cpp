@@ -47,7 +47,8 @@ bool Op::is_sized_by_values() const {
 int64_t SizeRule::base(const std::vector<int64_t>& sizes) const {
   Shape chosen;
   for (const std::size_t read : factors) chosen.push_back(sizes[read]);
-  return chosen.numel() - (subtracted ? sizes[*subtracted] : 0);
+  const int64_t plain = chosen.numel() - (subtracted ? sizes[*subtracted] : 0);
+  return modulus == 0 ? plain : (plain % modulus + modulus) % modulus;
 }
 
 Scalar SizeRule::evaluate(const std::vector<int64_t>& sizes) const {

@@ -15,6 +15,7 @@ struct RunContext {
   bool training = false;
   int64_t file_batch = 0;  // unless 0, the batch size in the file's own shapes, which stands for `batch`
   int64_t batch = 0;
+  bool is_part = false;  // of a batch, which says too little of its statistics
 };
 
 // One of hem's ops, an ONNX operator, or a layer that is called as it is. The last two have a `call`.
@@ -72,6 +73,7 @@ struct Value {
   Shape free_shape = {};
   Shape layout = {};
   DType dtype = DType::Float32;
+  bool has_fixed_rank = true;
   bool is_batched = true;  // no probe has shown its first axis to differ from the first input's
 };
 
@@ -83,8 +85,9 @@ struct SizeRead {
   bool is_free = false;
 };
 
-// How one number of an attribute follows sizes that were read. With `base` the product of the `factors`, less any
-// `subtracted`, it is floor((scale * base + offset) / divisor), or if there is a power, coefficient * base^power.
+// How one number of an attribute follows sizes that were read. Its `base` is the product of the `factors`, less any
+// `subtracted`, and modulo any `modulus`. The number is floor((scale * base + offset) / divisor), or if there is a
+// power, coefficient * base^power.
 struct SizeRule {
   int64_t base(const std::vector<int64_t>& sizes) const;
   Scalar evaluate(const std::vector<int64_t>& sizes) const;
@@ -93,6 +96,7 @@ struct SizeRule {
   std::size_t element = 0;
   std::vector<std::size_t> factors = {};  // these two number the program's reads
   std::optional<std::size_t> subtracted = {};
+  int64_t modulus = 0;  // the remainder has its sign
   int64_t scale = 1;
   int64_t offset = 0;
   int64_t divisor = 1;
@@ -158,6 +162,7 @@ struct GraphAccess {
     std::string key;
     Tensor tensor;
     bool is_parameter;
+    Tensor* place = nullptr;  // in the module
   };
 
   static nn::Graph make(Programs programs, const std::vector<Slot>& slots, bool training);

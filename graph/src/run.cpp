@@ -1,5 +1,7 @@
 // Running a Program. Each node calls a public op, so the tape and an outer trace see what they would of the model.
 
+#include <algorithm>
+
 #include "graph/src/program.hpp"
 #include "graph/src/trace/recording.hpp"
 
@@ -36,6 +38,13 @@ class Interpreter {
     return value.tensor.defined() ? value.tensor : slots_[id];
   }
 
+  // What the model made in its own dtype follows when the graph is converted.
+  DType followed(DType dtype) const {
+    const auto state = std::ranges::find(program_.values, Role::State, &Value::role);
+    return state != program_.values.end() && is_floating_point(dtype) && dtype == state->dtype ? state->tensor.dtype()
+                                                                                               : dtype;
+  }
+
   Tensors apply(const Node& node) const {
     Tensors arguments;
     for (const ValueId id : node.inputs) {
@@ -48,9 +57,12 @@ class Interpreter {
     if (recording_ != nullptr) recording_->note_place(node.place);
     if (recording_ != nullptr && node.op.is_layer()) return {recording_->apply(node.op, arguments)};
     if (node.op.call) return node.op.call(arguments, context_);
-    if (node.rules.empty()) return {run_op(node.op, arguments, device_)};
+    const bool is_converted = node.op.kind != "to" && node.op.has("dtype") &&
+                              followed(node.op.choice<DType>("dtype")) != node.op.choice<DType>("dtype");
+    if (node.rules.empty() && !is_converted) return {run_op(node.op, arguments, device_)};
     Op op = node.op;
     for (const SizeRule& rule : node.rules) op.attributes[rule.attribute].values[rule.element] = rule.evaluate(sizes_);
+    if (is_converted) op.set({"dtype", followed(op.choice<DType>("dtype"))});
     return {run_op(op, arguments, device_)};
   }
 

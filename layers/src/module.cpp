@@ -135,13 +135,30 @@ void Module::apply(const std::function<void(Module&)>& visit) {
   visit(*this);
 }
 
+namespace {
+
+// While a model is traced, its modules' modes are kept apart from it.
+bool* stand_in_mode(const Module& module) {
+  detail::StandIns* stand_ins = detail::StandIns::current();
+  if (stand_ins == nullptr) return nullptr;
+  const auto found = stand_ins->modes.find(detail::ModuleState::of(module).get());
+  return found != stand_ins->modes.end() ? &found->second : nullptr;
+}
+
+}  // namespace
+
 void Module::train(bool training) {
-  apply([&](Module& module) { module.module_state_->is_training.set(module.module_state_, training); });
+  apply([&](Module& module) {
+    if (bool* mode = stand_in_mode(module)) {
+      *mode = training;
+    } else {
+      module.module_state_->is_training.set(module.module_state_, training);
+    }
+  });
 }
 
 bool Module::is_training() const {
-  if (const auto* stand_ins = detail::StandIns::current(); stand_ins && stand_ins->training)
-    return *stand_ins->training;
+  if (const bool* mode = stand_in_mode(*this)) return *mode;
   return module_state_->is_training.get(module_state_, [this](bool training) {
     return detail::text(name(), " under ", training ? "train()" : "eval()");
   });

@@ -29,8 +29,9 @@ struct ModuleState {
   // Calls `visit(key, tensor, is_parameter)` for each entry of the state dict, with the module's own handle.
   template <class Visit>
   static void visit_slots(const nn::Module& module, const Visit& visit) {
-    module.visit_slots(
-        {}, [&](const std::string& key, const nn::Module::Slot& slot) { visit(key, slot.tensor, slot.is_parameter); });
+    module.visit_slots({}, [&](const std::string& key, const nn::Module::Slot& slot) {
+      visit(key, const_cast<Tensor&>(slot.tensor), slot.is_parameter);
+    });
   }
 
   explicit ModuleState(nn::Module& module) : module(&module), root(&module) {}

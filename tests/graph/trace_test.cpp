@@ -20,6 +20,25 @@ class TwoWays : public nn::LayerOf<std::pair<Tensor, Tensor>(const Tensor&, cons
   nn::Linear& mix_ = register_module("mix", nn::Linear(3, 3));
 };
 
+// Keeps things from call to call, in each way that a graph can follow.
+class Remembering : public nn::Layer {
+ public:
+  Tensor forward(const Tensor& x) override {
+    if (!places_.defined()) places_ = arange(3, x.options());
+    norm_.eval();
+    if (is_training()) mean_ = 0.5 * (mean_ + x.mean(0).detach());
+    features = norm_(x) * places_ + mean_;
+    return features.reshape({x.size(0), -1});
+  }
+
+  Tensor features;
+
+ private:
+  nn::BatchNorm1d& norm_ = register_module("norm", nn::BatchNorm1d(3));
+  Tensor& mean_ = register_buffer("mean", zeros({3}));
+  Tensor places_;
+};
+
 }  // namespace
 
 TEST_CASE("sizes that a model computes follow the batch and the image", "[device][exports]") {
@@ -44,6 +63,7 @@ TEST_CASE("sizes that a model computes follow the batch and the image", "[device
          const int64_t rows = x.size(2) - up.size(2), columns = x.size(3) - up.size(3);
          return x + pad(up, {columns / 2, columns - columns / 2, rows / 2, rows - rows / 2}, PadMode::Reflect);
        }},
+      {"pad to multiple", [](const Tensor& x) { return pad(x, {0, (8 - x.size(3) % 8) % 8, x.size(2) % 2, 0}); }},
       {"adaptive", [](const Tensor& x) { return adaptive_avg_pool2d(x, {3, 5}) + adaptive_max_pool2d(x, {3, 5}); }},
       {"same", [](const Tensor& x) {
          return conv2d(x, ones({1, 2, 3, 4}, x.options()), {},
@@ -85,7 +105,7 @@ TEST_CASE("what no graph can hold is refused by its layer's path") {
       {"depends on the values", [](const Tensor& x) { return x * x.nonzero().size(0); }},
       {"runs other ops", [](const Tensor& x) { return x.size(0) > 4 ? relu(x) : x * 2; }},
       {"runs other ops", [](const Tensor& x) { return stack(x.unbind(0)); }},
-      {"no simple formula", [](const Tensor& x) { return x * (x.size(0) % 3); }},
+      {"no simple formula", [](const Tensor& x) { return x * (x.size(0) * x.size(0) % 5); }},
       {"through a view",
        [](const Tensor& x) {
          Tensor y = zeros_like(x);
@@ -187,4 +207,53 @@ TEST_CASE("a clone keeps tied weights tied, and frozen ones frozen") {
   REQUIRE(copy.parameters().size() == 3);
   CHECK(copy.state_dict().size() == 4);
   CHECK((copy.parameters()[0].requires_grad() && !copy.parameters()[1].requires_grad()));
+}
+
+TEST_CASE("a model may keep a cache and its features, assign to a buffer, and hold a norm in eval mode") {
+  Remembering model;
+  const Tensor x = randn({4, 3});
+  nn::Graph copy = nn::trace(model, x).clone();
+  CHECK(test::holds(model.state_dict().at("mean"), {0, 0, 0}));
+  CHECK(model.features.shape() == x.shape());
+  for (int call = 0; call < 2; ++call) CHECK(close(copy(x), model(x), 1e-6));
+
+  Tensor previous = zeros({1});
+  nn::Lambda recurrent([&](const Tensor& input) { return previous = input + previous.sum(); });
+  CHECK_REFUSES(nn::trace(recurrent, x), "its previous call");
+
+  nn::BatchNorm1d teacher(3);
+  teacher.requires_grad_(false);
+  nn::Lambda student([&](const Tensor& input) { return teacher(input + 1); });
+  nn::trace(student, x);
+  CHECK(test::holds(teacher.running_mean(), {0, 0, 0}));
+}
+
+TEST_CASE("no size is taken for another that happened to equal it") {
+  const nn::Module nothing;
+  const auto mean = [](const Tensor& x) { return x.sum() / (x.size(0) * x.size(2) * x.size(3)); };
+  const nn::Traceable two(nothing, [&](const Tensors& x) { return Tensors{mean(x[0]) + 2 * mean(x[1])}; });
+  nn::Graph graph = nn::trace(two, {ones({2, 1, 4, 4}), ones({2, 1, 4, 4})}, {.free_image_size = true});
+  CHECK(test::holds(graph.run({ones({2, 1, 4, 4}), ones({6, 1, 16, 12})})[0], {3}));
+
+  nn::Lambda longer([](const Tensor& x) { return x / std::max(x.size(2), x.size(3)); });
+  CHECK_REFUSES(nn::trace(longer, ones({1, 1, 8, 16}), {.free_image_size = true}), "no simple formula");
+  nn::Lambda capped([](const Tensor& x) { return x / std::min<int64_t>(x.size(0), 64); });
+  CHECK_REFUSES(nn::trace(capped, ones({2, 1})), "no simple formula");
+  nn::Lambda squeezed([](const Tensor& x) { return x.squeeze().sum(-1); });
+  CHECK_REFUSES(onnx::save(squeezed, ones({1, 4, 1}), "unwritten.onnx"), "loses the batch axis");
+}
+
+TEST_CASE("draws into an empty tensor are ops, and a gradient hook keeps its layer as it is") {
+  nn::Lambda drop_path(
+      [](const Tensor& x) { return x * empty({x.size(0), 1}).uniform_(1, 2).floor() + randint(5, 6, {1}); });
+  CHECK(test::holds(nn::freeze(drop_path, ones({1, 2}))(ones({2, 2})), {6, 6, 6, 6}));
+  CHECK(test::printed(nn::trace(drop_path, ones({1, 2}))).find("layer(") == std::string::npos);
+
+  nn::Sequential reversing(nn::PReLU(), nn::Lambda([](const Tensor& x) {
+                             Tensor y = x * 2;
+                             if (y.requires_grad()) y.register_hook([](const Tensor& grad) { return -grad; });
+                             return y;
+                           }));
+  const Tensor x = ones({1, 1}).requires_grad_();
+  CHECK(test::holds(grad(nn::trace(reversing, ones({1, 1}))(x), {x})[0], {-2}));
 }

@@ -16,6 +16,7 @@ Tensor with_range(Tensor tensor, const Sequence& sequence) {
 }
 
 Tensor with_draws(Tensor tensor, const Sequence& sequence, Generator& generator) {
+  if (Tracer* tracer = Tracer::current()) tracer->on_own_kernel(tensor);
   draw(array_of(tensor), sequence, generator);
   return tensor;
 }
@@ -102,6 +103,12 @@ Tensor detail::from_flags(const std::vector<bool>& flags, const TensorOptions& o
 }
 
 Tensor empty(const Shape& shape, const TensorOptions& options, MemoryFormat format) {
+  if (Tracer* tracer = Tracer::current()) {
+    const Installed<Tracer> paused(nullptr);
+    Tensor blank = empty(shape, options, format);
+    tracer->on_empty(blank);
+    return blank;
+  }
   const Shape layout = layout_of(format, shape.rank());
   return wrap(Array::empty(shape, options.dtype.value_or(DType::Float32), options.device, layout))
       .requires_grad_(options.requires_grad);
@@ -196,6 +203,10 @@ Tensor randn(const Shape& shape, const TensorOptions& options, Generator& genera
 }
 
 Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options, Generator& generator) {
+  if (is_traced_draw(generator))
+    return traced("randint", {},
+                  {{"low", low}, {"high", high}, {"shape", shape}, {"dtype", options.dtype.value_or(DType::Int64)}},
+                  options.device);
   const DType dtype = options.dtype.value_or(DType::Int64);
   require(low < high, "randint: low must be less than high, got ", low, " and ", high);
   require(Scalar(low).fits(dtype) && Scalar(high - 1).fits(dtype), "randint: the values from ", low, " to ", high - 1,
@@ -208,6 +219,8 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOption
 }
 
 Tensor randperm(int64_t count, const TensorOptions& options, Generator& generator) {
+  if (is_traced_draw(generator))
+    return traced("randperm", {}, {{"count", count}, {"dtype", options.dtype.value_or(DType::Int64)}}, options.device);
   const DType dtype = options.dtype.value_or(DType::Int64);
   require(count >= 0 && (count == 0 || Scalar(count - 1).fits(dtype)), "randperm: cannot order ", count, " numbers of ",
           dtype);
@@ -231,6 +244,7 @@ Tensor Tensor::uniform_(double low, double high, Generator& generator) const {
   require(low <= high && std::isfinite(high - low), "uniform_: needs finite bounds with low <= high, got ", low,
           " and ", high);
   require_floating("uniform_", dtype());
+  if (is_traced_draw(generator)) return Tracer::current()->overwrite(*this, rand_like(*this) * (high - low) + low);
   // The limit keeps a draw from rounding up to `high`.
   return draw_in_place("uniform_", *this,
                        {.kind = Sequence::Kind::Uniform,
@@ -243,6 +257,7 @@ Tensor Tensor::uniform_(double low, double high, Generator& generator) const {
 Tensor Tensor::normal_(double mean, double std, Generator& generator) const {
   require(std >= 0, "normal_: std must not be negative, got ", std);
   require_floating("normal_", dtype());
+  if (is_traced_draw(generator)) return Tracer::current()->overwrite(*this, randn_like(*this) * std + mean);
   return draw_in_place("normal_", *this, {.kind = Sequence::Kind::Normal, .real_start = mean, .real_scale = std},
                        generator);
 }

@@ -87,6 +87,9 @@ void Executor::rehearse(const Program& program, Steps* steps) {
     Tensors arguments;
     for (const ValueId id : node.inputs) arguments.push_back(id == absent ? Tensor() : slots[id]);
     if (node.op.is_layer() || node.op.draws()) {
+      // A kernel of the user's may rely on the layout, which fusing can have changed.
+      if (node.op.is_layer())
+        arguments.front() = wrap(dense(array_of(arguments.front()), program.values[node.input(0)].layout));
       const Value& value = program.values[node.output()];
       const Array out = Array::empty(value.shape, value.dtype, device_, value.layout);
       if (steps != nullptr) steps->push_back(host_step(node, arguments, out));

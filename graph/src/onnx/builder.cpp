@@ -117,16 +117,22 @@ DType Export::common_dtype() const {
   return result_type({side(0, "a"), side(1, "b")});
 }
 
+int64_t Export::rank(std::size_t input) const {
+  require(value(input).has_fixed_rank,
+          "its input loses the batch axis when that is 1; name the axes in squeeze, or use flatten");
+  return value(input).shape.rank();
+}
+
 Size Export::size_of(graph::ValueId id, int64_t axis) const {
   const Shape& shape = program_.values[id].free_shape;
-  if (axis < 0) axis += shape.rank();
-  if (shape[axis] >= 0) return shape[axis];
+  if (axis < 0 && program_.values[id].has_fixed_rank) axis += shape.rank();
+  if (axis >= 0 && shape[axis] >= 0) return shape[axis];
   return Size(terms_[id].then("Shape").being(DType::Int64).then("Gather", {out.scalar(axis)}));
 }
 
 Sizes Export::shape(std::size_t input) const {
   Sizes sizes;
-  for (int64_t axis = 0; axis < value(input).shape.rank(); ++axis) sizes.push_back(size(axis, input));
+  for (int64_t axis = 0; axis < rank(input); ++axis) sizes.push_back(size(axis, input));
   return sizes;
 }
 
@@ -142,7 +148,8 @@ Size Export::base_of(const graph::SizeRule& rule) const {
   const auto read = [&](std::size_t index) { return size_of(program_.reads[index].value, program_.reads[index].axis); };
   Size product = 1;
   for (const std::size_t factor : rule.factors) product = product * read(factor);
-  return rule.subtracted ? product - read(*rule.subtracted) : product;
+  if (rule.subtracted) product = product - read(*rule.subtracted);
+  return rule.modulus == 0 ? product : Size(out.scalar(product).then("Mod", {out.scalar(rule.modulus)}));
 }
 
 Size Export::whole_number(const graph::SizeRule& rule) const {
@@ -171,8 +178,8 @@ bool Export::is_size_of_input(std::string_view attribute, std::size_t element, i
   for (const graph::SizeRule& rule : node_.rules) {
     if (op.attributes[rule.attribute].name != attribute || rule.element != element) continue;
     const graph::SizeRead& read = program_.reads[rule.factors.front()];
-    const bool is_plain =
-        rule.factors.size() == 1 && !rule.subtracted && rule.scale == 1 && rule.offset == 0 && rule.divisor == 1;
+    const bool is_plain = rule.factors.size() == 1 && !rule.subtracted && rule.modulus == 0 && rule.scale == 1 &&
+                          rule.offset == 0 && rule.divisor == 1;
     return is_plain && read.value == node_.input(0) && read.axis == axis;
   }
   return op.at(attribute).values[element].to<int64_t>() == value().free_shape[axis];

@@ -95,7 +95,8 @@ class Export {
 
   const graph::Value& value(std::size_t input = 0) const { return program_.values[node_.input(input)]; }
   std::size_t input_count() const { return node_.inputs.size(); }
-  int64_t rank() const { return value().shape.rank(); }
+  // It throws if that varies.
+  int64_t rank(std::size_t input = 0) const;
   int64_t axis(int64_t given) const { return given < 0 ? given + rank() : given; }
   Size size(int64_t axis, std::size_t input = 0) const { return size_of(node_.input(input), axis); }
   Sizes shape(std::size_t input = 0) const;

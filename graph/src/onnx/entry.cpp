@@ -44,7 +44,7 @@ Tensors in_parts(const Program& program, const Tensors& inputs, bool training, i
     Tensors part;
     for (const Tensor& input : inputs)
       part.push_back(pad_axes(input.slice(0, first, first + count), {{0, 0, part_size - count, PadMode::Circular}}));
-    const Tensors outputs = interpret(program, part, {.training = training});
+    const Tensors outputs = interpret(program, part, {.training = training, .is_part = true});
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       require(outputs[i].dim() > 0 && outputs[i].size(0) == part_size, "the file's batch size is ", part_size, ", got ",
               batch);
@@ -67,9 +67,11 @@ bool runs_at_once(const Program& program, const Tensors& like, int64_t file_batc
     shape[0] = 2 * file_batch;
     inputs.push_back((randn(shape, {.device = input.device()}, generator).abs() * 2).to(input.dtype()));
   }
+  // Outputs that are the same for all samples would prove nothing.
   const auto agree = [](const Tensor& whole, const Tensor& parts) {
     const Tensor exact = parts.to(DType::Float64);
-    return whole.shape() == parts.shape() && ((whole - exact).abs().max() <= 1e-4 * exact.abs().max()).item<bool>();
+    const Tensor tolerance = minimum(1e-4 * exact.abs().max(), 0.1 * (exact - exact.flip(0)).abs().max());
+    return whole.shape() == parts.shape() && ((whole - exact).abs().max() < tolerance).item<bool>();
   };
   return std::ranges::equal(interpret(program, inputs, {.file_batch = file_batch, .batch = 2 * file_batch}),
                             in_parts(program, inputs, false, file_batch), agree);

@@ -15,7 +15,7 @@ using graph::Program, graph::Value, graph::ValueId;
 constexpr int64_t written_opset = 20;
 
 Term exported(const Export& node, const graph::Node& source) {
-  require(!source.op.is_layer(), "it has a kernel of its own");
+  require(!source.op.is_layer(), "it has a kernel of its own, or a generator or a gradient hook");
   require(!source.changes_state(), "it changes a buffer even in eval mode");
   for (const std::span<const Exporter> table : {math_exporters(), shape_exporters(), network_exporters()}) {
     const auto found = std::ranges::find(table, source.op.kind, &Exporter::first);
@@ -30,8 +30,8 @@ Term exported(const Export& node, const graph::Node& source) {
 // A reader takes the weights for parameters, but for a norm's statistics. So any other tensor is a Constant.
 void add_tensors(Builder& out, const Program& program, const nn::Module& model, std::vector<Term>& terms) {
   std::set<std::string> weights;
-  for (const auto& [key, tensor, is_parameter] : GraphAccess::slots_of(model)) {
-    if (is_parameter) weights.insert(key);
+  for (const GraphAccess::Slot& slot : GraphAccess::slots_of(model)) {
+    if (slot.is_parameter) weights.insert(slot.key);
   }
   for (const graph::Node& node : program.nodes) {
     for (std::size_t input = 3; node.op.kind == "batch_norm" && input < 5 && node.input(input) != graph::absent;

@@ -123,7 +123,7 @@ Term argsort(E e) {
 
 // A vector is written as a matrix, since ONNX Runtime mistakes one that meets a transposed matrix.
 Term matmul(E e) {
-  const bool is_row = e.rank() == 1, is_column = e.value(1).shape.rank() == 1;
+  const bool is_row = e.rank() == 1, is_column = e.rank(1) == 1;
   const Term left = is_row ? e[0].along("Unsqueeze", {0}) : e[0];
   Term product = left.then("MatMul", {is_column ? e[1].along("Unsqueeze", {1}) : e[1]});
   if (is_row) product = product.along("Squeeze", {-2});
@@ -131,7 +131,7 @@ Term matmul(E e) {
 }
 
 Term linear(E e) {
-  if (e.rank() == 2) return e[0].then("Gemm", {e[1], e[2]}, {{"transB", 1}});
+  if (e.value().has_fixed_rank && e.rank() == 2) return e[0].then("Gemm", {e[1], e[2]}, {{"transB", 1}});
   const Term product = e[0].then("MatMul", {e[1].then("Transpose")});
   return e[2] ? product + e[2] : product;
 }

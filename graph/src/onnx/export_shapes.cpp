@@ -185,6 +185,12 @@ Term linspace(E e) {
 
 Term drawn(E e, const char* type, const Sizes& shape) { return expanded(e.out.number(0, e.dtype()), shape).then(type); }
 
+Term random_integers(E e) {
+  const Term low = e.number("low", DType::Float32), high = e.number("high", DType::Float32);
+  const Term draws = expanded(low, e.sizes("shape")).then("RandomUniformLike");
+  return (draws * (high - low) + low).then("Floor").then("Min", {high - high.number(1)}).to(e.dtype());
+}
+
 // Dropout that is on in eval mode too.
 Term dropout(E e) {
   Sizes shape = e.shape();
@@ -237,6 +243,7 @@ constexpr Exporter exporters[] = {
     {"linspace", linspace},
     {"rand", [](E e) { return drawn(e, "RandomUniformLike", e.sizes("shape")); }},
     {"randn", [](E e) { return drawn(e, "RandomNormalLike", e.sizes("shape")); }},
+    {"randint", random_integers},
     {"rand_like", [](E e) { return e[0].then("RandomUniformLike"); }},
     {"randn_like", [](E e) { return e[0].then("RandomNormalLike"); }},
     {"dropout", dropout},

@@ -54,12 +54,13 @@ std::string objection(const Operator& known, const AttributeProto& attribute) {
 // The node's inputs, and then what its branches take from outside themselves.
 std::vector<std::string> names_read_by(const NodeProto& node) {
   std::vector<std::string> names = node.inputs;
+  Names listed(names.begin(), names.end());
   for (const AttributeProto& attribute : node.attributes) {
     if (!attribute.graph) continue;
     Names inside{""};
     for (const TensorProto& weight : attribute.graph->initializers) inside.insert(weight.name);
     const auto read = [&](const std::string& name) {
-      if (inside.insert(name).second && std::ranges::count(names, name) == 0) names.push_back(name);
+      if (inside.insert(name).second && listed.insert(name).second) names.push_back(name);
     };
     for (const NodeProto& inner : attribute.graph->nodes) {
       std::ranges::for_each(names_read_by(inner), read);
@@ -211,13 +212,18 @@ class Importer {
   void add_weights(bool has_state) {
     std::vector<TensorProto> weights = graph_.initializers;
     std::map<std::string, Array> by_name;
-    for (const TensorProto& weight : weights) by_name[weight.name] = weight.array;
+    int64_t room_for_copies = 1 << 24;  // so that a small file cannot ask for all memory
+    for (const TensorProto& weight : weights) {
+      by_name[weight.name] = weight.array;
+      room_for_copies += weight.array.defined() ? 4 * weight.array.bytes() : 0;
+    }
     std::erase_if(nodes_, [&](const NodeProto& node) {
       if (node.type != "Identity" || node.inputs.size() != 1 || node.outputs.size() != 1 ||
           model_.producer != "pytorch")
         return false;
       const auto found = by_name.find(node.inputs.front());
-      if (found == by_name.end() || !found->second.defined()) return false;
+      if (found == by_name.end() || !found->second.defined() || (room_for_copies -= found->second.bytes()) < 0)
+        return false;
       weights.push_back({node.outputs.front(), copy_of(found->second, found->second.layout())});
       return true;
     });

@@ -180,7 +180,8 @@ Integers axes_from(const Tensor& x, int64_t first) {
 Tensor batch_normalized(C c) {
   NormOptions options{
       .weight = c[1], .bias = c[2], .momentum = 1 - c.real("momentum", 0.9), .eps = c.real("epsilon", 1e-5)};
-  options.training = c.node.has_running_statistics ? c.context.training : c.integer("training_mode", 0) != 0;
+  options.training =
+      c.node.has_running_statistics ? c.context.training && !c.context.is_part : c.integer("training_mode", 0) != 0;
   if (c.node.has_running_statistics || !options.training) {
     options.running_mean = c[3];
     options.running_var = c[4];

@@ -25,17 +25,24 @@ Value described(const Tensor& tensor, Role role, std::string name = {}) {
           .dtype = array.dtype};
 }
 
+decltype(StandIns::modes) modes_of(const nn::Module& model, std::optional<bool> training = std::nullopt) {
+  decltype(StandIns::modes) modes;
+  const_cast<nn::Module&>(model).apply(
+      [&](nn::Module& module) { modes[ModuleState::of(module).get()] = training.value_or(module.is_training()); });
+  return modes;
+}
+
 // Calls the layer's `forward`, with the node's other inputs standing in for its parameters and buffers.
 Op call_of(nn::Layer& layer) {
   Tensors own;
   for (const GraphAccess::Slot& slot : GraphAccess::slots_of(layer)) own.push_back(slot.tensor);
-  const auto call = [own, weak = std::weak_ptr(ModuleState::of(layer)), training = layer.is_training()](
+  const auto call = [own, weak = std::weak_ptr(ModuleState::of(layer)), modes = modes_of(layer)](
                         const Tensors& inputs, const RunContext& /*context*/) {
     const std::shared_ptr<ModuleState> state = weak.lock();
     require(state != nullptr,
             "the layer has a kernel of its own, so it is called as it is, but it has been destroyed; keep "
             "the model for as long as what was traced or frozen of it");
-    StandIns stand_ins{.tensors = {}, .training = training};
+    StandIns stand_ins{.tensors = {}, .modes = modes};
     for (std::size_t i = 0; i < own.size(); ++i)
       stand_ins.tensors.emplace_back(own[i], TensorAccess::tensor(TensorAccess::handle(inputs[i + 1])));
     const Installed<StandIns> installed(&stand_ins);
@@ -46,46 +53,82 @@ Op call_of(nn::Layer& layer) {
 
 }  // namespace
 
-Program Recording::of(const nn::Traceable::Forward& forward, const Tensors& inputs, const RecordingOptions& options) {
+Program Recording::of(const nn::Traceable::Forward& forward, const Tensors& inputs, const RecordingOptions& options,
+                      Leftovers* leftovers) {
   const Paused outer_trace(nullptr);
   Recording recording(options);
-  StandIns stand_ins{.tensors = {}, .training = options.training};
-  for (const auto& [key, tensor, is_parameter] : options.state) {
-    if (recording.bindings_.contains(&impl_of(tensor))) continue;
-    const Tensor stand_in = is_parameter ? tensor : tensor.detach().clone();
-    if (!is_parameter) stand_ins.tensors.emplace_back(tensor, stand_in);
-    recording.bind(tensor, described(tensor, Role::State, key), {.state = true});
-    recording.bindings_[&impl_of(stand_in)] = {TensorAccess::handle(stand_in),
-                                               recording.bindings_[&impl_of(tensor)].value};
-  }
-  Tensors own_inputs;
-  for (const Tensor& input : inputs) {
-    const Tensor& own = own_inputs.emplace_back(options.shapes_only ? input.detach() : input.detach().clone());
-    recording.program_.inputs.push_back(recording.bind(own, described(own, Role::Input), {.input = true}));
-  }
-
+  StandIns stand_ins;
+  if (options.model != nullptr) recording.bind_state(stand_ins);
   const Installed<StandIns> installed(&stand_ins);
   const GradMode mode(true);
   const Generator generator = default_generator();
-  const auto rewind = [&] {
-    if (recording.may_have_drawn_ && !options.shapes_only) default_generator() = generator;
-  };
-  Tensors outputs;
+  std::exception_ptr failure;
   try {
+    Tensors own_inputs;
+    for (const Tensor& input : inputs) {
+      const Tensor& own = own_inputs.emplace_back(options.shapes_only ? input.detach() : input.detach().clone());
+      own.requires_grad_(options.for_gradients && input.requires_grad());
+      recording.program_.inputs.push_back(recording.bind(own, described(own, Role::Input), {.input = true}));
+    }
     const Installed<Tracer> tracing(&recording);
-    outputs = forward(own_inputs);
+    for (const Tensor& output : forward(own_inputs)) recording.program_.outputs.push_back(recording.value_of(output));
+    recording.restore_slots(/*as_assignments=*/true);
   } catch (...) {
-    rewind();
-    // A layer's call has put its path before the error, in a class of its own.
-    if (!recording.fatal_.empty()) throw Untraceable(recording.fatal_);
-    throw;
+    failure = std::current_exception();
   }
-  rewind();
-  return recording.finish(outputs);
+  recording.restore_slots(/*as_assignments=*/false);
+  Leftovers ignored;
+  recording.settle_leftovers(leftovers != nullptr ? *leftovers : ignored);
+  // A frozen model is planned while other threads may draw.
+  if (recording.may_have_drawn_ && !options.shapes_only && !options.folds) default_generator() = generator;
+  // A layer's call has put its path before this error, in a class of its own.
+  if (!recording.fatal_.empty()) throw Untraceable(recording.fatal_);
+  if (failure) std::rethrow_exception(failure);
+  return recording.finish();
 }
 
-Program Recording::finish(const Tensors& outputs) {
-  for (const Tensor& output : outputs) program_.outputs.push_back(value_of(output));
+// A layer with its own kernel may write to a buffer, so each has a copy stand in for it.
+void Recording::bind_state(StandIns& stand_ins) {
+  stand_ins.modes = modes_of(*options_.model, options_.training);
+  slots_ = GraphAccess::slots_of(*options_.model);
+  for (const GraphAccess::Slot& slot : slots_) {
+    if (bindings_.contains(&impl_of(slot.tensor))) continue;
+    const ValueId id = bind(slot.tensor, described(slot.tensor, Role::State, slot.key), {.state = true});
+    if (slot.is_parameter) continue;
+    const Tensor stand_in = stand_ins.tensors.emplace_back(slot.tensor, slot.tensor.detach().clone()).second;
+    bindings_[&impl_of(stand_in)] = {TensorAccess::handle(stand_in), id};
+  }
+}
+
+// `buffer = value` has given the module another tensor. A graph copies the value into the one that it has.
+void Recording::restore_slots(bool as_assignments) {
+  const NoGrad no_grad;
+  for (const GraphAccess::Slot& slot : slots_) {
+    if (slot.place->is_same(slot.tensor)) continue;
+    const Tensor assigned = std::exchange(*slot.place, slot.tensor);
+    if (!as_assignments) continue;
+    if (!slot.is_parameter && assigned.defined() && array_of(assigned).shape == array_of(slot.tensor).shape) {
+      apply(Op{{"assign"}}, {slot.tensor, assigned});
+    } else {
+      refuse_later(text("it replaces \"", slot.key, "\"; give that new values with copy_"));
+    }
+  }
+}
+
+// A rehearsed tensor has no memory, so one that outlives the recording becomes zeros.
+void Recording::settle_leftovers(Leftovers& leftovers) {
+  for (const auto& [address, binding] : bindings_) {
+    const TensorHandle handle = binding.handle.lock();
+    const Role role = program_.values[binding.value].role;
+    if (handle == nullptr || (role != Role::Input && role != Role::Computed)) continue;
+    leftovers.any = true;
+    if (origins_[binding.value].input) leftovers.of_inputs.push_back(TensorAccess::tensor(handle));
+    if (const Array& array = handle->array; options_.shapes_only && array.storage->external)
+      handle->replace(array_of(zeros({}, {array.dtype, array.device()})).expand(array.shape));
+  }
+}
+
+Program Recording::finish() {
   if (!refusals_.empty()) throw Untraceable(refusals_.front());
   program_.prune();
   const auto key = [](const SizeRead& read) { return std::pair(read.value, read.axis); };
@@ -101,12 +144,14 @@ ValueId Recording::bind(const Tensor& tensor, Value value, Origin origin) {
   return id;
 }
 
-ValueId Recording::value_of(const Tensor& tensor) {
+ValueId Recording::value_of(const Tensor& tensor, bool needs_elements) {
   const auto found = bindings_.find(&impl_of(tensor));
   if (found == bindings_.end())
     return bind(tensor, described(tensor, options_.folds ? Role::Fixed : Role::Captured), {.state = !options_.folds});
   if (found->second.why_lost != nullptr) refuse_later(found->second.why_lost);
-  return uses_.emplace_back(found->second.value);
+  const ValueId id = uses_.emplace_back(found->second.value);
+  if (needs_elements && std::exchange(found->second.is_empty, false)) on_own_kernel(tensor, /*is_new=*/false);
+  return id;
 }
 
 void Recording::note_fixed(const Tensor& tensor) {
@@ -159,25 +204,45 @@ Tensor Recording::apply(const Op& op, const Tensors& inputs) {
   }
   std::vector<ValueId> ids;
   for (const Tensor& input : inputs) {
-    ids.push_back(input.defined() ? value_of(input) : absent);
+    ids.push_back(input.defined() ? value_of(input, !op.kind.ends_with("_like")) : absent);
     if (ids.back() == absent) continue;
     const Origin& other = origins_[ids.back()];
     origin = {origin.input || other.input, origin.state || other.state,
               origin.sized_by_values || other.sized_by_values};
   }
-  Tensor result;
-  {
-    const NoGrad no_grad;
-    std::optional<Rehearsal> rehearsal;
-    if (options_.shapes_only && (origin.input || origin.state)) rehearsal.emplace();
-    // An assignment is not carried out, since no value that the host may read depends on it.
-    result = op.kind == "assign" ? inputs.front()
-             : op.call           ? op.call(inputs, {}).front()
-                                 : run_op(op, inputs, op.device);
-    // An op may hand back its input, but each value needs a handle of its own.
-    result = result.detach();
-  }
+  const Tensor result = execute(op, inputs, origin);
+  if (options_.for_gradients && is_grad_enabled() && is_floating_point(result.dtype()) && op.kind != "detach" &&
+      !op.kind.ends_with("_like"))
+    result.requires_grad_(std::ranges::any_of(inputs, &Tensor::requires_grad));
   return add_node(op, std::move(ids), result, origin);
+}
+
+// No state changes, since no value that the host may read depends on that. An op may hand back its input, but each
+// value needs a handle of its own.
+Tensor Recording::execute(const Op& op, Tensors inputs, Origin& origin) const {
+  constexpr int64_t most_readable = 1 << 16;
+  const NoGrad no_grad;
+  if (op.kind == "assign") return inputs.front().detach();
+  const auto run = [&] {
+    for (std::size_t statistic = 3; op.has("momentum") && statistic < inputs.size(); ++statistic) {
+      if (inputs[statistic].defined()) inputs[statistic] = inputs[statistic].clone();
+    }
+    return (op.call ? op.call(inputs, {}).front() : run_op(op, inputs, op.device)).detach();
+  };
+  const bool is_known = !origin.input && !origin.state;
+  if (options_.shapes_only && !(is_known && (op.is_sized_by_values() || op.has("momentum")))) {
+    const Rehearsal rehearsal;
+    Tensor result = run();
+    origin.state |= is_known && array_of(result).numel() > most_readable;
+    if (origin.input || origin.state) return result;
+  }
+  return run();
+}
+
+void Recording::on_empty(const Tensor& tensor) {
+  const Op zeros{{"full", {{"shape", array_of(tensor).shape}, {"value", 0}, {"dtype", tensor.dtype()}}}};
+  add_node(zeros, {}, tensor, {.state = true});
+  bindings_[&impl_of(tensor)].is_empty = true;
 }
 
 Tensor Recording::literal(const Tensor& values) {
@@ -200,7 +265,7 @@ Tensor Recording::overwrite(const Tensor& target, const Tensor& values) {
   const Array old = array_of(target);
   require(broadcast_shapes("an in-place op", old.shape, array_of(values).shape) == old.shape, "an in-place op: shape ",
           array_of(values).shape, " does not broadcast to the target's ", old.shape);
-  const Role role = program_.values[value_of(target)].role;
+  const Role role = program_.values[value_of(target, /*needs_elements=*/false)].role;
   if (role == Role::State || (options_.folds && role == Role::Fixed)) {
     apply(Op{{"assign"}}, {target, values});
     return target;
@@ -219,13 +284,14 @@ Tensor Recording::overwrite(const Tensor& target, const Tensor& values) {
         "it uses a tensor that has been changed in place through a view; build the result with cat or where";
   }
   impl_of(target).replace(array_of(result));
+  if (result.requires_grad()) target.requires_grad_();
   bindings_[&impl_of(target)] = {TensorAccess::handle(target), id};
   return target;
 }
 
 void Recording::on_size_read(const Tensor& tensor, std::optional<int64_t> axis) {
   if (options_.folds) return;
-  const ValueId id = value_of(tensor);
+  const ValueId id = value_of(tensor, /*needs_elements=*/false);
   if (origins_[id].sized_by_values) return refuse_later("it reads a size that depends on the values of a tensor");
   for (int64_t other = 0; origins_[id].input && other < tensor.dim(); ++other) {
     if (axis.value_or(other) == other) program_.reads.push_back({id, other});
@@ -244,7 +310,8 @@ void Recording::on_own_kernel(const Tensor& tensor, bool is_new) {
   is_new ? bind(tensor, described(tensor, Role::Computed), {.input = true}) : value_of(tensor);
   if (std::exchange(has_own_kernel_, true)) return;
   refuse_later(
-      "it has a kernel of its own, which must be in an nn::Layer that depends on nothing but its input and its "
+      "it has a kernel, a generator or a gradient hook of its own, which must be in an nn::Layer that depends on "
+      "nothing but its input and its "
       "own parameters");
 }
 
@@ -278,6 +345,7 @@ Tensor Recording::call_layer(nn::Module& layer, const Tensor& input, const std::
   Tensor output;
   try {
     output = forward();
+    if (output.defined()) value_of(output);
   } catch (...) {
     calls_.pop_back();
     throw;

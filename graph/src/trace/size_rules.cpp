@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "graph/src/trace/trace.hpp"
 
@@ -41,6 +42,24 @@ std::vector<SizeRule> candidate_bases(const std::vector<std::size_t>& reads) {
   singles.insert(singles.end(), pairs.begin(), pairs.end());
   singles.insert(singles.end(), triples.begin(), triples.end());
   return singles;
+}
+
+// As in padding to a multiple.
+std::vector<SizeRule> candidate_remainders(const std::vector<std::size_t>& reads) {
+  std::vector<SizeRule> rules;
+  for (const int64_t modulus : {2, 3, 4, 7, 8, 16, 32}) {
+    for (const std::size_t read : reads)
+      rules.insert(rules.end(), {{.factors = {read}, .modulus = -modulus}, {.factors = {read}, .modulus = modulus}});
+  }
+  return rules;
+}
+
+// Some line goes through any two points.
+bool has_evidence(const SizeRule& rule, const Sizes& sizes) {
+  constexpr std::size_t least_points = 4;
+  std::set<int64_t> points;
+  for (const std::vector<int64_t>& recording : sizes) points.insert(SizeRule{.factors = rule.factors}.base(recording));
+  return points.size() >= least_points;
 }
 
 // Sets the scale and the offset that suit the rule's divisor, if there are any.
@@ -83,29 +102,30 @@ std::optional<SizeRule> fit_rule(const std::vector<Scalar>& numbers, const Sizes
   const bool is_whole = numbers.front().dtype() != DType::Bool && std::ranges::all_of(targets, [](double number) {
                           return std::abs(number) < largest_base && number == std::floor(number);
                         });
-  const std::vector<SizeRule> candidates = candidate_bases(candidate_reads(sizes, usable));
-  const auto first_that = [&](const auto& fits) -> std::optional<SizeRule> {
+  const std::vector<std::size_t> reads = candidate_reads(sizes, usable);
+  const std::vector<SizeRule> plain = candidate_bases(reads), remainders = candidate_remainders(reads);
+  const auto first_that = [&](const std::vector<SizeRule>& candidates, int64_t divisor,
+                              double power) -> std::optional<SizeRule> {
     for (SizeRule rule : candidates) {
       rule.is_real = is_real;
+      rule.divisor = divisor;
+      rule.power = power;
       std::vector<double> bases;
       for (const std::vector<int64_t>& recording : sizes) bases.push_back(static_cast<double>(rule.base(recording)));
-      if (fits(rule, bases)) return rule;
+      const bool fits =
+          power == 0 ? is_whole && fit_line(rule, bases, targets) : is_real && fit_power(rule, bases, targets);
+      if (fits && has_evidence(rule, sizes)) return rule;
     }
     return std::nullopt;
   };
-  for (const int64_t divisor : {1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 32, 64}) {
-    std::optional<SizeRule> found = first_that([&](SizeRule& rule, const std::vector<double>& bases) {
-      rule.divisor = divisor;
-      return is_whole && fit_line(rule, bases, targets);
-    });
-    if (found) return found;
+  for (const int64_t divisor : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 32, 49, 64, 144, 196, 256}) {
+    if (std::optional<SizeRule> found = first_that(plain, divisor, 0)) return found;
+  }
+  for (const int64_t divisor : {1, 2}) {
+    if (std::optional<SizeRule> found = first_that(remainders, divisor, 0)) return found;
   }
   for (const double power : {1.0, -1.0, 0.5, -0.5}) {
-    std::optional<SizeRule> found = first_that([&](SizeRule& rule, const std::vector<double>& bases) {
-      rule.power = power;
-      return is_real && fit_power(rule, bases, targets);
-    });
-    if (found) return found;
+    if (std::optional<SizeRule> found = first_that(plain, 1, power)) return found;
   }
   return std::nullopt;
 }

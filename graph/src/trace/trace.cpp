@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <hem/ops/math.hpp>
 #include <hem/ops/shaping.hpp>
+#include <set>
 
 #include "graph/src/rehearsal.hpp"
 #include "graph/src/trace/recording.hpp"
@@ -15,46 +17,67 @@
 namespace hem::detail::graph {
 namespace {
 
-// A batch size, and each image axis as `times * size + plus`.
+// A batch size, or 0 for the same, and each image axis as `times * size + plus`. It changes one input, or all.
 struct Probe {
   int64_t batch;
-  int64_t times[3] = {1, 1, 1};
+  double times[3] = {1, 1, 1};
   int64_t plus[3] = {};
+  std::optional<std::size_t> only_input = {};
 };
 
-constexpr Probe batch_probes[] = {{1}, {2}, {3}, {5}, {8}, {33}};
-// A model may take only multiples of some size. One that takes any may treat each remainder differently.
+std::vector<Probe> batch_probes(int64_t example, bool shapes_only) {
+  constexpr int64_t most_computed = 8;
+  std::set<int64_t> sizes{1, 2, 3, 4, 5, 6, 8, 33, 257, 2 * example, 3 * example, 7 * example};
+  std::vector<Probe> probes;
+  for (const int64_t size : sizes) {
+    if (shapes_only || size <= std::max(most_computed, 2 * example)) probes.push_back({size});
+  }
+  return probes;
+}
+
+// A model may take only multiples of some size. One that takes any may treat each remainder differently, or the longer
+// side.
 constexpr Probe image_probes[] = {{1, {2, 1, 1}},
                                   {2, {1, 2, 3}},
                                   {1, {3, 2, 2}},
                                   {3, {2, 5, 1}},
                                   {1, {4, 3, 2}},
+                                  {1, {9, 0.5, 1}},
+                                  {1, {0.5, 9, 1}},
+                                  {1, {0.5, 0.5, 9}},
                                   {1, {1, 1, 1}, {1, 2, 3}},
                                   {2, {1, 1, 1}, {2, 7, 1}},
                                   {1, {1, 1, 1}, {3, 1, 4}},
                                   {3, {1, 1, 1}, {5, 12, 2}},
                                   {1, {1, 1, 1}, {6, 4, 9}},
                                   {2, {1, 1, 1}, {9, 3, 6}},
-                                  {1, {1, 1, 1}, {12, 9, 15}},
+                                  {1, {1, 1, 1}, {12, 5, 15}},
                                   {1, {1, 1, 1}, {15, 22, 5}},
                                   {2, {1, 1, 1}, {27, 13, 8}},
                                   {1, {1, 1, 1}, {32, 64, 16}}};
 
+int64_t batch_of(const Tensors& examples) {
+  const auto first = std::ranges::find_if(examples, [](const Tensor& example) { return example.dim() > 0; });
+  return first != examples.end() ? first->size(0) : 1;
+}
+
 // The inputs whose first axis is as long as the first input's share its batch. Their elements repeat.
-Tensors resized(const Tensors& examples, const Probe& probe, bool shapes_only) {
+Tensors resized(Tensors inputs, const Probe& probe, bool shapes_only) {
   const NoGrad no_grad;
   std::optional<Rehearsal> rehearsal;
   if (shapes_only) rehearsal.emplace();
-  const auto first = std::ranges::find_if(examples, [](const Tensor& example) { return example.dim() > 0; });
-  Tensors inputs;
-  for (const Tensor& example : examples) {
+  const int64_t batch = batch_of(inputs);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Shape shape = inputs[i].shape();
     std::vector<AxisPad> axes;
-    if (example.dim() > 0 && example.size(0) == first->size(0))
-      axes.push_back({0, 0, probe.batch - example.size(0), PadMode::Circular});
-    for (int64_t axis = 2; axis < std::min<int64_t>(example.dim(), 5); ++axis)
-      axes.push_back(
-          {axis, 0, (probe.times[axis - 2] - 1) * example.size(axis) + probe.plus[axis - 2], PadMode::Circular});
-    inputs.push_back(pad_axes(example, axes));
+    if (!shape.empty() && (shape[0] == batch || probe.only_input) && probe.batch > 0)
+      axes.push_back({0, 0, probe.batch - shape[0], PadMode::Circular});
+    for (int64_t axis = 2; axis < std::min<int64_t>(shape.rank(), 5); ++axis) {
+      const auto size = static_cast<int64_t>(std::ceil(probe.times[axis - 2] * static_cast<double>(shape[axis])));
+      axes.push_back({axis, 0, size + probe.plus[axis - 2] - shape[axis], PadMode::Circular});
+    }
+    if (probe.only_input.value_or(i) == i)
+      inputs[i] = pad_axes(inputs[i], axes).requires_grad_(inputs[i].requires_grad());
   }
   return inputs;
 }
@@ -104,6 +127,7 @@ void mark_free_sizes(Program& program, const Program& probe) {
     Value& value = program.values[id];
     const Shape& other = probe.values[id].shape;
     const Shape& input = probe.values[probe.inputs.front()].shape;
+    value.has_fixed_rank &= other.rank() == value.shape.rank();
     value.is_batched &= !other.empty() && !input.empty() && other[0] == input[0];
     for (int64_t axis = 0; axis < value.shape.rank(); ++axis) {
       if (other.rank() != value.shape.rank() || other[axis] != value.shape[axis]) value.free_shape[axis] = -1;
@@ -152,8 +176,16 @@ Program trace_program(const nn::Traceable& model, const Tensors& examples, const
   for (const Tensor& example : examples)
     require(example.numel() > 0, "tracing needs an example that is not empty, got shape ", example.shape());
   const nn::Traceable::Forward& forward = GraphAccess::forward(model);
-  RecordingOptions how{.state = GraphAccess::slots_of(GraphAccess::module(model)), .training = options.training};
-  Program program = Recording::of(forward, examples, how);
+  RecordingOptions how{
+      .model = &GraphAccess::module(model), .training = options.training, .for_gradients = options.for_gradients};
+  Leftovers leftovers;
+  Program program = Recording::of(forward, examples, how, &leftovers);
+  // What the model keeps may be a cache, which is a constant from the second call on.
+  if (leftovers.any) program = Recording::of(forward, examples, how);
+  for (const Value& value : program.values) {
+    if (std::ranges::any_of(leftovers.of_inputs, [&](const Tensor& kept) { return kept.is_same(value.tensor); }))
+      refuse_probe("", "it uses a result of its previous call; keep that in a registered buffer");
+  }
   if (program.reads.empty() && !options.finds_free_shapes) {
     for (const ValueId id : program.inputs) {
       Shape& shape = program.values[id].free_shape;
@@ -165,28 +197,41 @@ Program trace_program(const nn::Traceable& model, const Tensors& examples, const
 
   how.shapes_only = !program.needs_values();
   std::vector<Program> recordings{program};
-  const auto try_probes = [&](std::span<const Probe> probes) {
-    std::string refusal;
-    for (const Probe& probe : probes) {
-      try {
-        recordings.push_back(Recording::of(forward, resized(examples, probe, how.shapes_only), how));
-      } catch (const Untraceable&) {
-        throw;
-      } catch (const std::exception& error) {  // the model takes no such input, so the graph need not
-        refusal = error.what();
-        continue;
-      }
-      require_same_ops(program, recordings.back());
-      mark_free_sizes(program, recordings.back());
+  std::string refusal;
+  const auto try_probe = [&](const Probe& probe) {
+    try {
+      recordings.push_back(Recording::of(forward, resized(examples, probe, how.shapes_only), how));
+    } catch (const Untraceable&) {
+      throw;
+    } catch (const std::exception& error) {  // the model takes no such input, so the graph need not
+      refusal = error.what();
+      return;
     }
-    return refusal;
+    require_same_ops(program, recordings.back());
+    mark_free_sizes(program, recordings.back());
   };
-  try_probes(std::span(batch_probes).first(std::size(batch_probes) - (how.shapes_only ? 0 : 1)));
+  const auto try_all = [&](std::span<const Probe> probes, bool of_images) {
+    for (Probe probe : probes) {
+      try_probe(probe);
+      if (of_images) probe.batch = 0;
+      for (std::size_t input = 0; examples.size() > 1 && input < examples.size(); ++input) {
+        probe.only_input = input;
+        try_probe(probe);
+      }
+    }
+  };
+  try_all(batch_probes(batch_of(examples), how.shapes_only), /*of_images=*/false);
   if (options.free_image_size) {
-    const std::size_t before = recordings.size();
-    const std::string refusal = try_probes(image_probes);
-    require(recordings.size() > before, "cannot leave the image size free, since the model takes no other: ", refusal);
+    try_all(image_probes, /*of_images=*/true);
+    const auto has_free_image = [&](ValueId id) {
+      const Shape& shape = program.values[id].free_shape;
+      return shape.rank() > 2 && std::count(shape.begin() + 2, shape.end(), -1) > 0;
+    };
+    require(std::ranges::any_of(program.inputs, has_free_image),
+            "cannot leave the image size free, since the model takes no other", refusal.empty() ? "" : ": ", refusal);
   }
+  how.shapes_only = false;
+  if (leftovers.any) Recording::of(forward, examples, how);  // so that what it keeps is of the example again
   add_rules(program, recordings);
   return program;
 }
@@ -200,7 +245,8 @@ Graph trace(const Traceable& model, const OneOrList<Tensor>& examples, const Tra
   const Module& module = GraphAccess::module(model);
   const bool training = module.is_training();
   const auto in_mode = [&](std::optional<bool> mode) {
-    const detail::graph::ProbeOptions how{.training = mode, .free_image_size = options.free_image_size};
+    const detail::graph::ProbeOptions how{
+        .training = mode, .free_image_size = options.free_image_size, .for_gradients = true};
     try {
       return trace_program(model, examples.values(), how);
     } catch (const detail::graph::Untraceable&) {

@@ -7,6 +7,7 @@ namespace hem::detail::graph {
 struct ProbeOptions {
   std::optional<bool> training = {};  // by default, each layer's own mode
   bool free_image_size = false;
+  bool for_gradients = false;
   bool finds_free_shapes = false;  // probes a model even if it reads no size
 };
 
