@@ -79,7 +79,7 @@ Classifier::Classifier(const hem::Shape& sample, int64_t classes, nn::Graph back
   eval();
   const hem::NoGrad no_grad;
   const nn::Linear& head = layers_.append(nn::Linear(layers_(hem::zeros(one)).size(1), classes));
-  nn::init::zeros_(head.weight());
+  for (const Tensor& parameter : head.parameters()) nn::init::zeros_(parameter);
   // The backbone needs a low learning rate. This lets the new head learn faster at the same one.
   layers_.append(nn::Lambda([](const Tensor& x) { return x * 10; }));
   train();

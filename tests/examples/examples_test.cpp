@@ -176,8 +176,8 @@ TEST_CASE("fashion_mnist trains, reports and saves; a run that fails leaves the 
   const Example example("fashion_mnist");
   example.write_images("train", 3);
   example.write_images("t10k", 1);
-  const std::vector<std::string> files{"model.safetensors", "metrics.csv", "curves.svg", "predictions.svg",
-                                       "checkpoint.safetensors"};
+  const std::vector<std::string> files{"model.safetensors", "model.onnx",      "metrics.csv",
+                                       "curves.svg",        "predictions.svg", "checkpoint.safetensors"};
   example.check_success("--data data --batch-size 2 --epochs 5 --steps 3", "test accuracy 0.9250", files);
 
   const std::string metrics = test::read_bytes(example / "out/metrics.csv");
@@ -296,9 +296,10 @@ TEST_CASE("classify learns a folder, keeps class names as text, and labels new i
         hem::full({3, image == 0 ? 1 : 4, 4 + image % 3}, image % 2 * 200 + image, {.dtype = hem::DType::UInt8}),
         folder / (std::to_string(image) + ".png"));
   }
-  const std::string last_line = example.check_success(
-      "--data data --epochs 12 --validation-percent 40", "validation accuracy 1.0000",
-      {"model.safetensors", "checkpoint.safetensors", "metrics.csv", "curves.svg", "confusion.csv", "confusion.svg"});
+  const std::string last_line =
+      example.check_success("--data data --epochs 12 --validation-percent 40", "validation accuracy 1.0000",
+                            {"model.safetensors", "model.onnx", "checkpoint.safetensors", "metrics.csv", "curves.svg",
+                             "confusion.csv", "confusion.svg"});
   CHECK(last_line == "validation accuracy 1.0000\n");
   CHECK(test::read_bytes(example / "stdout").find("6 images to train on and 4 held out, of (3, 4, 5)") !=
         std::string::npos);
@@ -330,9 +331,13 @@ TEST_CASE("classify fine-tunes an ONNX file on pictures of another size, and lab
     hem::data::save_image(hem::full({7, 5}, image % 2 * 200 + image, {.dtype = hem::DType::UInt8}),
                           folder / (std::to_string(image) + ".png"));
   }
-  const std::string backbone = shell_word(test::source_folder() / "tests/fixtures/onnx/cnn_script13.onnx");
-  example.check_success("--data data --from " + backbone + " --validation-percent 40", "validation accuracy 1.0000",
-                        {"model.safetensors", "model.onnx"});
+  namespace nn = hem::nn;
+  hem::manual_seed(0);
+  nn::Sequential backbone(nn::Conv2d(3, 32, 3), nn::ReLU(), nn::AdaptiveAvgPool2d(1), nn::Flatten(), nn::Linear(32, 9));
+  hem::onnx::save(backbone, hem::zeros({1, 3, 12, 9}), example / "backbone.onnx");
+  example.check_success("--data data --from backbone.onnx --validation-percent 40", "validation accuracy 1.0000",
+                        {"model.safetensors", "model.onnx", "checkpoint.safetensors", "metrics.csv", "curves.svg",
+                         "confusion.csv", "confusion.svg"});
   CHECK(hem::onnx::load(example / "out/model.onnx")(hem::zeros({3, 3, 12, 12})).shape() == hem::Shape{3, 2});
   CHECK(example.run("--out out --bfloat16 --predict data/light/1.png") == 0);
   CHECK(test::read_bytes(example / "stdout").find("1.png\tlight\t") != std::string::npos);

@@ -62,7 +62,8 @@ Shape reduced_axes(E e) {
 }
 
 Term reduce(E e, const char* type, const Term& x) {
-  return x.along(type, reduced_axes(e), {{"keepdims", e.op.flag("keepdim")}});
+  const bool is_whole = e.op.list("axes").values().empty();
+  return x.along(type, is_whole ? Shape() : reduced_axes(e), {{"keepdims", e.op.flag("keepdim")}});
 }
 
 Term extreme(E e, const char* type, const Term& x) {

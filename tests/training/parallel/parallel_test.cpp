@@ -235,7 +235,7 @@ TEST_CASE("fashion_mnist runs on two ranks with one log, and another example ref
   job.succeed(launch(2) + fashion_mnist + " --data data --out out --batch-size 4 --steps 2");
   for (const char* line : {"fashion_mnist on cpu", "on each of 2 ranks", "2/2", "test accuracy"})
     CHECK(occurrences(job.output(), line) == 1);
-  CHECK(std::distance(fs::directory_iterator(job / "out"), {}) == 5);
+  CHECK(std::distance(fs::directory_iterator(job / "out"), {}) == 6);
   CHECK(test::holds(load(job / "out/checkpoint.safetensors").at("extra.steps").select(1, 1), {4, 1}));
 
   job.fail(launch(2) + R"("$HEM_EXAMPLES_DIR"/custom_layer --out other)", {"runs in one process"});
