@@ -2,9 +2,10 @@
 
 import copy
 import statistics
+import subprocess
 import sys
 import tempfile
-import time
+import types
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -18,7 +19,7 @@ from torch import Tensor, nn
 
 Engine = Callable[[], object]
 
-# The first is loaded for its time to the first result, too. No other benchmark has the rest.
+# No other benchmark has any but the first.
 TORCHVISION_MODELS = ["resnet18", "resnet50", "vgg11", "densenet121", "squeezenet1_1", "shufflenet_v2_x1_0"]
 TORCHVISION_MODELS += ["regnet_y_400mf", "mobilenet_v3_large", "convnext_tiny", "swin_t"]
 TIMM_MODELS = ["ghostnet_100", "mobilevit_xxs", "resnest14d", "vit_tiny_patch16_224"]
@@ -51,10 +52,13 @@ def openvino(path: Path, batch: Tensor) -> Engine:
 
 def time_engine(make: Callable[[Path, Tensor], Engine], path: Path, batch: Tensor) -> Figures:
     """The engine ends with its turn, since its threads would go on spinning through the next one."""
-    start = time.perf_counter()
-    engine = make(path, batch)
-    engine()
-    return {"first result": 1e3 * (time.perf_counter() - start), "time": milliseconds(engine, 0.5)}
+    return {"time": milliseconds(make(path, batch), 0.5)}
+
+
+def first_result(path: Path) -> Figures:
+    script = Path(__file__).with_name("first_result.py")
+    command = [sys.executable, str(script), str(path), str(torch.get_num_threads())]
+    return {"first result": float(subprocess.check_output(command))}
 
 
 def require_error_below(name: str, figures: Figures, key: str, limit: float) -> None:
@@ -84,6 +88,8 @@ def compare_frozen(hem: Hem, names: list[str]) -> None:
 
 def public_model(name: str) -> tuple[nn.Module, Tensor]:
     """Untrained, but with the statistics of a batch, and no layer that starts as zeros."""
+    # These registrations need torchvision's compiled ops, which load only with the PyTorch that they were built for.
+    sys.modules["torchvision._meta_registrations"] = types.ModuleType("_meta_registrations")
     import timm
     import torchvision
 
@@ -122,7 +128,8 @@ def compare_loaded(hem: Hem) -> None:
                 {"input": batch, "target": target.float().contiguous(), "gradient": exact.grad.contiguous()}, case
             )
             rounds = [
-                (hem("onnx", str(path), str(case)), time_engine(onnx_runtime, path, batch)) for _ in range(ROUNDS)
+                (hem("onnx", str(path), str(case)), time_engine(onnx_runtime, path, batch) | first_result(path))
+                for _ in range(ROUNDS)
             ]
         ours, theirs = zip(*rounds, strict=True)
         require_error_below(name, ours[0], "error", 1e-3)
