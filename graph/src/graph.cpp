@@ -88,6 +88,7 @@ Graph Graph::clone() const {
 std::vector<Shape> Graph::input_shapes() const {
   const detail::graph::Program& program = GraphAccess::programs(*this).in_mode(is_training());
   std::vector<Shape> shapes;
+  shapes.reserve(program.inputs.size());
   for (const detail::graph::ValueId id : program.inputs) shapes.push_back(program.values[id].free_shape);
   return shapes;
 }

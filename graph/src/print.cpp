@@ -13,7 +13,7 @@ template <class Items, class Show>
 std::string listed(const Items& items, const Show& show) {
   std::string result;
   for (const auto& item : items) {
-    if (const std::string shown = show(item); !shown.empty()) result += (result.empty() ? "" : ", ") + shown;
+    if (const std::string& shown = show(item); !shown.empty()) result += (result.empty() ? "" : ", ") + shown;
   }
   return result;
 }

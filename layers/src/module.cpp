@@ -189,7 +189,7 @@ void Module::to(Device device) {
     }
   });
   convert([&](const Tensor& tensor) {
-    const Tensor moved = tensor.to(device);
+    Tensor moved = tensor.to(device);
     if (!filters.contains(&detail::impl_of(tensor))) return moved;
     return detail::wrap(detail::dense(detail::array_of(moved), detail::filter_layout(device, moved.dim())));
   });

@@ -120,7 +120,7 @@ std::vector<OpCase> shaping() {
       {"norm orders",
        [](In x) {
          return x[0].norm(0, 1) + x[0].norm(1, 1) + x[0].norm(3, 1) + x[0].norm(-1.5, 1) +
-                x[0].norm(INFINITY, 1) * x[0].norm(-INFINITY, 1);
+                x[0].norm(HUGE_VAL, 1) * x[0].norm(-HUGE_VAL, 1);
        }},
       {"any all",
        [](In x) {

@@ -168,7 +168,7 @@ TEST_CASE("a model may have several inputs and outputs", "[device][exports]") {
   model.to(test::device());
   const Tensors examples{noise({1, 3}), noise({1, 3})}, inputs{noise({4, 3}), noise({4, 3})};
   const auto outputs_of = [&](const Tensors& given) {
-    return std::apply([](auto... parts) { return Tensors{parts...}; }, model(given[0], given[1]));
+    return std::apply([](const auto&... parts) { return Tensors{parts...}; }, model(given[0], given[1]));
   };
   nn::Graph graph = nn::trace(model, examples);
   for (const Tensors& outputs : {graph.run(inputs), nn::freeze(graph, examples).run(inputs)}) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
+#include <utility>
 #include <vector>
 
 namespace hem {
@@ -64,7 +65,7 @@ std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 template <class T>
 class OneOrList {
  public:
-  OneOrList(T value) : values_{value}, is_list_(false) {}
+  OneOrList(T value) : values_{std::move(value)}, is_list_(false) {}
   OneOrList(std::initializer_list<T> values) : values_(values) {}
   OneOrList(const std::vector<T>& values) : values_(values) {}
 

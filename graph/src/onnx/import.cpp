@@ -86,6 +86,7 @@ std::vector<NodeProto> needed_nodes(const GraphProto& graph, Names needed) {
 
 std::vector<std::string> output_names(const GraphProto& graph) {
   std::vector<std::string> names;
+  names.reserve(graph.outputs.size());
   for (const ValueInfo& output : graph.outputs) names.push_back(output.name);
   return names;
 }
@@ -222,8 +223,9 @@ class Importer {
           model_.producer != "pytorch")
         return false;
       const auto found = by_name.find(node.inputs.front());
-      if (found == by_name.end() || !found->second.defined() || (room_for_copies -= found->second.bytes()) < 0)
-        return false;
+      if (found == by_name.end() || !found->second.defined()) return false;
+      room_for_copies -= found->second.bytes();
+      if (room_for_copies < 0) return false;
       weights.push_back({node.outputs.front(), copy_of(found->second, found->second.layout())});
       return true;
     });

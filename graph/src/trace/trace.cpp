@@ -153,6 +153,7 @@ void add_rules(Program& program, const std::vector<Program>& recordings) {
       const Attribute& attribute = node.op.attributes[which];
       for (std::size_t element = 0; element < attribute.values.size(); ++element) {
         std::vector<Scalar> numbers;
+        numbers.reserve(recordings.size());
         for (const Program& recording : recordings)
           numbers.push_back(recording.nodes[index].op.attributes[which].values[element]);
         if (std::ranges::all_of(numbers, [&](const Scalar& number) { return is_same_number(number, numbers.front()); }))
