@@ -37,6 +37,7 @@ for flag in "$@"; do
 done
 
 need_packages "${library_packages[@]}" libcli11-dev "${data[@]}" "${download[@]}"
-configure HEM_BUILD_EXAMPLES=ON
+# ccache rules out precompiled headers, which make a first build much shorter.
+without_ccache=yes configure HEM_BUILD_EXAMPLES=ON
 build "$name"
 exec "$build_folder/examples/$name" "$@"

@@ -52,7 +52,8 @@ configure() {
   [[ -n $needed ]] || return 0
 
   local launchers=()
-  if command -v ccache >/dev/null; then
+  # A folder keeps the choice of its first configuration, since a change would rebuild everything.
+  if [[ ! -f $build_folder/CMakeCache.txt && -z ${without_ccache:-} ]] && command -v ccache >/dev/null; then
     launchers=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache)
   fi
   say "configuring $build_folder"
