@@ -25,27 +25,7 @@ include(cmake/images.cmake)
 # Everything but the CUDA back end. The tests link it with a stand-in for the toolkit as well.
 set(hem_public_folders framework autograd io layers data graph training)
 list(TRANSFORM hem_public_folders REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0/include" OUTPUT_VARIABLE hem_include_folders)
-list(TRANSFORM hem_public_folders APPEND "/src/*.cpp" OUTPUT_VARIABLE hem_patterns)
-file(GLOB_RECURSE hem_sources CONFIGURE_DEPENDS ${hem_patterns} cpu/src/*.cpp)
-# cmake/simd.cmake and cmake/mpi.cmake add these two.
-list(FILTER hem_sources EXCLUDE REGEX "/(cpu/src/simd|training/src/parallel)/[^/]*$")
-hem_add_objects(hem_core ${hem_sources})
-target_link_libraries(hem_core PRIVATE Threads::Threads hem::libzip hem::minizip ZLIB::ZLIB nlohmann_json::nlohmann_json xtensor)
-target_link_libraries(hem_core PRIVATE ${hem_image_libraries})
-target_include_directories(hem_core SYSTEM PRIVATE ${Protozero_INCLUDE_DIR})
-# Parsing these takes half the time of most files. ccache and clang-tidy cannot use them precompiled.
-if(NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT CMAKE_EXPORT_COMPILE_COMMANDS)
-  set(hem_precompiles_headers ON)
-  target_precompile_headers(hem_core PRIVATE <algorithm> <array> <atomic> <chrono> <cmath> <filesystem> <functional> <map>
-                            <memory> <mutex> <optional> <set> <span> <sstream> <string> <unordered_map> <vector>)
-  # With them, GCC 12 warns of an overflow in xtensor that is not there.
-  set_source_files_properties(autograd/src/xtensor.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
-endif()
-# No loop in these is hot, and full optimisation would make a first build much longer.
-set(hem_cold_sources ${hem_sources})
-list(FILTER hem_cold_sources INCLUDE REGEX "/(graph/src|training/src/watching)/|/io/src/(pickle|safetensors|torch)[^/]*$")
-set_source_files_properties(${hem_cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
-set(hem_objects $<TARGET_OBJECTS:hem_core>)
+include(cmake/sources.cmake)
 include(cmake/simd.cmake)
 
 add_library(hem ${hem_objects})

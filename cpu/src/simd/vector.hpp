@@ -112,6 +112,13 @@ struct Whole {
   void store(T* to, Vector<T> value) const { value.store_unaligned(to); }
 };
 
+// SSE2 moves a tail lane by lane. Inlining that everywhere would make it the largest of the instruction sets.
+#if defined(__SSE2__) && !defined(__AVX2__)
+#define HEM_TAIL_ACCESS [[gnu::noinline]]
+#else
+#define HEM_TAIL_ACCESS
+#endif
+
 // The first `count` lanes; the others load as zero. xsimd 8.1 has no masked access.
 template <class T>
 struct Partial {
@@ -126,7 +133,7 @@ struct Partial {
   }
   __mmask16 mask() const { return static_cast<__mmask16>((1U << count) - 1); }
 #else
-  Vector<T> load(const T* from) const {
+  HEM_TAIL_ACCESS Vector<T> load(const T* from) const {
 #if defined(__AVX2__)
     const __m256i words = _mm256_set1_epi32(static_cast<int>(count * int64_t{sizeof(T)} / 4));
     const __m256i mask = _mm256_cmpgt_epi32(words, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
@@ -144,7 +151,7 @@ struct Partial {
 
   // Stores in pieces of powers of two, because AVX2's masked store is slow on AMD's cores. `count` must be less than a
   // whole vector.
-  void store(T* to, Vector<T> value) const {
+  HEM_TAIL_ACCESS void store(T* to, Vector<T> value) const {
     T values[lanes<T>];
     value.store_unaligned(values);
     const T* from = values;
