@@ -119,7 +119,7 @@ Tensor literal(const Call& call) {
              : tensor(call.op.list("values").values(), call.options());
 }
 
-template <Tensor (*Function)(const Tensor&)>
+template <auto Function>
 Tensor unary(const Call& call) {
   return Function(call[0]);
 }

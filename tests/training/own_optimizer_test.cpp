@@ -98,6 +98,22 @@ TEST_CASE("an optimizer of one's own has groups, schedules, checkpoints and capt
   CHECK_REFUSES(load_checkpoint(folder / "run", {other}), "shape (2, 2)");
 }
 
+TEST_CASE("an optimizer of one's own can work across parameters") {
+  struct JointlyClipped : optim::SGD {
+    explicit JointlyClipped(const std::vector<Tensor>& weights) : SGD(weights, {.lr = 1}), weights(weights) {}
+    void update_parameters() override {
+      optim::clip_grad_norm_(weights, 1);
+      SGD::update_parameters();
+    }
+    std::vector<Tensor> weights;
+  };
+  const Tensor a = zeros({1}).requires_grad_(), b = zeros({1}).requires_grad_();
+  (3 * a + 4 * b).sum().backward();
+  JointlyClipped optimizer({a, b});
+  static_cast<optim::Optimizer&>(optimizer).step();
+  CHECK(holds(cat({a, b}), {-0.6, -0.8}, 1e-6));
+}
+
 TEST_CASE("an optimizer that forgets update, or misuses a buffer, is told so") {
   struct Empty : optim::Optimizer {
     explicit Empty(const Tensor& weight) : Optimizer("Empty", {weight}, 1) {}

@@ -113,6 +113,10 @@ void Optimizer::update_each_parameter() {
 
 void Optimizer::step() {
   const NoGrad no_grad;
+  update_parameters();
+}
+
+void Optimizer::update_parameters() {
   if (!checked_groups().empty() && !custom_name_.empty()) return update_each_parameter();
   // Neighbours of one group, device and dtype, which a GPU updates together.
   struct Run {

@@ -334,6 +334,13 @@ class Elements {
   const T* data_;
 };
 
+/// A `Tensor` as an argument: pass it like any other. Since that takes a conversion, a function of the same name in
+/// your own program is preferred to hem's, and a release that adds `mish` does not make your `mish(x)` ambiguous.
+class TensorArg : public Tensor {
+ public:
+  TensorArg(Tensor tensor) : Tensor(std::move(tensor)) {}
+};
+
 /// An operand of an elementwise op. Tensors and numbers both convert to it.
 class TensorOrScalar {
  public:

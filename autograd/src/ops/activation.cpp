@@ -150,8 +150,8 @@ Tensor leaky_relu(const Tensor& x, double negative_slope) {
 Tensor elu(const Tensor& x, double alpha) { return activated(activation_of(MapOp::Elu, alpha), x); }
 Tensor silu(const Tensor& x) { return activated(activation_of(MapOp::Silu), x); }
 Tensor hardswish(const Tensor& x) { return activated(activation_of(MapOp::Hardswish), x); }
-Tensor hardsigmoid(const Tensor& x) { return activated(activation_of(MapOp::Hardsigmoid), x); }
-Tensor mish(const Tensor& x) { return activated(activation_of(MapOp::Mish), x); }
+Tensor hardsigmoid(const TensorArg& x) { return activated(activation_of(MapOp::Hardsigmoid), x); }
+Tensor mish(const TensorArg& x) { return activated(activation_of(MapOp::Mish), x); }
 Tensor logsigmoid(const Tensor& x) { return activated(activation_of(MapOp::LogSigmoid), x); }
 Tensor tanh(const Tensor& x) { return activated(activation_of(MapOp::Tanh), x.to(floating_type(x.dtype()))); }
 Tensor sigmoid(const Tensor& x) { return activated(activation_of(MapOp::Sigmoid), x.to(floating_type(x.dtype()))); }
@@ -166,15 +166,13 @@ Tensor gelu(const Tensor& x, GeluApproximation approximate) {
   unhandled("GeluApproximation", approximate);
 }
 
-template <class>
-Tensor softplus(const Tensor& x, double beta, double threshold) {
+Tensor softplus(const TensorArg& x, double beta, double threshold) {
   Activation activation = activation_of(MapOp::Softplus, beta);
   activation.upper = threshold;
   return activated(activation, x);
 }
-template Tensor softplus<>(const Tensor& x, double beta, double threshold);
 
-Tensor prelu(const Tensor& x, const Tensor& weight) {
+Tensor prelu(const TensorArg& x, const Tensor& weight) {
   if (is_tracing()) return traced("prelu", {x, weight});
   require_real("prelu", x, {weight});
   const int64_t channels = x.dim() > 1 ? x.size(1) : 1;

@@ -287,36 +287,40 @@ Tensor erf(const Tensor& x) {
   });
 }
 
-Tensor rsqrt(const Tensor& x) {
+Tensor rsqrt(const TensorArg& x) {
   return unary("rsqrt", MapOp::ReciprocalSqrt, x, /*reads_output=*/true,
                [](const Tensor& grad, const Tensor& result) { return -0.5 * grad * pow(result, 3); });
 }
 
-Tensor log1p(const Tensor& x) {
+Tensor log1p(const TensorArg& x) {
   return unary("log1p", MapOp::Log1p, x, /*reads_output=*/false,
                [](const Tensor& grad, const Tensor& input) { return grad / (1 + input); });
 }
 
-Tensor sin(const Tensor& x) {
+Tensor sin(const TensorArg& x) {
   return unary("sin", MapOp::Sin, x, /*reads_output=*/false,
                [](const Tensor& grad, const Tensor& input) { return grad * cos(input); });
 }
 
-Tensor cos(const Tensor& x) {
+Tensor cos(const TensorArg& x) {
   return unary("cos", MapOp::Cos, x, /*reads_output=*/false,
                [](const Tensor& grad, const Tensor& input) { return grad * -sin(input); });
 }
 
-Tensor atan(const Tensor& x) {
+Tensor atan(const TensorArg& x) {
   return unary("atan", MapOp::Atan, x, /*reads_output=*/false,
                [](const Tensor& grad, const Tensor& input) { return grad / (1 + input * input); });
 }
 
-Tensor floor(const Tensor& x) { return is_floating_point(x.dtype()) ? stepwise("floor", MapOp::Floor, x) : x.clone(); }
-Tensor round(const Tensor& x) { return is_floating_point(x.dtype()) ? stepwise("round", MapOp::Round, x) : x.clone(); }
-Tensor sign(const Tensor& x) { return stepwise("sign", MapOp::Sign, x); }
+Tensor floor(const TensorArg& x) {
+  return is_floating_point(x.dtype()) ? stepwise("floor", MapOp::Floor, x) : x.clone();
+}
+Tensor round(const TensorArg& x) {
+  return is_floating_point(x.dtype()) ? stepwise("round", MapOp::Round, x) : x.clone();
+}
+Tensor sign(const TensorArg& x) { return stepwise("sign", MapOp::Sign, x); }
 
-Tensor lerp(const Tensor& start, const Tensor& end, const TensorOrScalar& weight) {
+Tensor lerp(const TensorArg& start, const Tensor& end, const TensorOrScalar& weight) {
   if (is_tracing()) return traced("lerp", {start, end, weight.tensor()}, {{"weight", weight}});
   const DType dtype = floating_type(result_type({start, end, weight}));
   const Tensor a = start.to(dtype);

@@ -9,7 +9,7 @@ namespace hem {
 
 using namespace detail;
 
-Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+Tensor scaled_dot_product_attention(const TensorArg& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
   constexpr std::string_view op = "scaled_dot_product_attention";
   const auto length = [](const Tensor& x) { return array_of(x).shape[x.dim() - 2]; };

@@ -30,18 +30,18 @@ Tensor dropout2d(const Tensor& x, double p, bool training) {
   return drop("dropout2d", x, 2, p, training);
 }
 
-Tensor dropout1d(const Tensor& x, double p, bool training) {
+Tensor dropout1d(const TensorArg& x, double p, bool training) {
   require(x.dim() == 2 || x.dim() == 3, "dropout1d: needs (N, C, L) or (C, L), got shape ", array_of(x).shape);
   return drop("dropout1d", x, x.dim() - 1, p, training);
 }
 
-Tensor dropout3d(const Tensor& x, double p, bool training) {
+Tensor dropout3d(const TensorArg& x, double p, bool training) {
   require(x.dim() == 4 || x.dim() == 5, "dropout3d: needs (N, C, D, H, W) or (C, D, H, W), got shape ",
           array_of(x).shape);
   return drop("dropout3d", x, x.dim() - 3, p, training);
 }
 
-Tensor stochastic_depth(const Tensor& x, double p, StochasticDepthMode mode, bool training) {
+Tensor stochastic_depth(const TensorArg& x, double p, StochasticDepthMode mode, bool training) {
   switch (mode) {
     case StochasticDepthMode::Row:
       return drop("stochastic_depth", x, 1, p, training);

@@ -104,7 +104,7 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
   return (checked.unsqueeze(-1) == classes).to(DType::Int64);
 }
 
-Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int64_t> padding_idx) {
+Tensor embedding(const TensorArg& indices, const Tensor& weight, std::optional<int64_t> padding_idx) {
   if (is_tracing()) return traced("embedding", {indices, weight}, {{"padding_idx", padding_idx}});
   require(weight.dim() == 2, "embedding: the weight must be (num_embeddings, embedding_dim), got shape ",
           weight.shape());

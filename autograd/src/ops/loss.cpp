@@ -147,7 +147,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
   return reduced(options.weight.defined() ? losses * options.weight : losses, options.reduction);
 }
 
-Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const BceLossOptions& options) {
+Tensor binary_cross_entropy(const TensorArg& input, const Tensor& target, const BceLossOptions& options) {
   if (is_tracing()) {
     return traced_call("binary_cross_entropy", {input, target, options.weight}, [=](const Tensors& in) {
       return binary_cross_entropy(in[0], in[1], {in[2], options.reduction});
@@ -167,7 +167,7 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Bce
   return reduced(options.weight.defined() ? losses * options.weight : losses, options.reduction);
 }
 
-Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options) {
+Tensor kl_div(const TensorArg& input, const Tensor& target, const KlDivOptions& options) {
   if (is_tracing()) {
     return traced_call("kl_div", {input, target}, [=](const Tensors& in) { return kl_div(in[0], in[1], options); });
   }

@@ -316,8 +316,8 @@ Tensor avg_pool3d(const Tensor& x, const Ints& kernel_size, const AvgPoolOptions
 Tensor adaptive_avg_pool1d(const Tensor& x, const Ints& output_size) { return adaptive_avg_pool(1, x, output_size); }
 Tensor adaptive_avg_pool2d(const Tensor& x, const Ints& output_size) { return adaptive_avg_pool(2, x, output_size); }
 Tensor adaptive_avg_pool3d(const Tensor& x, const Ints& output_size) { return adaptive_avg_pool(3, x, output_size); }
-Tensor adaptive_max_pool1d(const Tensor& x, const Ints& output_size) { return adaptive_max_pool(1, x, output_size); }
-Tensor adaptive_max_pool2d(const Tensor& x, const Ints& output_size) { return adaptive_max_pool(2, x, output_size); }
-Tensor adaptive_max_pool3d(const Tensor& x, const Ints& output_size) { return adaptive_max_pool(3, x, output_size); }
+Tensor adaptive_max_pool1d(const TensorArg& x, const Ints& output_size) { return adaptive_max_pool(1, x, output_size); }
+Tensor adaptive_max_pool2d(const TensorArg& x, const Ints& output_size) { return adaptive_max_pool(2, x, output_size); }
+Tensor adaptive_max_pool3d(const TensorArg& x, const Ints& output_size) { return adaptive_max_pool(3, x, output_size); }
 
 }  // namespace hem

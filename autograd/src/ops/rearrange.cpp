@@ -124,10 +124,10 @@ Tensor Tensor::roll(const Ints& shifts, const Ints& axes) const {
   return x;
 }
 
-Tensor pixel_shuffle(const Tensor& x, int64_t upscale_factor) {
+Tensor pixel_shuffle(const TensorArg& x, int64_t upscale_factor) {
   return shuffle_pixels(x, upscale_factor, /*inverse=*/false);
 }
-Tensor pixel_unshuffle(const Tensor& x, int64_t downscale_factor) {
+Tensor pixel_unshuffle(const TensorArg& x, int64_t downscale_factor) {
   return shuffle_pixels(x, downscale_factor, /*inverse=*/true);
 }
 

@@ -97,7 +97,7 @@ PadMode mode_of_axis(const GridSampleOptions& options, int64_t size) {
 
 }  // namespace
 
-Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options) {
+Tensor grid_sample(const TensorArg& x, const Tensor& grid, const GridSampleOptions& options) {
   if (is_tracing())
     return traced(
         "grid_sample", {x, grid},
@@ -126,7 +126,7 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions&
   return sample(x, grid, sampling);
 }
 
-Tensor affine_grid(const Tensor& theta, const Shape& size, bool align_corners) {
+Tensor affine_grid(const TensorArg& theta, const Shape& size, bool align_corners) {
   if (is_tracing()) return traced("affine_grid", {theta}, {{"size", size}, {"align_corners", align_corners}});
   constexpr std::string_view op = "affine_grid";
   require_real(op, theta);

@@ -41,7 +41,7 @@ Tensor joined(C c) {
   return result;
 }
 
-template <Tensor (*Function)(const Tensor&)>
+template <auto Function>
 Tensor unary(C c) {
   return Function(c[0]);
 }

@@ -103,8 +103,8 @@ class Optimizer {
   Optimizer& operator=(Optimizer&& other) noexcept;
   virtual ~Optimizer();
 
-  /// Updates each parameter that has a gradient, once. Override it for work across parameters, and call this one too.
-  virtual void step();
+  /// Updates each parameter that has a gradient, once.
+  void step();
   /// By default, leaves every gradient undefined.
   void zero_grad(const ZeroGradOptions& options = {});
 
@@ -133,6 +133,8 @@ class Optimizer {
   Optimizer(const std::string& name, const std::vector<Tensor>& parameters, double lr, double momentum = 0);
   /// `step` calls it with gradients off, for each parameter that has a gradient.
   virtual void update(const Tensor& parameter, ParameterState& state);
+  /// All the work of `step`, with gradients off. Override it for work across parameters, and call this one too.
+  virtual void update_parameters();
 
   /// These two are for the built-in optimizers.
   Optimizer();

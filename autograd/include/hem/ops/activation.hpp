@@ -19,28 +19,27 @@ Tensor elu(const Tensor& x, double alpha = 1);
 Tensor gelu(const Tensor& x, GeluApproximation approximate = GeluApproximation::None);
 Tensor silu(const Tensor& x);
 Tensor hardswish(const Tensor& x);
-Tensor hardsigmoid(const Tensor& x);
-Tensor mish(const Tensor& x);
+Tensor hardsigmoid(const TensorArg& x);
+Tensor mish(const TensorArg& x);
 Tensor tanh(const Tensor& x);
 Tensor sigmoid(const Tensor& x);
 Tensor logsigmoid(const Tensor& x);
 Tensor softmax(const Tensor& x, int64_t axis);
 Tensor log_softmax(const Tensor& x, int64_t axis);
 /// `leaky_relu` with one slope, or one for each index of axis 1.
-Tensor prelu(const Tensor& x, const Tensor& weight);
-/// Many programs have a `softplus` of their own. This one is a template so that theirs is preferred, and not ambiguous.
-template <class = void>
-Tensor softplus(const Tensor& x, double beta = 1, double threshold = 20);
+Tensor prelu(const TensorArg& x, const Tensor& weight);
+/// `log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` is above the threshold.
+Tensor softplus(const TensorArg& x, double beta = 1, double threshold = 20);
 
 /// In training, zeroes each element with probability `p` and scales the others by `1 / (1 - p)`.
 Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
 /// The same for whole channels of (N, C, H, W) or, as in PyTorch, of (N, C, L).
 Tensor dropout2d(const Tensor& x, double p = 0.5, bool training = true);
 /// For whole channels of (N, C, L) or (C, L), and of (N, C, D, H, W) or (C, D, H, W).
-Tensor dropout1d(const Tensor& x, double p = 0.5, bool training = true);
-Tensor dropout3d(const Tensor& x, double p = 0.5, bool training = true);
+Tensor dropout1d(const TensorArg& x, double p = 0.5, bool training = true);
+Tensor dropout3d(const TensorArg& x, double p = 0.5, bool training = true);
 /// For whole samples, as in torchvision: it goes on a residual branch.
-Tensor stochastic_depth(const Tensor& x, double p, StochasticDepthMode mode = StochasticDepthMode::Row,
+Tensor stochastic_depth(const TensorArg& x, double p, StochasticDepthMode mode = StochasticDepthMode::Row,
                         bool training = true);
 
 }  // namespace hem

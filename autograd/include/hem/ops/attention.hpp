@@ -16,7 +16,7 @@ struct AttentionOptions {
 
 /// `softmax(query key^T * scale + mask) value`, for (..., L, E), (..., S, E) and (..., S, V). It holds all (..., L, S)
 /// weights in memory.
-Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+Tensor scaled_dot_product_attention(const TensorArg& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
 
 }  // namespace hem

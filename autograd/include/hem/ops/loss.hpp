@@ -60,9 +60,9 @@ Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& opt
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1Options& options = {});
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target, const BceOptions& options = {});
 /// For probabilities. Refuses values outside 0 to 1, and takes no logarithm to be below -100.
-Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const BceLossOptions& options = {});
+Tensor binary_cross_entropy(const TensorArg& input, const Tensor& target, const BceLossOptions& options = {});
 /// For an input of log-probabilities, and a target of probabilities.
-Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options = {});
+Tensor kl_div(const TensorArg& input, const Tensor& target, const KlDivOptions& options = {});
 
 /// For logits of (C), (N, C) or (N, C, ...), and integer labels of the same shape without C. Floating-point labels of
 /// the logits' own shape are the probability of each class; Mean then divides by the number of samples.

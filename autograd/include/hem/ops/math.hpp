@@ -41,23 +41,23 @@ Tensor abs(const Tensor& x);
 Tensor pow(const Tensor& base, const TensorOrScalar& exponent);
 Tensor pow(Scalar base, const Tensor& exponent);
 /// Integers stay integers in these three too. `round` takes a half to the even neighbour, and the sign of NaN is 0.
-Tensor floor(const Tensor& x);
-Tensor round(const Tensor& x);
-Tensor sign(const Tensor& x);
+Tensor floor(const TensorArg& x);
+Tensor round(const TensorArg& x);
+Tensor sign(const TensorArg& x);
 /// The rest give Float32 for integers.
 Tensor sqrt(const Tensor& x);
 Tensor exp(const Tensor& x);
 Tensor log(const Tensor& x);
 Tensor erf(const Tensor& x);
-Tensor sin(const Tensor& x);
-Tensor cos(const Tensor& x);
-Tensor atan(const Tensor& x);
+Tensor sin(const TensorArg& x);
+Tensor cos(const TensorArg& x);
+Tensor atan(const TensorArg& x);
 /// `1 / sqrt(x)`.
-Tensor rsqrt(const Tensor& x);
+Tensor rsqrt(const TensorArg& x);
 /// `log(1 + x)`, accurate near 0 too.
-Tensor log1p(const Tensor& x);
+Tensor log1p(const TensorArg& x);
 /// `start + weight * (end - start)`, exact for the weights 0 and 1.
-Tensor lerp(const Tensor& start, const Tensor& end, const TensorOrScalar& weight);
+Tensor lerp(const TensorArg& start, const Tensor& end, const TensorOrScalar& weight);
 
 /// The matrix product, with NumPy's rules for vectors and batches. Both are Float32, or both Float64.
 Tensor matmul(const Tensor& a, const Tensor& b);

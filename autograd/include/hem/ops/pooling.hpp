@@ -49,9 +49,9 @@ Tensor adaptive_avg_pool2d(const Tensor& x, const Ints& output_size);
 Tensor adaptive_avg_pool3d(const Tensor& x, const Ints& output_size);
 
 /// The maxima of the same windows.
-Tensor adaptive_max_pool1d(const Tensor& x, const Ints& output_size);
-Tensor adaptive_max_pool2d(const Tensor& x, const Ints& output_size);
-Tensor adaptive_max_pool3d(const Tensor& x, const Ints& output_size);
+Tensor adaptive_max_pool1d(const TensorArg& x, const Ints& output_size);
+Tensor adaptive_max_pool2d(const TensorArg& x, const Ints& output_size);
+Tensor adaptive_max_pool3d(const TensorArg& x, const Ints& output_size);
 
 /// Resizes the one to three axes after (N, C). In any layout, nearest mode picks the elements that PyTorch picks from a
 /// row-major input on the CPU, and the gradient goes to those elements.

@@ -15,10 +15,10 @@ struct GridSampleOptions {
 
 /// Reads (N, C, H, W) at the points (x, y) of a grid of (N, H', W', 2), or (N, C, D, H, W) at the points (x, y, z) of
 /// (N, D', H', W', 3). The input spans -1 to 1 on each axis. A coordinate of NaN gives NaN.
-Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options = {});
+Tensor grid_sample(const TensorArg& x, const Tensor& grid, const GridSampleOptions& options = {});
 
 /// The grid of the affine maps `theta`: (N, 2, 3) for a result of `size` (N, C, H, W), or (N, 3, 4) for (N, C, D, H,
 /// W).
-Tensor affine_grid(const Tensor& theta, const Shape& size, bool align_corners = false);
+Tensor affine_grid(const TensorArg& theta, const Shape& size, bool align_corners = false);
 
 }  // namespace hem

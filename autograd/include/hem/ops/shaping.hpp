@@ -24,10 +24,10 @@ Tensor stack(const std::vector<Tensor>& tensors, int64_t axis = 0);
 /// Int64 zeros and ones on a new last axis. With -1 classes, the largest label decides.
 Tensor one_hot(const Tensor& labels, int64_t num_classes = -1);
 /// The rows of `weight` that the integers name, on a new last axis. The row `padding_idx` gets no gradient.
-Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int64_t> padding_idx = std::nullopt);
+Tensor embedding(const TensorArg& indices, const Tensor& weight, std::optional<int64_t> padding_idx = std::nullopt);
 
 /// From (..., C * r * r, H, W) to (..., C, H * r, W * r), and back.
-Tensor pixel_shuffle(const Tensor& x, int64_t upscale_factor);
-Tensor pixel_unshuffle(const Tensor& x, int64_t downscale_factor);
+Tensor pixel_shuffle(const TensorArg& x, int64_t upscale_factor);
+Tensor pixel_unshuffle(const TensorArg& x, int64_t downscale_factor);
 
 }  // namespace hem
