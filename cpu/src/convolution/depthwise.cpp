@@ -14,6 +14,8 @@ namespace {
 
 // A longer line is cut into segments, which share it among the threads and keep its sums short.
 constexpr int64_t segment_outputs = int64_t{64} * depthwise_block;
+// An input up to this size is still in the cache from the op that made it, so prefetching would only cost.
+constexpr int64_t most_cached_elements = 1 << 18;
 
 template <class T>
 const DepthwisePasses<T>& passes_for(const Convolution& conv) {
@@ -131,13 +133,16 @@ class InputLines {
         }
       }
     }
-    const T* end = in_ + conv_.window.batch * conv_.window.input_pixels() * conv_.out_channels;
+    const int64_t input_size = conv_.window.batch * conv_.window.input_pixels() * conv_.out_channels;
     const int64_t size = output_line_size(conv_);
-    prefetcher = prefetching(
-        {after_lines(lines, in_, end, line_size, std::min(axes[1].stride, axes[1].kernel) * line_size),
-         region_of(outputs + (output_line + 1) * size, output_line + 1 < output_lines() ? 1 : 0, size, size)},
-        size);
-    if (line_segments() > 1) prefetcher = {};
+    prefetcher = {};
+    if (line_segments() == 1 && input_size > most_cached_elements) {
+      const int64_t ahead = std::min(axes[1].stride, axes[1].kernel) * line_size;
+      prefetcher = prefetching(
+          {after_lines(lines, in_, in_ + input_size, line_size, ahead),
+           region_of(outputs + (output_line + 1) * size, output_line + 1 < output_lines() ? 1 : 0, size, size)},
+          size);
+    }
     DepthwiseLine<T> work = runs_.work(lines, fill_.data(), prefetcher);
     work.begin = begin;
     work.end = std::min(work.end, begin + segment_outputs);
@@ -165,13 +170,14 @@ void depthwise_forward(const Run<T>& run) {
   for (int64_t pixel = 0; pixel < std::ssize(pixels); ++pixel) pixels[pixel] = pixel * conv.out_channels;
   parallel_for(input.segments(), line_cost(conv) / input.line_segments(), [&](int64_t first, int64_t last) {
     Table<FilterLine<T>> lines;
+    Table<const T*> room(conv.fan_in() * depthwise_block);  // a run of one tap reads the most for each tap
     Prefetcher prefetcher;
     for (int64_t segment = first; segment < last; ++segment) {
       DepthwiseLine<T> work = input.list(segment, run.out, lines, prefetcher);
       work.finish = finish;
       const int64_t line = input.line_offset(segment);
       const int64_t start = line + work.begin * conv.out_channels;
-      passes_for<T>(conv).forward(run.out + line, weights, run.epilogue.bias(0), work);
+      passes_for<T>(conv).forward(run.out + line, weights, run.epilogue.bias(0), work, room.data());
       epilogue.finish(start, work.end - work.begin, 0, conv.out_channels);
       if (moments.is_wanted())
         moments.measure(segment, start, std::span(pixels).first(work.end - work.begin), 0, conv.out_channels);

@@ -59,17 +59,33 @@ template <class T, int Taps, class Access>
   for (int tap = 0; tap < Taps; ++tap) factors[tap] = access.load(weights + tap * step);
 }
 
+// Notes where a block of outputs finds its pixels, run by run and line by line. That then serves all the channels.
+template <class T>
+[[gnu::noinline]] void list_pixels(const T** pixels, const DepthwiseLine<T>& work, int64_t first) {
+  const T* const outside = work.outside;
+  for (const TapRun* run = work.runs; run != work.runs + work.run_count; ++run) {
+    const int64_t* columns = run->columns + first;
+    const int64_t count = depthwise_block + run->taps - 1;
+    for (const FilterLine<T>* line = work.lines; line != work.lines + work.line_count; ++line, pixels += count) {
+      const T* const start = line->pixels;
+      for (int64_t i = 0; i < count; ++i) pixels[i] = pixel_at(start, columns[i], outside, 0);
+    }
+  }
+}
+
 template <class T, bool Grouped>
-[[gnu::flatten]] void depthwise_forward(T* out, const T* weights, const T* bias, const DepthwiseLine<T>& work_ref) {
+[[gnu::flatten]] void depthwise_forward(T* out, const T* weights, const T* bias, const DepthwiseLine<T>& work_ref,
+                                        const T** listed) {
   const DepthwiseLine<T> work = work_ref;
   for (int64_t first = work.begin; first < work.end; first += depthwise_block) {
     const int64_t count = work.end - first;
+    list_pixels(listed, work_ref, first);
     for_each_vector<T>(work.channels, [&](int64_t channel, auto access) {
       prefetch_for(work.prefetcher, depthwise_block * lanes<T>);
       Vector<T> sums[depthwise_block];
       for (Vector<T>& sum : sums) sum = bias != nullptr ? access.load(bias + channel) : Vector<T>(0);
+      const T* const* pixels = listed;
       for (const TapRun* run = work.runs; run != work.runs + work.run_count; ++run) {
-        const int64_t* columns = run->columns + first;
         with_run_length<longest_run<T, Grouped>>(run->taps, [&]<int Taps>() {
           for (const FilterLine<T>* line = work.lines; line != work.lines + work.line_count; ++line) {
             const Member<T, Grouped> member(work.group_size, line->member);
@@ -78,22 +94,26 @@ template <class T, bool Grouped>
 #pragma GCC unroll 14
             for (int i = 0; i < depthwise_block + Taps - 1; ++i) {
               if (i == depthwise_block / 2 + Taps - 1 && count <= depthwise_block / 2) break;
-              const Vector<T> value = member(access.load(pixel_at(line->pixels, columns[i], work.outside, channel)));
+              const Vector<T> value = member(access.load(pixels[i] + channel));
 #pragma GCC unroll 7
               for (int tap = 0; tap < Taps; ++tap) {
                 if (i >= tap && i - tap < depthwise_block)
                   sums[i - tap] = xsimd::fma(value, factors[tap], sums[i - tap]);
               }
             }
+            pixels += depthwise_block + Taps - 1;
           }
         });
       }
+      if (work.finish.clamps) {
+        for (Vector<T>& sum : sums)
+          sum = formula::clamped(sum, Vector<T>(work.finish.low), Vector<T>(work.finish.high));
+      }
+      T* to = out + first * work.channels + channel;
 #pragma GCC unroll 8
-      for (int i = 0; i < depthwise_block; ++i) {
+      for (int i = 0; i < depthwise_block; ++i, to += work.channels) {
         if (i == count) break;
-        if (work.finish.clamps)
-          sums[i] = formula::clamped(sums[i], Vector<T>(work.finish.low), Vector<T>(work.finish.high));
-        access.store(out + (first + i) * work.channels + channel, sums[i]);
+        access.store(to, sums[i]);
       }
     });
   }

@@ -44,8 +44,9 @@ struct DepthwiseLine {
 template <class T>
 struct DepthwisePasses {
   int64_t longest_run;
-  // In these two the lines are the input's. The second adds to `sums`, which is laid out like the weights.
-  void (*forward)(T* out, const T* weights, const T* bias, const DepthwiseLine<T>& work);
+  // In these two the lines are the input's. The first needs room for the pixels that a block reads, counted for
+  // each run and line. The second adds to `sums`, which is laid out like the weights.
+  void (*forward)(T* out, const T* weights, const T* bias, const DepthwiseLine<T>& work, const T** room);
   void (*weight_grad)(T* sums, const T* grad, const DepthwiseLine<T>& work);
   // The lines are the output's gradient, and it adds to a line of the input's.
   void (*input_grad)(T* out, const T* weights, const DepthwiseLine<T>& work);
