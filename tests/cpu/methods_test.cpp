@@ -128,6 +128,30 @@ TEST_CASE("each method is right in float32 for every mode, crop and fill", "[dev
   }
 }
 
+TEST_CASE("each method is right when frozen, also where its weights come in several slabs", "[device]") {
+  if (!test::device().is_cpu()) return;
+  manual_seed(14);
+  const NoGrad no_grad;
+  const auto check_frozen = [](const Case& c, const std::string& method) {
+    nn::Sequential model = c.model();
+    const Tensor x = randn(c.input);
+    const auto precise = [&](int index) { return model.parameters()[index].to(DType::Float64); };
+    const ForcedMethod forced(method);
+    const auto on_threads = [&](int count) {
+      const test::Threads threads(count);
+      return nn::freeze(model, x)(x);
+    };
+    const Tensor found = on_threads(1);
+    INFO(method << ": " << c);
+    CHECK(test::close(found, by_taps(c, x.to(DType::Float64), precise(0), precise(1)), 1e-5));
+    CHECK(test::identical(on_threads(3), found));
+  };
+  for (const std::string& method : method_names) check_frozen(case_for(method), method);
+  for (const char* method : {"staged", "indirect"})
+    check_frozen({.input = {1, 700, 3, 5}, .outputs = 70, .kernel = {3, 4}, .mode = PadMode::Reflect}, method);
+  check_frozen({.input = {1, 1600, 3, 5}, .outputs = 70, .kernel = {1, 1}, .amounts = {0, 0, 0, 0}}, "pointwise");
+}
+
 TEST_CASE("a forced method runs, also with a fill value, and the profiler names it", "[device]") {
   if (!test::device().is_cpu()) return;
   for (const std::string& method : method_names) {

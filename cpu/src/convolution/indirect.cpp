@@ -98,7 +98,7 @@ void run_indirect(const Run<T>& run) {
       for (int64_t number = task.first; number < task.last; ++number) {
         const Panel panel(plan, number);
         for (int64_t part = 0; part < plan.panel_slabs(); ++part) {
-          const Slab<T> slab = slabs.read(panel, part);
+          const Slab<T> slab = slabs.read(panel, part, task.last);
           if (!run.weights.slabs.defined())
             prefetcher =
                 prefetching({slabs.weights_after(panel, part)}, block.products() * slab.channels * panel.columns);

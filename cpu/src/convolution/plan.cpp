@@ -66,6 +66,9 @@ constexpr int64_t weight_block_elements = 64 << 10;
 constexpr int64_t weight_grad_plane_elements = 200 << 10;
 constexpr int64_t streamed_plane_elements = 800 << 10;
 constexpr int64_t most_winograd_weights = 1 << 20;  // that are packed ahead
+constexpr int64_t most_cached_weights = 128 << 10;
+// For each lane. More rows take so long over a slab that its first fetch does not count.
+constexpr int64_t most_streaming_rows = 16;
 
 // A weight gradient is cut into about this many tasks. Each chunk costs a pass over the weights, so it needs many
 // pixels.
@@ -304,6 +307,20 @@ void size_weight_grad(Plan& plan) {
   plan.block_rows = even_part(ceil_div(shape.tiles, plan.chunks), std::clamp<int64_t>(fitting, 64, 128), 1);
 }
 
+bool gains_from_streaming(const Plan& plan) {
+  const Convolution& conv = plan.conv;
+  if (plan.packing != Packing::Once || plan.method.narrow) return false;
+  int64_t rows = output_pixels(conv);
+  int64_t weights = conv.fan_in() * conv.out_channels;
+  if (plan.method.algorithm == Algorithm::Winograd) {
+    const TileShape shape(conv, plan.method);
+    rows = shape.tiles;
+    weights = shape.points() * shape.parts * conv.group_inputs() * conv.out_channels;
+  }
+  // Weights that outgrow the second-level cache come anew for each block of rows.
+  return weights > most_cached_weights || rows <= most_streaming_rows * lanes_of(plan.dtype);
+}
+
 void size_product(Plan& plan) {
   const Convolution& conv = plan.conv;
   const int64_t lanes = lanes_of(plan.dtype);
@@ -311,6 +328,7 @@ void size_product(Plan& plan) {
   const int64_t rows = conv.window.batch * pixels;
   plan.panel_width = plan.method.narrow ? plan.n_channels() : panel_width_for(plan.dtype, plan.n_channels());
   plan.slab_channels = plan.k_channels();
+  plan.streams_weights = gains_from_streaming(plan);
   // Threads share out a single block by its panels, if it has several.
   const auto is_one_panel = [&] { return plan.group_panels() * conv.groups == 1; };
   switch (plan.method.algorithm) {
@@ -338,6 +356,9 @@ void size_product(Plan& plan) {
       plan.block_rows = std::clamp<int64_t>(std::min(box_elements / conv.group_inputs(), rows / 2), least_block_pixels,
                                             8 * least_block_pixels);
       plan.packs_ahead = rows > 2 * plan.block_rows;
+      if (plan.streams_weights)  // so two slabs share the cache
+        plan.slab_channels =
+            even_part(plan.k_channels(), most_slab_elements / (conv.window.taps() * plan.panel_width), 2 * lanes);
       return;
     case Algorithm::Winograd: {
       const TileShape shape(conv, plan.method);

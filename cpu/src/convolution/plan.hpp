@@ -69,6 +69,8 @@ struct Plan {
   // With few rows, packing all the weights costs more than the run. Each thread then packs a slab as it gets there,
   // which keeps it in that core's cache.
   bool packs_ahead = true;
+  // A frozen model's weights come from memory. Where few rows repay that, each slab is fetched during the one before.
+  bool streams_weights = false;
 
   // A task of the weight gradient sums a block of channels over one of several chunks of the pixels.
   int64_t block_inputs = 0;

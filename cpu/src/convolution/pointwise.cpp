@@ -54,7 +54,7 @@ void pointwise_forward(const Run<T>& run) {
         const Panel panel(plan, number);
         for (int64_t part = 0; part < plan.panel_slabs(); ++part) {
           multiply(plan, run.out, run.in + panel.group * plan.k_channels(), {sources, targets, count, &only_tap, 1},
-                   panel, slabs.read(panel, part), epilogue.bias(panel.channel), finish, prefetcher);
+                   panel, slabs.read(panel, part, task.last), epilogue.bias(panel.channel), finish, prefetcher);
         }
       }
       epilogue.finish(targets[0], count, task.first_channel, task.last_channel);

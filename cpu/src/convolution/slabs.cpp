@@ -138,9 +138,13 @@ SlabReader<T>::SlabReader(const Plan& plan, const PackedWeights& weights)
     : plan_(plan), weights_(weights), size_(slab_size(plan)) {}
 
 template <class T>
-Slab<T> SlabReader<T>::read(const Panel& panel, int64_t index) {
+Slab<T> SlabReader<T>::read(const Panel& panel, int64_t index, int64_t end_panel) {
   const int64_t number = panel.index * plan_.panel_slabs() + index;
-  if (weights_.slabs.defined()) return slab_at(weights_.slabs.template data<T>() + number * size_, plan_, index);
+  if (weights_.slabs.defined()) {
+    Slab<T> slab = slab_at(weights_.slabs.template data<T>() + number * size_, plan_, index);
+    if (plan_.streams_weights && number + 1 < end_panel * plan_.panel_slabs()) slab.next = slab.values + size_;
+    return slab;
+  }
   if (!own_) own_.emplace(size_);
   if (std::exchange(held_, number) != number)
     pack_slab(own_->data(), plan_, weights_.plain.template data<T>(), panel, index);

@@ -33,6 +33,7 @@ struct Slab {
   const T* values;
   int64_t first_channel;
   int64_t channels;
+  const T* next = nullptr;  // the values of the slab that the thread takes after it, if the plan streams them
 };
 
 // Gives one thread the slabs, which it packs if that was not done ahead.
@@ -41,8 +42,8 @@ class SlabReader {
  public:
   SlabReader(const Plan& plan, const PackedWeights& weights);
 
-  // It is valid until the next call.
-  Slab<T> read(const Panel& panel, int64_t index);
+  // It is valid until the next call. The thread goes on through the panels before `end_panel`.
+  Slab<T> read(const Panel& panel, int64_t index, int64_t end_panel);
   // The plain weights of the slab after that one, if it is yet to be packed.
   Prefetcher::Region weights_after(const Panel& panel, int64_t index) const;
 
@@ -73,7 +74,8 @@ void multiply(const Plan& plan, T* out, const T* a, const IndirectRows& rows, co
                      .accumulate = slab.first_channel > 0,
                      .prefetcher = &prefetcher,
                      .finish = slab.first_channel + slab.channels == plan.k_channels() ? finish : Finish<T>{},
-                     .factors = plan.factors};
+                     .factors = plan.factors,
+                     .next_b = slab.next};
   return plan.method.narrow ? kernels<T>().narrow_gemm(gemm, 1) : kernels<T>().gemm(gemm);
 }
 

@@ -62,7 +62,7 @@ void staged_forward(const Run<T>& run) {
   const Plan& plan = run.plan;
   const int64_t inputs = plan.conv.group_inputs();
   const Staging staging(plan.conv, plan.block_rows, inputs);
-  const int64_t joined = Staging::joined_taps(plan.conv.window);
+  const int64_t joined = plan.panel_slabs() == 1 ? Staging::joined_taps(plan.conv.window) : 1;
   const Table<int64_t> offsets = staging.tap_offsets();
   Table<Tap> taps(offsets.size() / joined);
   for (int64_t i = 0; i < std::ssize(taps); ++i) taps[i] = {offsets[i * joined], i};
@@ -87,9 +87,11 @@ void staged_forward(const Run<T>& run) {
         const Panel panel(plan, number);
         if (number == task.first || panel.first == 0)
           staging.stage(buffer.data(), run.in, box, panel.group * inputs, inputs);
-        multiply(plan, run.out, buffer.data(),
-                 {sources.data(), targets.data(), box.pixels(), taps.data(), std::ssize(taps)}, panel,
-                 slabs.read(panel, 0), epilogue.bias(panel.channel), finish, prefetcher, joined);
+        for (int64_t part = 0; part < plan.panel_slabs(); ++part) {
+          multiply(plan, run.out, buffer.data(),
+                   {sources.data(), targets.data(), box.pixels(), taps.data(), std::ssize(taps)}, panel,
+                   slabs.read(panel, part, task.last), epilogue.bias(panel.channel), finish, prefetcher, joined);
+        }
       }
       epilogue.finish(targets.front(), box.pixels(), task.first_channel, task.last_channel);
       moments.measure(task.block, 0, targets, task.first_channel, task.last_channel);

@@ -159,7 +159,7 @@ void winograd_forward(const Run<float>& run) {
         if (number == task.first || panel.first == 0)
           block.inputs_to_winograd(run.in + panel.group * plan.k_channels(), plan.k_channels());
         for (int64_t slab_index = 0; slab_index < plan.panel_slabs(); ++slab_index) {
-          const Slab<float> slab = slabs.read(panel, slab_index);
+          const Slab<float> slab = slabs.read(panel, slab_index, task.last);
           if (!run.weights.slabs.defined())
             prefetcher = prefetching({slabs.weights_after(panel, slab_index)}, slab_products);
           for (int64_t point = 0; point < tiling.points(); ++point) {
@@ -173,7 +173,10 @@ void winograd_forward(const Run<float>& run) {
                  .n = round_up(panel.columns, simd().lanes),
                  .c = block.out[point],
                  .accumulate = slab_index > 0,
-                 .prefetcher = &prefetcher});
+                 .prefetcher = &prefetcher,
+                 .next_b = plan.streams_weights && point + 1 < tiling.points()
+                               ? slab.values + (point + 1) * weight_plane
+                               : slab.next});
           }
         }
         block.outputs_from_winograd(run.out + panel.channel, panel.columns, epilogue.bias(panel.channel), finish);
@@ -224,7 +227,7 @@ void winograd_input_grad(const Run<float>& run) {
         if (number == task.first || panel.first == 0)
           block.outputs_to_winograd(run.in + panel.group * plan.k_channels(), plan.k_channels());
         for (int64_t slab_index = 0; slab_index < plan.panel_slabs(); ++slab_index) {
-          const Slab<float> slab = slabs.read(panel, slab_index);
+          const Slab<float> slab = slabs.read(panel, slab_index, task.last);
           if (!run.weights.slabs.defined())
             prefetcher = prefetching({slabs.weights_after(panel, slab_index)}, slab_products);
           for (int64_t point = 0; point < tiling.points(); ++point) {

@@ -48,13 +48,17 @@ template <class T, int Height, int Vectors>
 
 // Computes rows [first, last) of C for the panel that starts at `column`, in micro-tiles of `Height` rows by `Vectors`
 // vectors. One that reaches past the end repeats the last row, and does not store the repeats.
-template <class T, Factors Kind, int Height, int Vectors>
+// With `Streams`, each micro-tile fetches its share of `next_b`, a cache line at most in each step. A `Prefetcher`'s
+// bursts could not keep up with that, and would stall the sums.
+template <class T, Factors Kind, int Height, int Vectors, bool Streams>
 [[gnu::noinline]] void micro_kernel(const Gemm<T>& args, int64_t first, int64_t last, int64_t column, const T* panel) {
   const IndirectRows& rows = args.rows;
   const int64_t a_step = args.a_step;
   const int64_t b_step = args.b_step != 0 ? args.b_step : args.panel_width;
   const int64_t b_tap_size = args.k_per_tap * b_step;
   const Clipped<T> tail{args.n - column - (Vectors - 1) * lanes<T>};
+  const int64_t row_share = Streams ? b_tap_size / args.rows.count : 0;
+  const int64_t ahead_step = Streams ? lesser<int64_t>(b_step * Height / args.rows.count, cache_line / sizeof(T)) : 0;
   for (; first < last; first += Height) {
     prefetch_for(args.prefetcher, Height * Vectors * lanes<T> * rows.tap_count * args.k_per_tap);
     const bool is_full = first + Height <= last;
@@ -78,7 +82,12 @@ template <class T, Factors Kind, int Height, int Vectors>
       int64_t at = tap->offset;
       const T* b = panel + tap->index * b_tap_size;
       const T* const end = b + b_tap_size;
+      const T* ahead = Streams ? args.next_b + tap->index * b_tap_size + first * row_share : nullptr;
       do {
+        if constexpr (Streams) {
+          __builtin_prefetch(ahead, /*rw=*/0, /*locality=*/2);
+          ahead += ahead_step;
+        }
         Vector<T> b_row[Vectors];
 #pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v) b_row[v] = in_register(Vector<T>::load_unaligned(b + v * lanes<T>));
@@ -127,11 +136,11 @@ template <class T, Factors Kind, int Height, int Vectors>
 }
 
 // Covers all rows of one panel with full micro-tiles, and then short ones, which waste less on the rows left over.
-template <class T, Factors Kind, int Vectors = most_panel_vectors>
+template <class T, Factors Kind, bool Streams = false, int Vectors = most_panel_vectors>
 void gemm_panel(const Gemm<T>& args, int64_t column, const T* panel) {
   if constexpr (Vectors > 1) {
     if (lesser(args.panel_width, args.n - column) <= (Vectors - 1) * lanes<T>)
-      return gemm_panel<T, Kind, Vectors - 1>(args, column, panel);
+      return gemm_panel<T, Kind, Streams, Vectors - 1>(args, column, panel);
   }
   constexpr int full = micro_tile_rows<Vectors>;
   constexpr int shorter = full > 4 ? 4 : 2;
@@ -145,10 +154,10 @@ void gemm_panel(const Gemm<T>& args, int64_t column, const T* panel) {
     leftover = 0;
   }
   if constexpr (Kind == Factors::EmulatedPairs) {  // which only tests run, so it is not worth a second kernel
-    micro_kernel<T, Kind, shorter, Vectors>(args, 0, count, column, panel);
+    micro_kernel<T, Kind, shorter, Vectors, Streams>(args, 0, count, column, panel);
   } else {
-    if (leftover < count) micro_kernel<T, Kind, full, Vectors>(args, 0, count - leftover, column, panel);
-    if (leftover > 0) micro_kernel<T, Kind, shorter, Vectors>(args, count - leftover, count, column, panel);
+    if (leftover < count) micro_kernel<T, Kind, full, Vectors, Streams>(args, 0, count - leftover, column, panel);
+    if (leftover > 0) micro_kernel<T, Kind, shorter, Vectors, Streams>(args, count - leftover, count, column, panel);
   }
 }
 
@@ -159,6 +168,9 @@ void gemm(const Gemm<T>& args) {
     if (args.factors == Factors::Pairs) return gemm<T, Factors::Pairs>(args);
 #endif
     if (args.factors != Factors::Plain) return gemm<T, Factors::EmulatedPairs>(args);
+    if constexpr (lanes<T> >= 8) {  // narrower vectors wait less for memory, so they are not worth more kernels
+      if (args.next_b != nullptr && args.rows.count > 0) return gemm_panel<T, Kind, /*Streams=*/true>(args, 0, args.b);
+    }
   }
   const T* panel = args.b;
   for (int64_t column = 0; column < args.n; column += args.panel_width, panel += args.panel_size)

@@ -85,9 +85,10 @@ struct Gemm {
   const T* bias = nullptr;
   bool accumulate = false;  // adds to C, and ignores the bias
   Prefetcher* prefetcher = nullptr;
-  // These two are not for `narrow_gemm`.
+  // These three are not for `narrow_gemm`.
   Finish<T> finish = {};
   Factors factors = Factors::Plain;
+  const T* next_b = nullptr;  // the panel of the next call, if it has to come from memory meanwhile
 };
 
 inline constexpr int64_t max_lanes = 16;
