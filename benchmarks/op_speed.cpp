@@ -173,20 +173,11 @@ Call make_call(const std::string& op, const Numbers& a, const std::vector<Tensor
     return [x, optimizer = std::make_shared<optim::AdamW>(t)] { return optimizer->step(), x; };
   }
   if (op.ends_with("_loader")) return loader_epoch(op, a, x);
-  const std::map<std::string, Tensor (*)(const Tensor&)> unary{{"relu", relu},
-                                                               {"silu", silu},
-                                                               {"tanh", tanh},
-                                                               {"sigmoid", sigmoid},
-                                                               {"hardswish", hardswish},
-                                                               {"exp", exp},
-                                                               {"hardsigmoid", hardsigmoid},
-                                                               {"mish", mish},
-                                                               {"sin", sin},
-                                                               {"cos", cos},
-                                                               {"atan", atan},
-                                                               {"floor", floor},
-                                                               {"round", round},
-                                                               {"sign", sign}};
+  const std::map<std::string, std::function<Tensor(const Tensor&)>> unary{
+      {"relu", relu},           {"silu", silu},    {"tanh", hem::tanh},          {"sigmoid", sigmoid},
+      {"hardswish", hardswish}, {"exp", hem::exp}, {"hardsigmoid", hardsigmoid}, {"mish", mish},
+      {"sin", hem::sin},        {"cos", hem::cos}, {"atan", hem::atan},          {"floor", hem::floor},
+      {"round", hem::round},    {"sign", sign}};
   return [x, function = unary.at(op)] { return function(x); };
 }
 
@@ -194,10 +185,11 @@ double median_seconds(const std::function<void()>& work, double budget) {
   using Clock = std::chrono::steady_clock;
   work();
   std::vector<double> times;
-  for (double total = 0; times.size() < 3 || total < budget; total += times.back()) {
+  double total = 0;
+  while (times.size() < 3 || total < budget) {
     const auto start = Clock::now();
     work();
-    times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    total += times.emplace_back(std::chrono::duration<double>(Clock::now() - start).count());
   }
   std::ranges::sort(times);
   return times[times.size() / 2];

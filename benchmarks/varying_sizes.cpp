@@ -23,7 +23,7 @@ int main() try {
   nn::Sequential model(nn::Conv2d(3, 16, 3), nn::BatchNorm2d(16), nn::ReLU(), nn::Conv2d(16, 32, 3, {.stride = 2}),
                        nn::BatchNorm2d(32), nn::ReLU(), nn::Conv2d(32, 32, 3), nn::ReLU());
   hem::optim::SGD optimizer(model.parameters(), {.lr = 0.001});
-  std::mt19937 random;
+  std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): each run has the same sizes
   std::uniform_int_distribution<std::int64_t> batch(2, 8);
   std::uniform_int_distribution<std::int64_t> side(32, 192);
   std::cout << '{';

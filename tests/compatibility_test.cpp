@@ -22,7 +22,7 @@ class ClippedSGD : public optim::SGD {
  public:
   explicit ClippedSGD(const Tensor& weight) : SGD({weight}, {.lr = 1}), weight_(weight) {}
 
-  double step() {
+  double step() {  // NOLINT(bugprone-derived-method-shadowing-base-method)
     const auto norm = optim::clip_grad_norm_({weight_}, 1).item<double>();
     SGD::step();
     return norm;

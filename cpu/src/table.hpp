@@ -16,8 +16,10 @@ struct TableAllocator {
   TableAllocator(const TableAllocator<Other>&) {}
 
   T* allocate(std::size_t count) { return static_cast<T*>(scratch_allocator(bytes(count)).allocate(bytes(count))); }
-  void deallocate(T* data, std::size_t count) { scratch_allocator(bytes(count)).deallocate(data, bytes(count)); }
-  void construct(T* place) { new (place) T; }
+  void deallocate(T* data, std::size_t count) {
+    scratch_allocator(bytes(count)).deallocate(static_cast<void*>(data), bytes(count));
+  }
+  void construct(T* place) { new (static_cast<void*>(place)) T; }
   bool operator==(const TableAllocator&) const = default;
 
  private:

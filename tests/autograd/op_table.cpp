@@ -16,7 +16,7 @@ OpCase padding_layer(const Ints& amounts, Arguments... arguments) {
   return {Layer(amounts, arguments...).name(), [=](In x) { return Layer(amounts, arguments...)(x[0]); }};
 }
 
-OpCase unary(const std::string& name, Tensor (*function)(const Tensor&)) {
+OpCase unary(const std::string& name, const std::function<Tensor(const Tensor&)>& function) {
   return {name, [=](In x) { return function(x[0]); }};
 }
 

@@ -73,7 +73,7 @@ void draw_text(std::ostream& svg, double x, double y, const std::string& words, 
     if (letter == '&' || letter == '<' || letter == '>') {
       svg << "&#" << int{letter} << ';';
     } else {
-      svg << std::max<unsigned char>(letter, ' ');  // XML has no control characters
+      svg << static_cast<char>(std::max<unsigned char>(letter, ' '));  // XML has no control characters
     }
   }
   svg << "</text>\n";
