@@ -26,6 +26,8 @@ foreach(source IN LISTS hem_cuda_sources)
 endforeach()
 hem_add_objects(hem_cuda_on_host ${host_sources} cuda/on_host/gpu.cpp cuda/on_host/libraries.cpp)
 target_include_directories(hem_cuda_on_host PRIVATE cuda/on_host)
+# Without optimisation, its kernels and naive products would take most of the tests' time.
+target_compile_options(hem_cuda_on_host PRIVATE $<$<CONFIG:Debug>:-O1>)
 add_library(hem_on_host STATIC ${hem_objects} $<TARGET_OBJECTS:hem_parallel> $<TARGET_OBJECTS:hem_cuda_on_host>)
 target_link_libraries(hem_on_host PRIVATE Threads::Threads hem::libzip hem::minizip ZLIB::ZLIB ${hem_image_libraries}
                                           $<$<BOOL:${HEM_HAS_MPI}>:MPI::MPI_CXX>)
@@ -55,6 +57,7 @@ foreach(set IN LISTS instruction_sets)
   hem_add_test(${set} COMMAND run_if_present ${set} $<TARGET_FILE:hem_tests> "[device]" ENVIRONMENT HEM_SIMD=${set})
 endforeach()
 hem_add_test(cuda_on_host COMMAND hem_tests_cuda_on_host "[device],[gpu],[launches]" ENVIRONMENT HEM_TEST_DEVICE=cuda)
+set_tests_properties(cuda_on_host PROPERTIES COST 1) # it is the longest, so it starts first
 hem_add_test(cuda COMMAND run_if_present cuda $<TARGET_FILE:hem_tests> "[device],[gpu],[large]"
              ENVIRONMENT HEM_TEST_DEVICE=cuda)
 
