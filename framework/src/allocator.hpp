@@ -7,6 +7,15 @@
 #include "framework/src/block_cache.hpp"
 #include "framework/src/page_heap.hpp"
 
+// GCC and Clang announce it in different ways.
+#if defined(__SANITIZE_ADDRESS__)
+#define HEM_ADDRESS_SANITIZER
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define HEM_ADDRESS_SANITIZER
+#endif
+#endif
+
 namespace hem::detail {
 
 // Keeps freed memory for reuse, since fresh pages are slow. Large blocks on the CPU come from a PageHeap, and all
@@ -46,7 +55,7 @@ class Allocator {
 
 // AddressSanitizer sees an overrun or a late use only in a block that is neither rounded up nor cached.
 constexpr std::int64_t unless_sanitized([[maybe_unused]] std::int64_t cache_limit) {
-#ifdef __SANITIZE_ADDRESS__
+#ifdef HEM_ADDRESS_SANITIZER
   return 0;
 #else
   return cache_limit;

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "framework/src/affinity.hpp"
+#include "framework/src/allocator.hpp"
 #include "framework/src/cpu_quota.hpp"
 #include "tests/support/support.hpp"
 #include "tests/support/threads.hpp"
@@ -134,9 +135,22 @@ TEST_CASE("workers are not bound to the CPU of the thread that starts them") {
   }));
 }
 
+#ifdef HEM_ADDRESS_SANITIZER
+
+#include <sanitizer/asan_interface.h>
+
+TEST_CASE("AddressSanitizer sees where a tensor ends, and when it is freed") {
+  Tensor x = zeros({1000});
+  const float* values = x.data<float>();
+  CHECK(__asan_address_is_poisoned(values + 999) == 0);
+  CHECK(__asan_address_is_poisoned(values + 1100) != 0);
+  x = {};
+  CHECK(__asan_address_is_poisoned(values) != 0);
+}
+
 // AddressSanitizer has its own malloc, which is not safe across a fork, reserves terabytes, and holds freed memory
 // back.
-#ifndef __SANITIZE_ADDRESS__
+#else
 
 TEST_CASE("a child may be forked while other threads compute") {
   const test::Threads threads(3);
