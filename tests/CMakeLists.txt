@@ -57,7 +57,7 @@ foreach(set IN LISTS instruction_sets)
   hem_add_test(${set} COMMAND run_if_present ${set} $<TARGET_FILE:hem_tests> "[device]" ENVIRONMENT HEM_SIMD=${set})
 endforeach()
 hem_add_test(cuda_on_host COMMAND hem_tests_cuda_on_host "[device],[gpu],[launches]" ENVIRONMENT HEM_TEST_DEVICE=cuda)
-set_tests_properties(cuda_on_host PROPERTIES COST 1) # it is the longest, so it starts first
+set_tests_properties(cuda_on_host PROPERTIES COST 1000) # it is the longest, so it starts first
 hem_add_test(cuda COMMAND run_if_present cuda $<TARGET_FILE:hem_tests> "[device],[gpu],[large]"
              ENVIRONMENT HEM_TEST_DEVICE=cuda)
 
